@@ -1,0 +1,59 @@
+// Cheap lower bounds on distances, from float32 dot products.
+//
+// With z = scale sqrt(weights) (x - centre) and h = |z|^2 / 2,
+//     scale^2 distance / 2 = h_i + h_j - z_i . z_j.
+// Over d terms, rounding z and summing in float32 errs by less than (2 d + 32) 2^-24 (h_i + h_j),
+// in any order. Shrinking every h by that share therefore makes the computed value a lower bound.
+#pragma once
+
+#include <cmath>
+#include <limits>
+#include <stdexcept>
+
+#include "cpu/views.h"
+
+namespace dagefast::cpu::DAGEFAST_ISA {
+
+constexpr float kNoLimit = std::numeric_limits<float>::infinity();
+
+// Which queries a scan covers: ids[0 .. count), or 0 .. count if `ids` is null.
+struct Subset {
+  const int32_t* ids;
+  int64_t count;
+
+  int64_t operator[](int64_t slot) const { return ids ? ids[slot] : slot; }
+};
+
+template <class T>
+class BoundUnits {
+ public:
+  // `largest` is at least every |sqrt(weights) (x - centre)|. A dot product has `terms` terms.
+  BoundUnits(double largest, int64_t terms)
+      : shrink_(1 - std::expm1(double(2 * terms + 32) * 0x1p-24)) {
+    if (!(8 * largest * largest * double(terms) <= std::numeric_limits<T>::max())) {
+      throw std::overflow_error("the squared distances are too large for their type");
+    }
+    // Coordinates of up to 2^40 leave room for the sums, and the most room above underflow.
+    scale_ = std::ldexp(1.0, 40 - std::ilogb(largest > 0x1p-400 ? largest : 0x1p-400));
+  }
+
+  double scale() const { return scale_; }
+
+  // The shrunken h of a row, from |z|^2. The constant covers products that underflow.
+  float half_norm(double squared_norm) const {
+    return static_cast<float>(0.5 * shrink_ * squared_norm - 0x1p-100);
+  }
+
+  // A pair whose distance, rounded to T, is at most `distance` has a bound below this.
+  float limit(T distance) const {
+    const double padded = double(distance) * (1 + 0x1p-20) + std::numeric_limits<T>::min();
+    const double value = 0.5 * padded * scale_ * scale_ + 0x1p-100;
+    return value < 0x1p127 ? static_cast<float>(value) : kNoLimit;
+  }
+
+ private:
+  double shrink_;
+  double scale_;
+};
+
+}  // namespace dagefast::cpu::DAGEFAST_ISA

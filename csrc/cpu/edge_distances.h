@@ -1,0 +1,83 @@
+// Distances along given edges, and their gradient for the feature weights.
+#pragma once
+
+#include <algorithm>
+
+#include "cpu/buffer.h"
+#include "cpu/parallel.h"
+#include "cpu/row_distance.h"
+
+namespace dagefast::cpu::DAGEFAST_ISA {
+
+template <class T, class Rows>
+void edge_distances(Rows x, Rows y, Edges edges, const T* weights, T* out, int threads) {
+  threads = threads_for(edges.count * terms_per_pair(x), threads);
+  parallel_chunks(edges.count, 256, threads, Schedule::kStatic, [&](int64_t begin, int64_t end) {
+    for (int64_t e = begin; e < end; ++e) {
+      out[e] = row_distance<T>(x, edges.heads[e], y, edges.tails[e], weights);
+    }
+  });
+}
+
+// sums[m] += grad[e] (x[heads[e], m] - y[tails[e], m])^2 for N edges from `first`.
+template <int N, class T>
+void add_squared_gaps(const Matrix<const T>& x, const Matrix<const T>& y, Edges edges,
+                      int64_t first, const T* grad, T* sums) {
+  const T *left[N], *right[N];
+  T scale[N];
+  for (int e = 0; e < N; ++e) {
+    left[e] = x.row(edges.heads[first + e]);
+    right[e] = y.row(edges.tails[first + e]);
+    scale[e] = grad[first + e];
+  }
+  const int64_t d = x.cols;
+  int64_t m = 0;
+  for (; m + kLanes<T> <= d; m += kLanes<T>) {
+    Vec<T> sum = load(sums + m);
+    for (int e = 0; e < N; ++e) {
+      const Vec<T> gap = load(left[e] + m) - load(right[e] + m);
+      sum += scale[e] * gap * gap;
+    }
+    store(sums + m, sum);
+  }
+  for (; m < d; ++m) {
+    for (int e = 0; e < N; ++e) {
+      const T gap = left[e][m] - right[e][m];
+      sums[m] += scale[e] * gap * gap;
+    }
+  }
+}
+
+template <int N, class T>
+void add_squared_gaps(const Csr<T>& x, const Csr<T>& y, Edges edges, int64_t first, const T* grad,
+                      T* sums) {
+  for (int64_t e = first; e < first + N; ++e) {
+    const T scale = grad[e];
+    for_each_difference<T>(x, edges.heads[e], y, edges.tails[e],
+                           [&](int32_t m, T gap) { sums[m] += scale * gap * gap; });
+  }
+}
+
+template <class T, class Rows>
+void bandwidth_gradient(Rows x, Rows y, Edges edges, const T* grad, T* out, int threads) {
+  // Each chunk of edges has its own row of sums, and enough work to pay for adding that row up.
+  const int64_t d = x.cols, work = edges.count * terms_per_pair(x);
+  const int64_t chunks = std::clamp<int64_t>(work / (256 * d + 1), 1, 64);
+  const int64_t stride = ceil_div(d, 16) * 16;  // no cache line is shared
+  const Buffer<T> sums(chunks * stride, 0);
+  parallel_for(chunks, threads_for(work, threads), Schedule::kStatic, [&](int64_t chunk) {
+    [[maybe_unused]] const FlushSubnormals flush;
+    T* own = sums.data() + chunk * stride;
+    const int64_t end = edges.count * (chunk + 1) / chunks;
+    int64_t e = edges.count * chunk / chunks;
+    for (; e + 4 <= end; e += 4) add_squared_gaps<4>(x, y, edges, e, grad, own);
+    for (; e < end; ++e) add_squared_gaps<1>(x, y, edges, e, grad, own);
+  });
+  for (int64_t m = 0; m < d; ++m) {
+    double total = 0;
+    for (int64_t chunk = 0; chunk < chunks; ++chunk) total += sums[chunk * stride + m];
+    out[m] = static_cast<T>(total);
+  }
+}
+
+}  // namespace dagefast::cpu::DAGEFAST_ISA

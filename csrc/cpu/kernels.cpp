@@ -1,0 +1,41 @@
+// One instruction set's kernels. The build names the set (DAGEFAST_ISA) and its vector width.
+#include "cpu/kernels.h"
+
+#include "cpu/edge_distances.h"
+#include "cpu/edge_products.h"
+#include "cpu/fixed_point.h"
+#include "cpu/knn.h"
+#include "cpu/knn_graph.h"
+#include "cpu/normalize_graph.h"
+#include "cpu/power_iterations.h"
+
+#define DAGEFAST_TABLE(name) DAGEFAST_TABLE_NAMED(name)
+#define DAGEFAST_TABLE_NAMED(name)                                                   \
+  extern const InstructionSet table_##name;                                          \
+  constexpr InstructionSet table_##name = {#name, name::kernels<float>(),            \
+                                           name::kernels<double>(), name::knn_graph}
+
+namespace dagefast::cpu {
+namespace DAGEFAST_ISA {
+
+template <class T, class Rows>
+constexpr FeatureKernels<T, Rows> feature_kernels() {
+  return {knn<T, Rows>, edge_distances<T, Rows>, bandwidth_gradient<T, Rows>};
+}
+
+template <class T>
+constexpr Kernels<T> kernels() {
+  return {feature_kernels<T, Matrix<const T>>(),
+          feature_kernels<T, Csr<T>>(),
+          normalize_graph<T>,
+          normalize_graph_gradient<T>,
+          power_iterations<T>,
+          fixed_point<T>,
+          edge_products<T>};
+}
+
+}  // namespace DAGEFAST_ISA
+
+DAGEFAST_TABLE(DAGEFAST_ISA);
+
+}  // namespace dagefast::cpu

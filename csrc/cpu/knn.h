@@ -1,0 +1,172 @@
+// Exact nearest neighbours, at the speed of a float32 matrix product and without its memory.
+//
+//  1. A scan computes a lower bound for every pair, and each query keeps a shortlist of the rows
+//     with the lowest bounds: a few more than k.
+//  2. The shortlist is measured directly, in double precision. If its last bound is beyond the
+//     k-th distance, no other row can matter and the query is settled.
+//  3. The few other queries (many ties, or distances tiny beside the rows' lengths) are scanned
+//     again, measuring every row whose bound is within their k-th distance.
+//
+// The answer is the k least by (distance rounded to T, index), so the order of work is free.
+#pragma once
+
+#include <type_traits>
+
+#include "cpu/best_rows.h"
+#include "cpu/dense_scan.h"
+#include "cpu/kernels.h"
+#include "cpu/row_distance.h"
+#include "cpu/sparse_scan.h"
+
+namespace dagefast::cpu::DAGEFAST_ISA {
+
+inline Buffer<float> padded_limits(int64_t queries) {
+  return {ceil_div(queries, kPanel) * kPanel, kNoLimit};
+}
+
+// The collector of step 1.
+class Shortlists {
+ public:
+  Shortlists(int64_t queries, int64_t length)
+      : length_(length),
+        heaps_(queries * length, Candidate<float>::none()),
+        limits_(padded_limits(queries)) {}
+
+  const float* limits() const { return limits_.data(); }
+  BestRows<float, ByKey> of(int64_t query) const { return {&heaps_[query * length_], length_}; }
+
+  DAGEFAST_INLINE void offer(int32_t query, int32_t row, float bound) {
+    if (!(bound < limits_[query])) return;
+    const auto list = of(query);
+    list.replace_worst({bound, row}, length_);
+    limits_[query] = list.worst().key;
+  }
+
+ private:
+  const int64_t length_;
+  const Buffer<Candidate<float>> heaps_;
+  const Buffer<float> limits_;
+};
+
+template <class T, class Rows>
+class NeighbourSearch {
+  using Scan = std::conditional_t<std::is_same_v<Rows, Csr<T>>, SparseScan<T>, DenseScan<T>>;
+  using Nearest = BestRows<T, ByKeyThenRow>;
+
+ public:
+  NeighbourSearch(const Rows& rows, const Rows* queries, const T* weights, Neighbours<T> out,
+                  int threads)
+      : rows_(rows),
+        queries_(queries ? *queries : rows),
+        self_(queries == nullptr),
+        weights_(weights),
+        out_(out),
+        threads_(threads_for(rows.rows * (queries_.rows + terms_per_pair(rows)) * 8, threads)),
+        scan_(rows_, queries_, weights, threads_) {}
+
+  void run() const {
+    const int64_t count = queries_.rows;
+    const Buffer<bool> settled = settle_shortlists();
+    const Buffer<int32_t> ids(count);
+    int64_t open = 0;
+    for (int32_t query = 0; query < count; ++query) {
+      if (!settled[query]) ids[open++] = query;
+    }
+    if (open == 0) return;
+    Rescan rescan(*this, {ids.data(), open});
+    scan_.scan({ids.data(), open}, rescan);
+    for (int64_t slot = 0; slot < open; ++slot) write(ids[slot], rescan.of(slot));
+  }
+
+ private:
+  // The collector of step 3. It starts from the k-th distances that step 2 wrote.
+  class Rescan {
+   public:
+    Rescan(const NeighbourSearch& search, Subset subset)
+        : search_(search),
+          subset_(subset),
+          k_(search.out_.k),
+          heaps_(subset.count * k_, Candidate<T>::none()),
+          limits_(padded_limits(subset.count)) {
+      for (int64_t slot = 0; slot < subset.count; ++slot) {
+        limits_[slot] = search.limit(search.out_.distances[(subset[slot] + 1) * k_ - 1]);
+      }
+    }
+
+    const float* limits() const { return limits_.data(); }
+    Nearest of(int64_t slot) const { return {&heaps_[slot * k_], k_}; }
+
+    void offer(int32_t slot, int32_t row, float bound) {
+      const int64_t query = subset_[slot];
+      const Nearest nearest = of(slot);
+      if (!(bound < limits_[slot]) || (search_.self_ && row == query)) return;
+      if (nearest.worst().key == 0 && row > nearest.worst().row) return;  // yet another copy
+      nearest.offer(search_.measure(query, row));
+      limits_[slot] = std::min(limits_[slot], search_.limit(nearest.worst().key));
+    }
+
+   private:
+    const NeighbourSearch& search_;
+    const Subset subset_;
+    const int64_t k_;
+    const Buffer<Candidate<T>> heaps_;
+    const Buffer<float> limits_;
+  };
+
+  // Steps 1 and 2. Writes every query's best k of its shortlist, and says which are final.
+  Buffer<bool> settle_shortlists() const {
+    const int64_t count = queries_.rows, k = out_.k, available = rows_.rows - self_;
+    const int64_t length = std::min(k + 3 + k / 8, available);
+    Shortlists shortlists(count, length);
+    if (self_) {
+      scan_.scan_self(shortlists);
+    } else {
+      scan_.scan({nullptr, count}, shortlists);
+    }
+    Buffer<bool> settled(count);
+    parallel_chunks(count, 64, threads_, Schedule::kDynamic, [&](int64_t begin, int64_t end) {
+      const Buffer<Candidate<T>> heap(k);
+      const Nearest nearest{heap.data(), k};
+      for (int64_t query = begin; query < end; ++query) {
+        for (int64_t at = 0; at < k; ++at) heap[at] = Candidate<T>::none();
+        const auto list = shortlists.of(query);
+        list.sort();
+        int64_t at = 0;
+        for (; at < length && list.heap[at].key < limit(nearest.worst().key); ++at) {
+          nearest.offer(measure(query, list.heap[at].row));
+        }
+        settled[query] = at < length || length == available;
+        write(query, nearest);
+      }
+    });
+    return settled;
+  }
+
+  float limit(T distance) const { return scan_.units().limit(distance); }
+
+  Candidate<T> measure(int64_t query, int32_t row) const {
+    return {static_cast<T>(row_distance<double>(queries_, query, rows_, row, weights_)), row};
+  }
+
+  void write(int64_t query, Nearest nearest) const {
+    nearest.sort();
+    for (int64_t at = 0; at < out_.k; ++at) {
+      out_.indices[query * out_.k + at] = nearest.heap[at].row;
+      out_.distances[query * out_.k + at] = nearest.heap[at].key;
+    }
+  }
+
+  const Rows rows_, queries_;
+  const bool self_;
+  const T* const weights_;
+  const Neighbours<T> out_;
+  const int threads_;
+  const Scan scan_;
+};
+
+template <class T, class Rows>
+void knn(Rows rows, const Rows* queries, const T* weights, Neighbours<T> out, int threads) {
+  NeighbourSearch<T, Rows>(rows, queries, weights, out, threads).run();
+}
+
+}  // namespace dagefast::cpu::DAGEFAST_ISA

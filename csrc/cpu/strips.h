@@ -1,0 +1,71 @@
+// What the propagation kernels share. They work on a few columns of F at a time, a strip, padded
+// to whole vectors: a row of a sparse product then lives in registers and needs no remainder loop.
+#pragma once
+
+#include <algorithm>
+#include <type_traits>
+
+#include "cpu/parallel.h"
+#include "cpu/simd.h"
+
+namespace dagefast::cpu::DAGEFAST_ISA {
+
+// One row of a strip.
+template <class T, int N>
+struct StripRow {
+  static constexpr int kWidth = N * kLanes<T>;
+  Vec<T> part[N];
+
+  static StripRow read(const T* from, int64_t count) {
+    StripRow row{};
+    std::memcpy(row.part, from, count * sizeof(T));
+    return row;
+  }
+  void write(T* to, int64_t count) const { std::memcpy(to, part, count * sizeof(T)); }
+
+  T at(int column) const { return part[column / kLanes<T>][column % kLanes<T>]; }
+  void set(int column, T value) { part[column / kLanes<T>][column % kLanes<T>] = value; }
+};
+
+struct Strip {
+  int64_t first;  // column
+  int64_t count;
+};
+
+// Calls body(strip, N) for strips of about equal width; N is its vector count, as a constant.
+template <class T, class Body>
+void for_each_strip(int64_t columns, const Body& body) {
+  const int64_t vectors = ceil_div(columns, kLanes<T>), strips = ceil_div(vectors, 4);
+  for (int64_t s = 0; s < strips; ++s) {
+    const int64_t begin = vectors * s / strips, end = vectors * (s + 1) / strips;
+    const Strip strip{begin * kLanes<T>, std::min(end * kLanes<T>, columns) - begin * kLanes<T>};
+    if (end - begin == 1) body(strip, std::integral_constant<int, 1>{});
+    if (end - begin == 2) body(strip, std::integral_constant<int, 2>{});
+    if (end - begin == 3) body(strip, std::integral_constant<int, 3>{});
+    if (end - begin == 4) body(strip, std::integral_constant<int, 4>{});
+  }
+}
+
+// Row i of P F.
+template <class T, int N>
+DAGEFAST_INLINE StripRow<T, N> product_row(const Csr<T>& p, int64_t i, const StripRow<T, N>* f) {
+  StripRow<T, N> sum{};
+  for (int64_t e = p.indptr[i], end = p.indptr[i + 1]; e < end; ++e) {
+    const StripRow<T, N>& neighbour = f[p.columns[e]];
+    for (int v = 0; v < N; ++v) sum.part[v] += p.values[e] * neighbour.part[v];
+  }
+  return sum;
+}
+
+// Sums over rows are taken in chunks of this size, whatever the number of threads.
+constexpr int64_t kChunkRows = 256;
+
+template <class Body>
+void for_each_row_chunk(int64_t rows, int threads, const Body& body) {
+  parallel_chunks(rows, kChunkRows, threads, Schedule::kStatic, [&](int64_t begin, int64_t end) {
+    [[maybe_unused]] const FlushSubnormals flush;
+    body(begin, end);
+  });
+}
+
+}  // namespace dagefast::cpu::DAGEFAST_ISA

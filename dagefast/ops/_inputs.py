@@ -1,0 +1,89 @@
+"""Turns what users pass to an operator into checked tensors."""
+
+import numbers
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from dagefast.ops._rows import Rows, row_of_each_entry
+
+
+def as_tensor(array: Any, name: str) -> Tensor:
+    """A real, dense tensor that shares the array's memory where it can. It is never written to."""
+    if sp.issparse(array):
+        array = array.toarray()
+    if not isinstance(array, Tensor):
+        array = np.asarray(array)
+        if array.dtype.kind not in "biuf":
+            raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
+        native = np.float64 if array.itemsize > 8 else array.dtype.newbyteorder("=")
+        array = np.require(array, native, ["C_CONTIGUOUS", "ALIGNED"])
+        if any(stride < 0 for stride in array.strides):  # possible along an axis of length 1
+            array = array.copy()
+        if array.flags.writeable:
+            return torch.from_numpy(array)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            return torch.from_numpy(array)
+    if array.is_complex():
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
+    return array if array.layout == torch.strided else array.to_dense()
+
+
+def as_rows(matrix: Any, name: str) -> Rows:
+    """A matrix in its own number type, sparse if it was sparse."""
+    is_sparse_tensor = isinstance(matrix, Tensor) and matrix.layout != torch.strided
+    if not is_sparse_tensor and not sp.issparse(matrix):
+        matrix = as_tensor(matrix, name)
+    if matrix.ndim != 2:
+        raise ValueError(f"{name} must have 2 dimensions, but its shape is {tuple(matrix.shape)}")
+    if is_sparse_tensor:
+        matrix = matrix.to_sparse_coo().coalesce()
+        owners, columns = matrix.indices().contiguous()
+        indptr = torch.searchsorted(owners, torch.arange(len(matrix) + 1, device=owners.device))
+        return Rows(as_tensor(matrix.values(), name), matrix.shape[1], (indptr, columns.int()))
+    if sp.issparse(matrix):
+        matrix = matrix.tocsr()
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        pattern = as_tensor(matrix.indptr, name).long(), as_tensor(matrix.indices, name).int()
+        return Rows(as_tensor(matrix.data, name), matrix.shape[1], pattern)
+    return Rows(matrix, matrix.shape[1])
+
+
+def result_type(*tensors: Tensor) -> torch.dtype:
+    return torch.float64 if any(t.dtype == torch.float64 for t in tensors) else torch.float32
+
+
+def locate(rows: Rows, faulty: Tensor) -> tuple[int, int, float]:
+    """The row, column and value of the first true entry of `faulty`, a mask of `rows.values`."""
+    at = int(faulty.flatten().nonzero()[0])
+    value = float(rows.values.detach().flatten()[at])
+    if rows.pattern is None:
+        return *divmod(at, rows.width), value
+    return int(row_of_each_entry(rows.pattern[0])[at]), int(rows.pattern[1][at]), value
+
+
+def require_finite(rows: Rows, name: str) -> None:
+    values = rows.values.detach()
+    if values.sum().isfinite() or values.isfinite().all():  # the sum needs no mask in memory
+        return
+    row, column, value = locate(rows, ~values.isfinite())
+    kind = "NaN" if np.isnan(value) else "infinity"
+    raise ValueError(f"{name} holds {kind} at row {row}, column {column}")
+
+
+def require_integer(value: Any, name: str, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+    return int(value)
+
+
+def like(original: Any, result: Tensor) -> Any:
+    """`result` as the kind of array that the caller passed."""
+    return result if isinstance(original, Tensor) else result.detach().cpu().numpy()

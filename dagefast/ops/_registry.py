@@ -1,0 +1,65 @@
+"""Registers an operation with torch's dispatcher."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dagefast.ops import _backend
+
+# Library, and not custom_op: a third of the overhead per call, and no slow first call.
+_library = torch.library.Library("dagefast", "DEF")
+
+Rule = Callable[..., Any]
+
+
+def register(
+    schema: str,
+    *,
+    twin: Rule,
+    native: Rule,
+    fake: Rule,
+    gradient: tuple[Rule, Rule] | None = None,
+) -> Rule:
+    """Define ``torch.ops.dagefast.<name>`` and return it.
+
+    `native` takes the instruction set's kernels before the operator's own arguments.
+    `gradient` is autograd's pair (setup_context, backward).
+    """
+    name = schema.partition("(")[0]
+
+    def on_cpu(*args: Any) -> Any:
+        kernels = _backend.cpu_kernels()
+        return twin(*args) if kernels is None else native(kernels, *args)
+
+    def elsewhere(*args: Any) -> Any:
+        _backend.fall_back("its kernels run on the CPU only")
+        return twin(*args)
+
+    _library.define(schema)
+    _library.impl(name, on_cpu, "CPU")
+    _library.impl(name, elsewhere, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"dagefast::{name}", fake, lib=_library)
+    if gradient is not None:
+        setup, backward = gradient
+        torch.library.register_autograd(
+            f"dagefast::{name}", backward, setup_context=setup, lib=_library
+        )
+    operator: Rule = getattr(torch.ops.dagefast, name).default
+    return operator
+
+
+def view(tensor: Tensor) -> np.ndarray:
+    """A CPU tensor as the bindings take it. It is copied only if it is not contiguous."""
+    return tensor.detach().contiguous().numpy()
+
+
+def views(*tensors: Tensor) -> tuple[np.ndarray, ...]:
+    return tuple(map(view, tensors))
+
+
+def view_rows(parts: list[Tensor]) -> np.ndarray | tuple[np.ndarray, ...]:
+    """The same for `Rows.parts`."""
+    return view(parts[0]) if len(parts) == 1 else views(*parts)

@@ -1,0 +1,118 @@
+"""What holds for every operator: it equals its twin, ignores the thread count, and suits torch."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dagefast.ops import _backend
+from dagefast.ops._inputs import as_rows
+from dagefast.ops._knn_graph import knn_graph
+from dagefast.ops._threads import only_kernels_threaded
+
+OPS = torch.ops.dagefast
+
+
+def calls(seed, n, d, c, dtype, sparse):
+    """Arguments for each operator."""
+    rng = np.random.default_rng(seed)
+
+    def random(*shape):
+        return torch.tensor(rng.random(shape), dtype=dtype)
+
+    x = (random(n, d) * 4).floor() * (random(n, d) < 0.5)
+    x = as_rows(sp.csr_array(x.numpy()) if sparse else x, "x").parts
+    neighbours = torch.tensor(rng.integers(0, n, (n, 6)))
+    heads, tails, indptr, columns, edge_ids = knn_graph(neighbours)
+    w = [indptr, columns, (random(len(heads)) + 0.1)[edge_ids]]
+    p = [indptr, columns, OPS.normalize_graph(*w)]
+    tol = 1e-6 if dtype == torch.float32 else 1e-14
+    return {
+        "knn": (x, [], (random(d) * 4).floor(), min(5, n - 1)),
+        "knn_graph": (neighbours,),
+        "edge_distances": (x, x, heads, tails, random(d)),
+        "bandwidth_gradient": (x, x, heads, tails, random(len(heads)), d),
+        "normalize_graph": w,
+        "normalize_graph_gradient": (*w, random(len(columns))),
+        "power_iterations": (p, random(n, c), random(n, c), 0.9, 5),
+        "power_history": (p, random(n, c), random(n, c), 0.9, 3),
+        "fixed_point": (p, random(n, c), random(n, c), 0.7, tol),
+        "edge_products": (indptr, columns, random(n, c), random(n, c)),
+    }
+
+
+def run_all(arguments):
+    return {name: getattr(OPS, name)(*given) for name, given in arguments.items()}
+
+
+def test_every_operator_is_covered_here():
+    names = torch._C._dispatch_get_all_op_names()
+    ours = {name.removeprefix("dagefast::") for name in names if name.startswith("dagefast::")}
+    assert ours == set(calls(0, 5, 2, 2, torch.float32, False))
+
+
+@settings(max_examples=120)
+@given(
+    seed=st.integers(0, 2**16),
+    n=st.sampled_from([2, 3, 25, 129, 300]),
+    d=st.sampled_from([1, 3, 8, 17, 67]),
+    c=st.sampled_from([1, 3, 8, 17, 67]),
+    dtype=st.sampled_from([torch.float32, torch.float64]),
+    sparse=st.booleans(),
+)
+def test_equals_its_twin(native, seed, n, d, c, dtype, sparse):
+    arguments = calls(seed, n, d, c, dtype, sparse)
+    got = run_all(arguments)
+    with _backend.using("reference"):
+        want = run_all(arguments)
+    tolerance = 2e-5 if dtype == torch.float32 else 1e-12
+    torch.testing.assert_close(got, want, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_is_bit_identical_at_any_thread_count(native, dtype, sparse):
+    arguments = calls(0, 2100, 37, 41, dtype, sparse)
+    with only_kernels_threaded(1):
+        want = run_all(arguments)
+    for threads in (2, 3, 7):
+        with only_kernels_threaded(threads):
+            torch.testing.assert_close(run_all(arguments), want, rtol=0, atol=0)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*not a leaf Tensor")
+@pytest.mark.parametrize("sparse", [False, True])
+def test_has_sound_schema_shape_and_gradient_rules(sparse):
+    differentiable = {
+        "knn": 2,
+        "edge_distances": 4,
+        "normalize_graph": 2,
+        "power_iterations": 2,
+        "fixed_point": 1,
+    }
+    for name, arguments in calls(0, 20, 3, 2, torch.float64, sparse).items():
+        checks = ["test_schema", "test_faketensor", "test_autograd_registration"]
+        if name in differentiable:
+            arguments = list(arguments)
+            arguments[differentiable[name]] = arguments[differentiable[name]].clone().requires_grad_()
+        outcome = torch.library.opcheck(getattr(OPS, name), tuple(arguments), test_utils=checks)
+        assert set(outcome.values()) == {"SUCCESS"}
+
+
+def test_the_bindings_refuse_what_would_leave_an_array(native):
+    arguments = calls(0, 20, 3, 2, torch.float32, sparse=False)
+    x, _, heads, tails, weights = arguments["edge_distances"]
+    indptr, columns, w = arguments["normalize_graph"]
+    refused = {
+        "out of range": lambda: OPS.edge_distances(x, x, heads, tails + 20, weights),
+        "neighbours holds": lambda: OPS.knn_graph(torch.tensor([[1], [-1]])),
+        "k is out of range": lambda: OPS.knn(x, [], weights, 20),
+        "wrong shape": lambda: OPS.normalize_graph(indptr, columns, w[1:]),
+        "wrong type": lambda: OPS.normalize_graph(indptr.int(), columns, w),
+        "must ascend": lambda: OPS.normalize_graph(indptr.flip(0), columns, w),
+    }
+    for message, call in refused.items():
+        with pytest.raises(ValueError, match=message):
+            call()
