@@ -1,0 +1,27 @@
+"""The command line. Commands import torch only once they run, so that --help is quick."""
+
+import json
+
+import click
+
+from dagefast import __version__
+from dagefast.cli.train import train
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="dagefast")
+def main() -> None:
+    """Semi-supervised classification: many rows, few labels, nothing to tune."""
+
+
+@main.command("info")
+def show_info() -> None:
+    """Show what is built, found and in use."""
+    from dagefast import info
+    from dagefast.cli.console import reporting
+
+    with reporting():
+        click.echo(json.dumps(info(), indent=2))
+
+
+main.add_command(train)

@@ -1,0 +1,1 @@
+"""What users bring, as numbers: frames and matrices to features, and labels to codes."""

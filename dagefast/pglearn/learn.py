@@ -1,0 +1,128 @@
+"""One fit, from standardised rows and label codes to a labeled graph."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dagefast.encode.labels import UNLABELED, Labels
+from dagefast.encode.scaling import Scaling
+from dagefast.ops._rows import Rows
+from dagefast.pglearn.descent import Configuration, Descent, Task
+from dagefast.pglearn.holdout import Holdout, Seeds, rank_in_class
+from dagefast.pglearn.model import GraphModel
+from dagefast.pglearn.proposals import PROPOSALS
+from dagefast.pglearn.recipes import Recipe
+from dagefast.pglearn.search import Effort, search
+from dagefast.pglearn.starts import Starts
+
+
+@dataclass(frozen=True)
+class Problem:
+    rows: Rows
+    scaling: Scaling
+    labels: Labels
+    priors: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: GraphModel
+    node_of_row: Tensor
+    chosen: Configuration
+    mu: float
+    tried: list[Descent]  # the best first; empty if the labels could validate nothing
+
+
+def learn(problem: Problem, recipe: Recipe, seed: int, effort: Effort) -> Outcome:
+    rows, node_of_row = _merge_copies(problem.rows)
+    seeds = _seeds(problem, node_of_row, recipe)
+    rng = np.random.default_rng(seed)
+    sample, sample_seeds = _sample(rows, seeds, recipe.sample_rows, rng)
+    starts = Starts.of(sample, problem.scaling, sample_seeds, seed)
+    proposals = PROPOSALS[recipe.proposals](starts, recipe, seed)
+    holdout = Holdout.draw(sample_seeds, recipe.folds, rng)
+    if holdout.can_rank and len(rows) > 1:
+        unlabeled = _others(len(sample), sample_seeds.nodes)
+        task = Task(holdout, unlabeled, starts.given, _mu(recipe, sample, sample_seeds), recipe)
+        tried = search(task, sample, proposals, effort)
+        chosen = replace(tried[0].configuration, weights=tried[0].weights)
+    else:
+        tried, chosen = [], proposals.untested()
+    mu = _mu(recipe, rows, seeds)
+    return Outcome(GraphModel.build(rows, seeds, chosen, mu, recipe), node_of_row, chosen, mu, tried)
+
+
+def _mu(recipe: Recipe, rows: Rows, seeds: Seeds) -> float:
+    """The rarer the labels, the further each must travel."""
+    if recipe.mu is not None:
+        return recipe.mu
+    share = min(len(seeds.nodes) / len(rows), 1)
+    return 1 - max(0.2 * share * (1 + share**2), 0.01)
+
+
+def _merge_copies(rows: Rows) -> tuple[Rows, Tensor]:
+    """The distinct rows, and each row's place among them.
+
+    More than k copies of a row would have no neighbours but each other.
+    """
+    values = rows.values.cpu().numpy()
+    if rows.pattern is None:
+        contents = (row.data for row in values)
+    else:
+        indptr, columns = (part.cpu().numpy() for part in rows.pattern)
+        entries = np.stack([columns, values.view(np.int32)], axis=1)
+        contents = (entries[begin:end].data for begin, end in pairwise(indptr))
+    places: dict[bytes, int] = {}
+    digests = (hashlib.sha256(content).digest() for content in contents)
+    node_of_row = np.array([places.setdefault(digest, len(places)) for digest in digests])
+    device = rows.values.device
+    if len(places) < len(rows):
+        rows = rows.take(torch.from_numpy(np.unique(node_of_row, return_index=True)[1]).to(device))
+    return rows, torch.from_numpy(node_of_row).to(device)
+
+
+def _seeds(problem: Problem, node_of_row: Tensor, recipe: Recipe) -> Seeds:
+    codes = torch.from_numpy(problem.labels.codes).to(node_of_row.device)
+    mass = problem.priors
+    if mass is None and recipe.balance:
+        mass = _likely_class_sizes(problem.labels.counts)
+    return Seeds(
+        node_of_row[codes != UNLABELED],
+        codes[codes != UNLABELED],
+        None if mass is None else torch.from_numpy(mass / mass.mean()).float().to(codes.device),
+        len(problem.labels.classes),
+    )
+
+
+def _likely_class_sizes(counts: np.ndarray) -> np.ndarray:
+    """Equal, unless the labels are more uneven than chance makes them; then partly like theirs.
+
+    People rarely label at random, so the labels' shares are never trusted in full.
+    """
+    unevenness = counts.var(ddof=1) / counts.mean()  # about 1 in a draw from equal classes
+    trust = min(1 - 1.5 / max(unevenness, 1.5), 0.5)
+    return np.asarray(counts.astype(np.float64) ** trust)
+
+
+def _sample(
+    rows: Rows, seeds: Seeds, size: int | None, rng: np.random.Generator
+) -> tuple[Rows, Seeds]:
+    """About `size` rows. The labels fill half of it at most, or more where few rows lack one."""
+    if size is None or len(rows) <= size:
+        return rows, seeds
+    others = _others(len(rows), seeds.nodes)
+    room = max(size // 2, size - len(others))
+    quota = (seeds.counts * min(room / len(seeds.nodes), 1)).clamp(min=4)
+    kept = rank_in_class(seeds.classes, rng) < quota[seeds.classes]
+    labeled, places = seeds.nodes[kept].unique(return_inverse=True)
+    drawn = torch.from_numpy(rng.permutation(len(others))[: max(size - len(labeled), 0)])
+    nodes = torch.cat([labeled, others[drawn.to(others.device)]])
+    return rows.take(nodes), replace(seeds, nodes=places, classes=seeds.classes[kept])
+
+
+def _others(n: int, nodes: Tensor) -> Tensor:
+    return nodes.new_ones(n, dtype=torch.bool).index_fill_(0, nodes, False).nonzero()[:, 0]

@@ -1,0 +1,78 @@
+"""Every setting of a fit. docs/pg-learn.md gives the reasons."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Recipe:
+    # The search: `population` configurations side by side, for `rounds` rounds.
+    proposals: Literal["informed", "random", "grid"]
+    population: int
+    rounds: int
+    first_steps: int  # gradient steps in the first round; each later round doubles them
+    most_steps: int  # for one configuration in all
+    select_by: Literal["loss", "accuracy"]
+    sample_rows: int | None  # the search sees at most this many rows
+    k: int | None  # None: searched
+
+    # The descent.
+    loss: Literal["ranking", "entropy"]
+    temperature: float  # multiplies the score gaps in the ranking loss
+    optimizer: Literal["adam", "projected"]
+    rate: float
+    refresh: int  # steps between neighbour searches
+    folds: int | None  # None: half of each class seeds, and the other half validates
+
+    # The propagation.
+    mu: float | None  # None: from the share of rows that have a label
+    iterations: int | None  # of the power method; None: solve for the fixed point
+    balance: bool  # every label spreads the same mass, and class sizes are evened out
+
+
+DEFAULT = Recipe(
+    proposals="informed",
+    population=8,
+    rounds=3,
+    first_steps=3,
+    most_steps=12,
+    select_by="loss",
+    sample_rows=4000,
+    k=None,
+    loss="ranking",
+    temperature=8.0,
+    optimizer="adam",
+    rate=0.12,
+    refresh=3,
+    folds=4,
+    mu=None,
+    iterations=None,
+    balance=True,
+)
+
+PAPER = Recipe(
+    proposals="random",
+    population=16,
+    rounds=4,
+    first_steps=4,
+    most_steps=60,
+    select_by="accuracy",
+    sample_rows=None,
+    k=None,
+    loss="ranking",
+    temperature=1.0,
+    optimizer="projected",
+    rate=0.2,
+    refresh=1,
+    folds=None,
+    mu=0.99,
+    iterations=50,
+    balance=False,
+)
+
+# The slides' baselines. A configuration without steps costs about half a step.
+MINENT = replace(PAPER, loss="entropy")
+RAND_D = replace(PAPER, population=1000, rounds=1, first_steps=0, most_steps=0)
+GRID = replace(RAND_D, proposals="grid", population=400)
+
+RECIPES = {"default": DEFAULT, "paper": PAPER, "grid": GRID, "rand_d": RAND_D, "minent": MINENT}

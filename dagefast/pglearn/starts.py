@@ -1,0 +1,104 @@
+"""Weights to start a descent from, for standardised rows.
+
+A dozen steps move a weight by a small factor, so the start decides which columns count.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dagefast.encode.scaling import Scaling
+from dagefast.ops._rows import Rows
+from dagefast.pglearn.holdout import Seeds
+
+_COMPONENTS = 20
+_SAME_UNITS = 4.0  # the widest column's reach over the median column's
+
+
+@dataclass(frozen=True)
+class Starts:
+    rows: Rows
+    given: Tensor  # (d,) the user's own units: variances over the largest; 0 for a constant column
+    zero: Tensor  # (d,) float64: where x = 0 lies among the standardised rows
+    labels: Seeds
+    seed: int
+
+    @classmethod
+    def of(cls, rows: Rows, scaling: Scaling, labels: Seeds, seed: int) -> "Starts":
+        scale = scaling.scale if scaling.scale.any() else np.ones(rows.width)
+        variances = torch.from_numpy((scale / scale.max()) ** 2).to(rows.values)
+        zero = torch.from_numpy(-scaling.centre * scaling.factors).to(rows.values.device)
+        return cls(rows, variances, zero, labels, seed)
+
+    @cached_property
+    def share_units(self) -> bool:
+        """Whether the columns look like pixels, counts or an embedding, and not like a table."""
+        if self.rows.pattern is not None:
+            return not self.zero.any()
+        reach = (self._reach * self.given.sqrt())[self.given > 0]
+        return bool(reach.max() <= _SAME_UNITS * reach.median())
+
+    @cached_property
+    def standardised(self) -> Tensor:
+        """Unit variance, but unit range for a two-valued column, lest rare values count most."""
+        sizes = self.rows.with_values(self.rows.values.abs())
+        sizes = sizes.scale_columns(1 / self._reach.clamp(min=1e-30)).values
+        between = self.rows.with_values(((sizes > 0) & (sizes < 1 - 1e-6)).float()).column_sums()
+        return (1 / self._reach.square().clamp(min=1)).where(between == 0, 1) * (self._reach > 0)
+
+    @cached_property
+    def structure(self) -> Tensor:
+        """The share of each column that the leading principal components explain.
+
+        A column of noise shares nothing with the others, and gets next to none.
+        """
+        n, d = len(self.rows), self.rows.width
+        rank = max(1, min(_COMPONENTS, d // 3, n // 8))
+        x, means = self.rows.tensor(), self.rows.column_sums() / n
+        rng = np.random.default_rng(self.seed)
+        loadings = torch.from_numpy(rng.standard_normal((d, min(rank + 8, d, n)))).to(means)
+        for _ in range(3):  # subspace iteration, centring on the fly so that x stays sparse
+            basis = torch.linalg.qr(x @ loadings - means @ loadings).Q
+            loadings = x.t() @ basis - means[:, None] * basis.sum(0)
+        directions, sizes, _ = torch.linalg.svd(loadings, full_matrices=False)
+        explained = (directions[:, :rank] * sizes[:rank]).square().sum(1)
+        total = self.rows.squared().column_sums() - n * means.square()
+        shares: Tensor = (explained / total.clamp(min=1e-6 * n)).clamp(1e-3, 1)
+        return shares
+
+    @cached_property
+    def not_noise(self) -> Tensor:
+        """1 for most columns, and less for those with far less structure than is usual here."""
+        usual = self.structure.square().sum() / self.structure.sum()
+        return (2.5 * self.structure / usual).clamp(max=1).pow(3)
+
+    @cached_property
+    def structured(self) -> Tensor:
+        """Columns by their structure: in the user's units, but none louder than a typical one."""
+        level = (self.structure * self.given).sum() / self.structure.sum()
+        return self.structure.square() * self.given / self.given.maximum(level)
+
+    @cached_property
+    def relevance(self) -> Tensor:
+        """The share of each column's variance that lies between the classes, beyond chance."""
+        labeled, classes = self.rows.take(self.labels.nodes), self.labels.classes
+        count, c = len(classes), self.labels.n_classes
+        members = torch.nn.functional.one_hot(classes, c).to(labeled.values)
+        sums = labeled.tensor().t() @ members  # (d, c)
+        offset = sums.sum(1).square() / count
+        between = (sums.square() / members.sum(0).clamp(min=1)).sum(1) - offset
+        total = labeled.squared().column_sums() - offset
+        chance = (c - 1) / max(count - 1, c)
+        shares: Tensor = (between / total.clamp(min=1e-6) - chance) / (1 - chance)
+        return shares.clamp(0.02, 1)
+
+    @cached_property
+    def _reach(self) -> Tensor:
+        """Each column's largest distance from its centre."""
+        sizes, pattern = self.rows.values.abs(), self.rows.pattern
+        if pattern is None:
+            return sizes.amax(0)
+        return sizes.new_zeros(self.rows.width).scatter_reduce_(0, pattern[1].long(), sizes, "amax")

@@ -1,0 +1,6 @@
+"""``python -m dagefast.train``, the same as ``dagefast train``."""
+
+from dagefast.cli.train import train
+
+if __name__ == "__main__":
+    train()
