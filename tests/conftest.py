@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 os.environ["DAGEFAST_STRICT"] = "1"
 
-from dagefast.ops import _backend  # noqa: E402
+from dagefast.ops import _backend
 
 ROOT = Path(__file__).parent.parent
 

@@ -23,7 +23,8 @@ auto with_type(const InstructionSet& set, Object like, const Body& body) {
 
 // Calls body(kernels, T{}, view), where view(rows) reads rows laid out like `x`, with `d` columns.
 template <class Body>
-void with_rows(const InstructionSet& set, Object x, const py::array& per_feature, const Body& body) {
+void with_rows(const InstructionSet& set, Object x, const py::array& per_feature,
+               const Body& body) {
   const int64_t d = per_feature.size();
   require(d > 0, "x", "has no columns");
   with_type(set, per_feature, [&](const auto& kernels, auto zero) {
@@ -72,7 +73,8 @@ void edge_distances(const InstructionSet& set, Object x, Object y, Object heads,
     const auto left = view(x), right = view(y);
     const Edges edges = edges_of(heads, left.rows, tails, right.rows);
     without_gil(kernels.edge_distances, left, right, edges,
-                vector_of<T>(weights, "weights", left.cols), output<T>(out, {edges.count}), threads);
+                vector_of<T>(weights, "weights", left.cols), output<T>(out, {edges.count}),
+                threads);
   });
 }
 

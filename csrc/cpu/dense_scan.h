@@ -125,15 +125,16 @@ class DenseScan {
     int64_t jump = runs * 5 / 8 + 1;
     while (std::gcd(jump, runs) != 1) ++jump;
     const int64_t block = block_panels(queries.count);
-    parallel_chunks(
-        queries.count, block, threads_, Schedule::kDynamic, [&](int64_t begin, int64_t end) {
-          for (int64_t run = 0; run < runs; ++run) {
-            const int64_t first = run * jump % runs * kRun;
-            for (int64_t rp = first; rp < std::min(first + kRun, rows_.count); ++rp) {
-              for (int64_t qp = begin; qp < end; ++qp) visit<false>(queries, qp, rp, collector);
-            }
-          }
-        });
+    parallel_chunks(queries.count, block, threads_, Schedule::kDynamic,
+                    [&](int64_t begin, int64_t end) {
+                      for (int64_t run = 0; run < runs; ++run) {
+                        const int64_t first = run * jump % runs * kRun;
+                        for (int64_t rp = first; rp < std::min(first + kRun, rows_.count); ++rp) {
+                          for (int64_t qp = begin; qp < end; ++qp)
+                            visit<false>(queries, qp, rp, collector);
+                        }
+                      }
+                    });
   }
 
   // Offers every row to every other, computing each pair once. Blocks of panels meet as in a
@@ -240,7 +241,8 @@ class DenseScan {
       for (int64_t m = 0; m < d; ++m) {
         float* to = &panels.values[(panel * d + m) * kPanel];
         const double centre = centre_[m], factor = factors_[m];
-        for (int r = 0; r < filled; ++r) to[r] = static_cast<float>((sources[r][m] - centre) * factor);
+        for (int r = 0; r < filled; ++r)
+          to[r] = static_cast<float>((sources[r][m] - centre) * factor);
         for (int64_t r = filled; r < kPanel; ++r) to[r] = 0;
         for (int r = 0; r < kPanel; ++r) norms[r] += double(to[r]) * to[r];
       }

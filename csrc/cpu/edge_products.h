@@ -32,7 +32,8 @@ void edge_products(Pattern pattern, Matrix<const T> left, Matrix<const T> right,
     for (int64_t i = begin; i < end; ++i) {
       const int64_t stop = pattern.indptr[i + 1];
       int64_t e = pattern.indptr[i];
-      for (; e + 4 <= stop; e += 4) row_products<4>(left.row(i), right, pattern.columns + e, out + e);
+      for (; e + 4 <= stop; e += 4)
+        row_products<4>(left.row(i), right, pattern.columns + e, out + e);
       for (; e < stop; ++e) row_products<1>(left.row(i), right, pattern.columns + e, out + e);
     }
   });

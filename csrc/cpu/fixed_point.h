@@ -19,16 +19,17 @@ class StripSolver {
   static constexpr int kWidth = Row::kWidth;
 
  public:
-  StripSolver(const Csr<T>& p, const LinearSystem<T>& system, Strip strip, int threads)
-      : p_(p),
+  StripSolver(const OrderedGraph<T>& graph, const LinearSystem<T>& system, Strip strip, int threads)
+      : graph_(graph),
+        p_(graph.matrix()),
         system_(system),
         strip_(strip),
-        threads_(threads_for(p.entries() * kWidth, threads)),
-        solution_(p.rows),
-        residual_(p.rows),
-        direction_(p.rows),
-        image_(p.rows),
-        partial_sums_(ceil_div(p.rows, kChunkRows)) {}
+        threads_(threads_for(p_.entries() * kWidth, threads)),
+        solution_(p_.rows),
+        residual_(p_.rows),
+        direction_(p_.rows),
+        image_(p_.rows),
+        partial_sums_(ceil_div(p_.rows, kChunkRows)) {}
 
   // Writes the strip's columns of `out`, and returns their largest relative residual.
   double solve(T* out) {
@@ -54,7 +55,8 @@ class StripSolver {
     }
     for_each_row([&](int64_t i) {
       for (int v = 0; v < N; ++v) solution_[i].part[v] /= scales_.part[v];
-      solution_[i].write(out + i * system_.source.cols + strip_.first, strip_.count);
+      solution_[i].write(out + graph_.original(i) * system_.source.cols + strip_.first,
+                         strip_.count);
     });
     return error;
   }
@@ -98,7 +100,8 @@ class StripSolver {
   }
 
   DAGEFAST_INLINE Row scaled_row(const T* matrix, int64_t i) const {
-    Row row = Row::read(matrix + i * system_.source.cols + strip_.first, strip_.count);
+    Row row =
+        Row::read(matrix + graph_.original(i) * system_.source.cols + strip_.first, strip_.count);
     for (int v = 0; v < N; ++v) row.part[v] *= scales_.part[v] * has_source_.part[v];
     return row;
   }
@@ -174,6 +177,7 @@ class StripSolver {
     }
   }
 
+  const OrderedGraph<T>& graph_;
   const Csr<T> p_;
   const LinearSystem<T> system_;
   const Strip strip_;
@@ -187,9 +191,10 @@ class StripSolver {
 
 template <class T>
 double fixed_point(Csr<T> p, LinearSystem<T> system, T* out, int threads) {
+  const OrderedGraph<T> graph(p, int64_t(8 / std::sqrt(1 - system.mu)), threads);
   double worst = 0;
   for_each_strip<T>(system.source.cols, [&](Strip strip, auto vectors) {
-    StripSolver<T, decltype(vectors)::value> solver(p, system, strip, threads);
+    StripSolver<T, decltype(vectors)::value> solver(graph, system, strip, threads);
     const double error = solver.solve(out);
     if (error > worst || error != error) worst = error;
   });

@@ -10,10 +10,10 @@
 #include "cpu/power_iterations.h"
 
 #define DAGEFAST_TABLE(name) DAGEFAST_TABLE_NAMED(name)
-#define DAGEFAST_TABLE_NAMED(name)                                                   \
-  extern const InstructionSet table_##name;                                          \
-  constexpr InstructionSet table_##name = {#name, name::kernels<float>(),            \
-                                           name::kernels<double>(), name::knn_graph}
+#define DAGEFAST_TABLE_NAMED(name)                                                                 \
+  extern const InstructionSet table_##name;                                                        \
+  constexpr InstructionSet table_##name = {#name, name::kernels<float>(), name::kernels<double>(), \
+                                           name::knn_graph}
 
 namespace dagefast::cpu {
 namespace DAGEFAST_ISA {

@@ -8,9 +8,10 @@
 namespace dagefast::cpu::DAGEFAST_ISA {
 
 template <class T, int N>
-void iterate_strip(const Csr<T>& p, const PowerSeries<T>& series, Strip strip, T* out,
+void iterate_strip(const OrderedGraph<T>& graph, const PowerSeries<T>& series, Strip strip, T* out,
                    int threads) {
   using Row = StripRow<T, N>;
+  const Csr<T> p = graph.matrix();
   const int64_t n = p.rows, c = series.start.cols;
   const int64_t kept = series.history ? series.iterations + 1 : 1;
   const T mu = static_cast<T>(series.mu);
@@ -23,8 +24,8 @@ void iterate_strip(const Csr<T>& p, const PowerSeries<T>& series, Strip strip, T
     for_each_row_chunk(n, threads, [&](int64_t begin, int64_t end) {
       if (t == 0) {
         for (int64_t i = begin; i < end; ++i) {
-          source[i] = Row::read(series.source + i * c + strip.first, strip.count);
-          current[i] = Row::read(series.start.row(i) + strip.first, strip.count);
+          source[i] = Row::read(series.source + graph.original(i) * c + strip.first, strip.count);
+          current[i] = Row::read(series.start.row(graph.original(i)) + strip.first, strip.count);
         }
       } else {
         for (int64_t i = begin; i < end; ++i) {
@@ -34,7 +35,9 @@ void iterate_strip(const Csr<T>& p, const PowerSeries<T>& series, Strip strip, T
       }
       if (series.history || t == series.iterations) {
         T* to = out + (series.history ? t * c : 0) + strip.first;
-        for (int64_t i = begin; i < end; ++i) current[i].write(to + i * kept * c, strip.count);
+        for (int64_t i = begin; i < end; ++i) {
+          current[i].write(to + graph.original(i) * kept * c, strip.count);
+        }
       }
     });
   }
@@ -42,8 +45,9 @@ void iterate_strip(const Csr<T>& p, const PowerSeries<T>& series, Strip strip, T
 
 template <class T>
 void power_iterations(Csr<T> p, PowerSeries<T> series, T* out, int threads) {
+  const OrderedGraph<T> graph(p, series.iterations, threads);
   for_each_strip<T>(series.start.cols, [&](Strip strip, auto vectors) {
-    iterate_strip<T, decltype(vectors)::value>(p, series, strip, out, threads);
+    iterate_strip<T, decltype(vectors)::value>(graph, series, strip, out, threads);
   });
 }
 

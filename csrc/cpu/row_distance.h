@@ -39,7 +39,8 @@ template <class Sum, class T>
 [[gnu::noinline]] Sum row_distance(const Csr<T>& x, int64_t i, const Csr<T>& y, int64_t j,
                                    const T* weights) {
   Sum total = 0;
-  for_each_difference<Sum>(x, i, y, j, [&](int32_t m, Sum gap) { total += weights[m] * gap * gap; });
+  for_each_difference<Sum>(x, i, y, j,
+                           [&](int32_t m, Sum gap) { total += weights[m] * gap * gap; });
   return total;
 }
 

@@ -44,6 +44,10 @@ DAGEFAST_INLINE Vec<T> load(const T* from) {
 // Loads as many values as a vector of Wide holds, and converts them.
 template <class Wide, class T>
 DAGEFAST_INLINE Vec<Wide> load_as(const T* from) {
+#if DAGEFAST_VECTOR_BYTES == 32 && defined(__AVX__)
+  // GCC 12 would convert the two halves apart.
+  if constexpr (sizeof(Wide) > sizeof(T)) return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#endif
   Vec<T, kLanes<Wide>> v;
   std::memcpy(&v, from, sizeof v);
   return __builtin_convertvector(v, Vec<Wide>);

@@ -57,21 +57,24 @@ class SparseScan {
 
   template <class Collector>
   void scan_queries(Subset subset, bool skip_self, Collector& collector) const {
-    parallel_chunks(subset.count, 32, threads_, Schedule::kDynamic, [&](int64_t begin, int64_t end) {
-      const Buffer<float> bounds(padded_rows_);
-      for (auto slot = int32_t(begin); slot < end; ++slot) {
-        fill_bounds(subset[slot], bounds.data());
-        if (skip_self) bounds[slot] = kNoLimit;
-        for (int64_t first = 0; first < padded_rows_; first += kGroup) {
-          const Vec<float> limit = splat(collector.limits()[slot]);
-          uint64_t hits = 0;
-          for (int at = 0; at < kGroup; at += kLanes<float>) {
-            hits |= lanes_below(load(&bounds[first + at]), limit) << at;
-          }
-          for_each_bit(hits, [&](int r) { collector.offer(slot, int32_t(first + r), bounds[first + r]); });
-        }
-      }
-    });
+    parallel_chunks(subset.count, 32, threads_, Schedule::kDynamic,
+                    [&](int64_t begin, int64_t end) {
+                      const Buffer<float> bounds(padded_rows_);
+                      for (auto slot = int32_t(begin); slot < end; ++slot) {
+                        fill_bounds(subset[slot], bounds.data());
+                        if (skip_self) bounds[slot] = kNoLimit;
+                        for (int64_t first = 0; first < padded_rows_; first += kGroup) {
+                          const Vec<float> limit = splat(collector.limits()[slot]);
+                          uint64_t hits = 0;
+                          for (int at = 0; at < kGroup; at += kLanes<float>) {
+                            hits |= lanes_below(load(&bounds[first + at]), limit) << at;
+                          }
+                          for_each_bit(hits, [&](int r) {
+                            collector.offer(slot, int32_t(first + r), bounds[first + r]);
+                          });
+                        }
+                      }
+                    });
   }
 
   void fill_bounds(int64_t query, float* bounds) const {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "cpu/ordered_graph.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
 
@@ -46,19 +47,25 @@ void for_each_strip(int64_t columns, const Body& body) {
   }
 }
 
-// Row i of P F.
+// Row i of P F, where P is an OrderedGraph's matrix.
 template <class T, int N>
 DAGEFAST_INLINE StripRow<T, N> product_row(const Csr<T>& p, int64_t i, const StripRow<T, N>* f) {
   StripRow<T, N> sum{};
-  for (int64_t e = p.indptr[i], end = p.indptr[i + 1]; e < end; ++e) {
+  const auto add = [&](int64_t e) {
     const StripRow<T, N>& neighbour = f[p.columns[e]];
     for (int v = 0; v < N; ++v) sum.part[v] += p.values[e] * neighbour.part[v];
+  };
+  const int64_t end = p.indptr[i + 1];
+  if (p.rows <= kBall) {
+    for (int64_t e = p.indptr[i]; e < end; ++e) add(e);
+  } else {
+    for (int64_t e = p.indptr[i]; e < end; ++e) {
+      __builtin_prefetch(f + p.columns[e + kEntriesAhead]);
+      add(e);
+    }
   }
   return sum;
 }
-
-// Sums over rows are taken in chunks of this size, whatever the number of threads.
-constexpr int64_t kChunkRows = 256;
 
 template <class Body>
 void for_each_row_chunk(int64_t rows, int threads, const Body& body) {

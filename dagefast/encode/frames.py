@@ -1,4 +1,4 @@
-"""A data frame as a matrix: numbers stay, dates become seconds, and categories become 0/1 columns."""
+"""A data frame as a matrix: numbers stay, dates become seconds, categories become 0/1 columns."""
 
 from dataclasses import dataclass
 from typing import Any, Literal

@@ -44,7 +44,9 @@ def split_table(
     if not kept:
         raise ValueError("; ".join([f"no column beside {label!r} is left to learn from", *notes]))
     features = features.iloc[:, kept]
-    return LabeledTable(cells, features.set_axis(_distinct(features.columns), axis=1), labels, notes)
+    return LabeledTable(
+        cells, features.set_axis(_distinct(features.columns), axis=1), labels, notes
+    )
 
 
 def _find(cells: pd.DataFrame, name: str) -> list[int]:

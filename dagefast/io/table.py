@@ -47,7 +47,9 @@ def _decode(path: Path) -> str:
         text = content.decode(_MARKS.get(content[:2], "utf-8-sig"))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"{path} is not UTF-8 text (line {line}): save it as a UTF-8 CSV") from None
+        raise ValueError(
+            f"{path} is not UTF-8 text (line {line}): save it as a UTF-8 CSV"
+        ) from None
     if "\0" in text:
         raise ValueError(f"{path} is not UTF-8 text: save it as a UTF-8 CSV")
     return text

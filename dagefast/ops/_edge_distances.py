@@ -22,7 +22,9 @@ def _gaps(
         yield edges, left.block(heads[edges]) - right.block(tails[edges])
 
 
-def edge_distances_twin(x: Parts, y: Parts, heads: Tensor, tails: Tensor, weights: Tensor) -> Tensor:
+def edge_distances_twin(
+    x: Parts, y: Parts, heads: Tensor, tails: Tensor, weights: Tensor
+) -> Tensor:
     gaps = _gaps(x, y, heads, tails, len(weights))
     return torch.cat([(weights * gap * gap).sum(1) for _, gap in gaps])
 

@@ -56,7 +56,11 @@ def power_gradients(
     checkpoints = [start]
     for _ in range(stretch, iterations, stretch):
         checkpoints.append(power_iterations(p, checkpoints[-1], source, mu, stretch))
-    for_p, for_source, zeros = torch.zeros_like(p[2]), torch.zeros_like(grad), torch.zeros_like(grad)
+    for_p, for_source, zeros = (
+        torch.zeros_like(p[2]),
+        torch.zeros_like(grad),
+        torch.zeros_like(grad),
+    )
     for first in reversed(range(0, iterations, stretch)):
         steps = min(stretch, iterations - first)
         iterates = power_history(p, checkpoints.pop(), source, mu, steps - 1)

@@ -41,7 +41,7 @@ def propagate(W: Any, Y: Any, mu: float, iterations: int | None = None, tol: flo
 
     Examples
     --------
-    >>> propagate(sp.csr_array([[0.0, 2.0], [2.0, 0.0]]), [1.0, 0.0], 0.5, iterations=1).tolist()
+    >>> propagate(sp.csr_array([[0.0, 4.0], [4.0, 0.0]]), [1.0, 0.0], 0.5, iterations=1).tolist()
     [0.5, 0.25]
     """
     if not isinstance(mu, numbers.Real) or not 0 <= float(mu) < 1:

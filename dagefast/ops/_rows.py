@@ -36,7 +36,9 @@ class Rows:
         return replace(self, values=values)
 
     def to(self, target: torch.dtype | torch.device) -> Rows:
-        parts = self.parts if isinstance(target, torch.dtype) else [p.to(target) for p in self.parts]
+        parts = (
+            self.parts if isinstance(target, torch.dtype) else [p.to(target) for p in self.parts]
+        )
         return Rows.from_parts([*parts[:-1], parts[-1].to(target)], self.width)
 
     def tensor(self) -> Tensor:

@@ -119,8 +119,8 @@ class PGLearn(SemiSupervisedClassifier):
             encoder, rows = Encoder.fit_transform(x)
             problem = Problem(rows.to(device), encoder.scaling, labels, priors)
             outcome = learn(problem, recipe, self._seed(), effort)
-        validate_data(self, x, skip_check_array=True)
-        self._keep(encoder, labels, outcome)
+            validate_data(self, x, skip_check_array=True)
+            self._keep(encoder, labels, outcome)
         _warn_of_gaps(labels, outcome, self.unreached_)
         return self
 

@@ -53,7 +53,9 @@ def learn(problem: Problem, recipe: Recipe, seed: int, effort: Effort) -> Outcom
     else:
         tried, chosen = [], proposals.untested()
     mu = _mu(recipe, rows, seeds)
-    return Outcome(GraphModel.build(rows, seeds, chosen, mu, recipe), node_of_row, chosen, mu, tried)
+    return Outcome(
+        GraphModel.build(rows, seeds, chosen, mu, recipe), node_of_row, chosen, mu, tried
+    )
 
 
 def _mu(recipe: Recipe, rows: Rows, seeds: Seeds) -> float:

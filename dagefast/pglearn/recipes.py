@@ -52,17 +52,17 @@ DEFAULT = Recipe(
 
 PAPER = Recipe(
     proposals="random",
-    population=16,
-    rounds=4,
-    first_steps=4,
-    most_steps=60,
+    population=8,
+    rounds=3,
+    first_steps=5,
+    most_steps=200,
     select_by="accuracy",
     sample_rows=None,
     k=None,
     loss="ranking",
     temperature=1.0,
     optimizer="projected",
-    rate=0.2,
+    rate=0.25,
     refresh=1,
     folds=None,
     mu=0.99,
@@ -70,9 +70,9 @@ PAPER = Recipe(
     balance=False,
 )
 
-# The slides' baselines. A configuration without steps costs about half a step.
+# The slides' baselines. MinEnt and Rand_d take about as long as PAPER.
 MINENT = replace(PAPER, loss="entropy")
-RAND_D = replace(PAPER, population=1000, rounds=1, first_steps=0, most_steps=0)
-GRID = replace(RAND_D, proposals="grid", population=400)
+RAND_D = replace(PAPER, population=400, rounds=1, first_steps=0, most_steps=0)
+GRID = replace(RAND_D, proposals="grid", population=200)
 
 RECIPES = {"default": DEFAULT, "paper": PAPER, "grid": GRID, "rand_d": RAND_D, "minent": MINENT}

@@ -14,8 +14,10 @@ struct Failure {
   int line;
 };
 
-#define EXPECT(condition) \
-  if (!(condition)) throw Failure { __LINE__ }
+#define EXPECT(condition)           \
+  if (!(condition)) throw Failure { \
+      __LINE__                      \
+    }
 
 template <class T>
 bool close(double got, double want, double scale = 1) {
@@ -42,10 +44,11 @@ void check_feature_kernels(const cpu::FeatureKernels<T, Rows>& kernels, const Ta
     const Table<T>& queries = self ? x : y;
     const int64_t k = std::min(pick(random, {1, 2, 7, 10, 40}), x.rows - self);
     std::vector<T> distances(queries.rows * k);
-    const auto indices = at_any_thread_count<int64_t>(queries.rows * k, [&](auto* out, int threads) {
-      kernels.knn(x_view, self ? nullptr : &y_view, weights.data(), {out, distances.data(), k},
-                  threads);
-    });
+    const auto indices =
+        at_any_thread_count<int64_t>(queries.rows * k, [&](auto* out, int threads) {
+          kernels.knn(x_view, self ? nullptr : &y_view, weights.data(), {out, distances.data(), k},
+                      threads);
+        });
     for (int64_t q = 0; q < queries.rows; ++q) {
       const auto want = ranking(x, queries, q, weights, self ? q : -1);
       for (int64_t at = 0; at < k; ++at) {
@@ -86,10 +89,10 @@ void check_features(const cpu::Kernels<T>& kernels, Random& random) {
   const int64_t d = pick(random, {1, 2, 3, 7, 16, 17, 33, 65, 131, 259});
   const int64_t kind = random() % 5;
   const auto draw = [&]() -> double {
-    if (kind == 0) return double(random() % 3);                        // ties
-    if (kind == 1) return 1;                                           // one row, repeated
-    if (kind == 2) return random() % 8 ? 0 : uniform(random);          // mostly zeros
-    if (kind == 3) return 4'200'000 + double(random() % 16);           // far from the origin
+    if (kind == 0) return double(random() % 3);                // ties
+    if (kind == 1) return 1;                                   // one row, repeated
+    if (kind == 2) return random() % 8 ? 0 : uniform(random);  // mostly zeros
+    if (kind == 3) return 4'200'000 + double(random() % 16);   // far from the origin
     return uniform(random) - 0.5;
   };
   Table<T> x(pick(random, {2, 3, 11, 24, 25, 49, 97, 150}), d, draw);
@@ -113,10 +116,10 @@ Graph check_knn_graph(const cpu::InstructionSet& set, Random& random) {
   Graph graph{std::vector<int64_t>(n + 1), std::vector<int64_t>(2 * n * k),
               std::vector<int32_t>(2 * n * k)};
   std::vector<int32_t> heads(n * k), tails(n * k);
-  const int64_t edges = set.knn_graph(
-      lists.view(),
-      {heads.data(), tails.data(), graph.indptr.data(), graph.columns.data(), graph.edge_ids.data()},
-      3);
+  const int64_t edges = set.knn_graph(lists.view(),
+                                      {heads.data(), tails.data(), graph.indptr.data(),
+                                       graph.columns.data(), graph.edge_ids.data()},
+                                      3);
 
   std::set<std::pair<int64_t, int64_t>> want;
   for (int64_t at = 0; at < n * k; ++at) {
@@ -128,7 +131,8 @@ Graph check_knn_graph(const cpu::InstructionSet& set, Random& random) {
   int64_t e = 0;
   for (const auto& [i, j] : want) {
     EXPECT(graph.indptr[i] <= e && e < graph.indptr[i + 1] && graph.columns[e] == j);
-    EXPECT(heads[graph.edge_ids[e]] == std::min(i, j) && tails[graph.edge_ids[e]] == std::max(i, j));
+    EXPECT(heads[graph.edge_ids[e]] == std::min(i, j) &&
+           tails[graph.edge_ids[e]] == std::max(i, j));
     ++e;
   }
   graph.columns = {graph.columns.begin(), graph.columns.begin() + e};
@@ -200,7 +204,8 @@ void check_propagation(const cpu::InstructionSet& set, const cpu::Kernels<T>& ke
   const double tolerance = sizeof(T) == 4 ? 1e-5 : 1e-12;
   const T* guess = random() % 2 ? start.values.data() : nullptr;
   const auto solution = at_any_thread_count<T>(n * c, [&](T* out, int threads) {
-    EXPECT(kernels.fixed_point(p, {source.view(), guess, mu, tolerance}, out, threads) <= tolerance);
+    EXPECT(kernels.fixed_point(p, {source.view(), guess, mu, tolerance}, out, threads) <=
+           tolerance);
   });
   want = spread(p, {solution.begin(), solution.end()}, source, mu);
   for (int64_t at = 0; at < n * c; ++at) EXPECT(close<T>(solution[at], want[at]));

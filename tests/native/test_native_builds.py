@@ -19,7 +19,9 @@ on_x86_linux = pytest.mark.skipif(
 
 
 def missing(what):
-    (pytest.fail if os.environ.get("DAGEFAST_REQUIRE_TOOLS") == "1" else pytest.skip)(f"needs {what}")
+    (pytest.fail if os.environ.get("DAGEFAST_REQUIRE_TOOLS") == "1" else pytest.skip)(
+        f"needs {what}"
+    )
 
 
 def need(*tools):
@@ -82,13 +84,13 @@ def test_a_processor_without_avx_gets_the_baseline(release):
 @on_x86_linux
 @pytest.mark.parametrize("name", ["avx2", "avx512"])
 def test_the_linker_cannot_pick_another_instruction_sets_code(release, name):
-    """Every function that such an object exports must carry its namespace in its name."""
+    """Every function that such an object exports must carry its namespace in its mangled name."""
     need("nm")
     (object_file,) = release.parent.glob(f"CMakeFiles/kernels_{name}.dir/**/*.o")
-    symbols = run("nm", "--demangle", "--defined-only", object_file).splitlines()
+    symbols = run("nm", "--defined-only", object_file).splitlines()
     exported = [line for line in symbols if line.split()[1] in "TW"]
     assert exported
-    assert [line for line in exported if f"cpu::{name}::" not in line] == []
+    assert [line for line in exported if f"{len(name)}{name}" not in line] == []
 
 
 def test_built_with_clang():

@@ -14,7 +14,9 @@ DRAWS = {
     "all the same": lambda rng, shape: np.full(shape, 7.0),
     "mostly zero": lambda rng, shape: rng.random(shape) * (rng.random(shape) < 0.1),
     "far from zero": lambda rng, shape: 4_200_000 + rng.integers(0, 20, shape),
-    "two far groups": lambda rng, shape: rng.random(shape) + 1e5 * rng.integers(0, 2, (shape[0], 1)),
+    "two far groups": lambda rng, shape: (
+        rng.random(shape) + 1e5 * rng.integers(0, 2, (shape[0], 1))
+    ),
     "tiny": lambda rng, shape: rng.normal(size=shape) * 1e-12,
     "huge": lambda rng, shape: rng.normal(size=shape) * 1e12,
     "sorted": lambda rng, shape: np.sort(rng.normal(size=shape), axis=0),

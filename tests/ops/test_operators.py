@@ -96,7 +96,9 @@ def test_has_sound_schema_shape_and_gradient_rules(sparse):
         checks = ["test_schema", "test_faketensor", "test_autograd_registration"]
         if name in differentiable:
             arguments = list(arguments)
-            arguments[differentiable[name]] = arguments[differentiable[name]].clone().requires_grad_()
+            arguments[differentiable[name]] = (
+                arguments[differentiable[name]].clone().requires_grad_()
+            )
         outcome = torch.library.opcheck(getattr(OPS, name), tuple(arguments), test_utils=checks)
         assert set(outcome.values()) == {"SUCCESS"}
 

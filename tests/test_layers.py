@@ -1,0 +1,15 @@
+"""Imports point down the layers that docs/architecture.md draws."""
+
+import re
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1] / "dagefast"
+BOTTOM_UP = ["ops", "store", "encode", "pglearn", "io", "cli"]
+
+
+def test_imports_point_down():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(BOTTOM_UP)
+    for height, layer in enumerate(BOTTOM_UP):
+        for path in (PACKAGE / layer).rglob("*.py"):
+            used = set(re.findall(r"^\s*(?:from|import) dagefast\.(\w+)", path.read_text(), re.M))
+            assert not used & set(BOTTOM_UP[height + 1 :]), path
