@@ -23,4 +23,4 @@ def digits(rows=400, per_class=4):
 
 
 def accuracy(model, truth, y):
-    return np.mean((model.transduction_ == truth)[y == -1])
+    return float(np.mean((model.transduction_ == truth)[y == -1]))

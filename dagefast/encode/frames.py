@@ -8,6 +8,8 @@ import pandas as pd
 import scipy.sparse as sp
 from pandas.api import types
 
+from dagefast.encode.numerals import DecimalMark, common_unit, parse_numbers
+
 MISSING_WORDS = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", ".")
 _LEAST_NUMERIC_SHARE = 0.9  # of a text column's filled cells, for it to count as numbers
 
@@ -18,6 +20,8 @@ class Column:
     kind: Literal["number", "category"]
     categories: tuple[str, ...] = ()  # those seen twice or more: no other can link two rows
     unreadable: int = 0  # cells of a number column that held other text, and count as missing
+    decimal_mark: DecimalMark = "."  # of numbers that come as text
+    unit: str = ""
 
     @property
     def feature_names(self) -> list[str]:
@@ -38,7 +42,7 @@ def encode_frame(frame: pd.DataFrame, columns: list[Column]) -> Any:
     blocks = []
     for column, (_, cells) in zip(columns, frame.items(), strict=True):
         if column.kind == "number":
-            blocks.append(_numbers(cells)[:, None])
+            blocks.append(_numbers(cells, column)[:, None])
             if np.isinf(blocks[-1]).any():
                 row = np.isinf(blocks[-1]).argmax()
                 raise ValueError(f"the column {column.name!r} holds infinity at row {row}")
@@ -60,12 +64,26 @@ def _describe(name: str, cells: "pd.Series[Any]") -> Column:
     counts = _text(cells).value_counts()
     if not isinstance(cells.dtype, pd.CategoricalDtype):
         filled = counts[~counts.index.str.lower().isin(MISSING_WORDS)]
-        unreadable = int(filled[np.isnan(_parse(filled.index))].sum())
-        if unreadable <= (1 - _LEAST_NUMERIC_SHARE) * filled.sum():
-            return Column(name, "number", unreadable=unreadable)
+        as_numbers = _as_numbers(name, filled)
+        if as_numbers.unreadable <= (1 - _LEAST_NUMERIC_SHARE) * filled.sum():
+            return as_numbers
     # Words such as "None" and "NA" are real categories too often to count as missing.
     repeated = counts.index[(counts > 1) & ~counts.index.isin(["", "?"])]
     return Column(name, "category", tuple(sorted(repeated)))
+
+
+def _as_numbers(name: str, counts: "pd.Series[int]") -> Column:
+    """The convention that reads most cells. A tie, as in "3,250", goes to the decimal point."""
+
+    def read(mark: DecimalMark, unit: str) -> Column:
+        unreadable = counts[np.isnan(parse_numbers(counts.index, mark, unit))].sum()
+        return Column(name, "number", (), int(unreadable), mark, unit)
+
+    plain = read(".", "")
+    if not plain.unreadable:
+        return plain
+    unit = common_unit(counts.index)
+    return min(plain, read(".", unit), read(",", unit), key=lambda column: column.unreadable)
 
 
 def _is_quantity(cells: "pd.Series[Any]") -> bool:
@@ -73,14 +91,12 @@ def _is_quantity(cells: "pd.Series[Any]") -> bool:
 
 
 def _text(cells: "pd.Series[Any]") -> "pd.Series[str]":
-    return cells.astype(object).where(cells.notna(), "").astype(str).str.strip()
+    return (
+        cells.astype(object).where(cells.notna(), "").astype(str).str.normalize("NFKC").str.strip()
+    )
 
 
-def _parse(texts: "pd.Index[Any]") -> np.ndarray:
-    return np.asarray(pd.to_numeric(np.asarray(texts, dtype=object), errors="coerce"), np.float64)
-
-
-def _numbers(cells: "pd.Series[Any]") -> np.ndarray:
+def _numbers(cells: "pd.Series[Any]", column: Column) -> np.ndarray:
     if cells.dtype.kind == "M":
         cells = pd.to_datetime(cells, utc=True) - pd.Timestamp(0, tz="UTC")
     if cells.dtype.kind == "m":
@@ -88,4 +104,4 @@ def _numbers(cells: "pd.Series[Any]") -> np.ndarray:
     if _is_quantity(cells):
         return cells.to_numpy(dtype=np.float64, na_value=np.nan)
     codes, texts = pd.factorize(_text(cells))
-    return np.asarray(_parse(texts)[codes])
+    return parse_numbers(texts, column.decimal_mark, column.unit)[codes]

@@ -1,5 +1,6 @@
 """Which cells of a file's label column are labels, and which spellings are one class."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
@@ -40,7 +41,7 @@ def read_labels(cells: Iterable[str], marker: str | None) -> tuple[list[str], li
 
 
 def _group_spellings(counts: Counter[str]) -> dict[str, list[str]]:
-    """Spellings that differ in case and spacing alone, the commonest first."""
+    """Spellings that differ in case, spacing and Unicode form alone, the commonest first."""
     trimmed: Counter[str] = Counter()
     for cell, count in counts.items():
         trimmed[cell.strip()] += count
@@ -48,7 +49,7 @@ def _group_spellings(counts: Counter[str]) -> dict[str, list[str]]:
     case_counts = sum(letter.upper() in trimmed for letter in letters) >= _ALPHABET
     groups: dict[str, list[str]] = {}
     for cell in sorted(counts, key=lambda cell: -trimmed[cell.strip()]):
-        key = " ".join(cell.split())
+        key = " ".join(unicodedata.normalize("NFKC", cell).split())
         groups.setdefault(key if case_counts else key.casefold(), []).append(cell)
     return groups
 

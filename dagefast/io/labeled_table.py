@@ -1,7 +1,7 @@
 """A table split into features and labels, with notes on all that was decided for the user."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,17 +30,21 @@ def split_table(
     labels, notes = read_labels(cells.iloc[:, label_at], marker)
     skipped = {label_at, *(at for name in left_out for at in _find(cells, name))}
     features = cells.iloc[:, [at for at in range(cells.shape[1]) if at not in skipped]]
-    kept = []
+    kept, categories = [], []
     for at, column in enumerate(describe_columns(features)):
         if reason := _why_useless(column, features.iloc[:, at]):
             notes.append(f"the column {column.name!r} is left out: {reason}")
             continue
         kept.append(at)
+        if column.kind == "category":
+            categories.append(f"{column.name!r} ({len(column.categories)})")
         if column.unreadable:
             notes.append(
                 f"the column {column.name!r} holds numbers, but {column.unreadable} of its cells "
                 "do not: they count as missing"
             )
+    if categories:
+        notes.append(f"read as categories: {', '.join(categories)}")
     if not kept:
         raise ValueError("; ".join([f"no column beside {label!r} is left to learn from", *notes]))
     features = features.iloc[:, kept]
@@ -53,6 +57,7 @@ def _find(cells: pd.DataFrame, name: str) -> list[int]:
     names = list(cells.columns)
     found = [at for at, own in enumerate(names) if own == name]
     found = found or [at for at, own in enumerate(names) if own.strip() == name.strip()]
+    found = found or [at for at, own in enumerate(names) if own.casefold() == name.casefold()]
     if found:
         return found
     by_folded = {own.strip().casefold(): own for own in names}
@@ -75,7 +80,7 @@ def _why_useless(column: Column, cells: "pd.Series[str]") -> str | None:
     return None
 
 
-def _distinct(names: Sequence[str]) -> list[str]:
+def _distinct(names: Iterable[str]) -> list[str]:
     seen: dict[str, None] = {}
     for name in names:
         while name in seen:

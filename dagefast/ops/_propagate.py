@@ -74,7 +74,6 @@ def propagate(W: Any, Y: Any, mu: float, iterations: int | None = None, tol: flo
 
 
 def _solve(p: list[Tensor], source: Tensor, mu: float, tol: float) -> Tensor:
-    scores: Tensor
     scores, residual = fixed_point(p, source, None, mu, tol)
     if not residual <= tol:
         remedy = "pass float64 or " if source.dtype == torch.float32 else ""

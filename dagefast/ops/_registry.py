@@ -47,8 +47,7 @@ def register(
         torch.library.register_autograd(
             f"dagefast::{name}", backward, setup_context=setup, lib=_library
         )
-    operator: Rule = getattr(torch.ops.dagefast, name).default
-    return operator
+    return getattr(torch.ops.dagefast, name).default
 
 
 def view(tensor: Tensor) -> np.ndarray:

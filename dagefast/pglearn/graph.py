@@ -53,8 +53,7 @@ class Neighbourhood:
         return cls(graph, radii, unit, kernel.stretch(radii[graph.heads], radii[graph.tails]))
 
     def distances(self, rows: Rows, weights: Tensor) -> Tensor:
-        out: Tensor = edge_distances(rows.parts, rows.parts, *self.graph[:2], weights)
-        return out
+        return edge_distances(rows.parts, rows.parts, *self.graph[:2], weights)
 
     def exponents(self, distances: Tensor, kernel: Kernel) -> tuple[Tensor, Tensor]:
         """Each edge's exponent, and the factor that turns the weights into the bandwidths a."""

@@ -80,7 +80,7 @@ class InformedProposals(Proposals):
             if not starts.share_units and starts.rows.width <= 2 * len(starts.labels.nodes):
                 # It has seen the held-out labels, which flatters its loss.
                 relevant = starts.standardised * starts.relevance
-                table.append(("relevant", relevant, 1.3, False))
+                table.append(("relevant", relevant, 1.1, False))
         k = self.recipe.k or _USUAL_K
         openings = []
         for name, weights, handicap, has_unit_view in table:
@@ -109,7 +109,8 @@ class RandomProposals(Proposals):
     def propose(self, number: int, survivors: list[Configuration]) -> Configuration:
         rng = np.random.default_rng([self.seed, number])
         k = int(rng.integers(1, _MOST_K + 1))
-        bandwidths = np.exp(rng.uniform(*np.log(_BANDWIDTHS), self.starts.rows.width))
+        least, most = np.log(_BANDWIDTHS)
+        bandwidths = np.exp(rng.uniform(least, most, self.starts.rows.width))
         return self._with("random", k, torch.from_numpy(bandwidths).to(self.starts.given))
 
     def untested(self) -> Configuration:

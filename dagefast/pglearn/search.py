@@ -14,6 +14,7 @@ from dagefast.ops._rows import Rows
 from dagefast.ops._threads import only_kernels_threaded
 from dagefast.pglearn.descent import Descent, Task
 from dagefast.pglearn.proposals import Proposals
+from dagefast.pglearn.views import UnitLength
 
 _NEGLIGIBLE_LOSS = 0.01  # among losses well below it, the handicaps decide
 
@@ -30,7 +31,7 @@ class Effort:
 def search(task: Task, rows: Rows, proposals: Proposals, effort: Effort) -> list[Descent]:
     """Every configuration that was evaluated, the best first."""
     recipe = task.recipe
-    viewed = {None: rows}
+    viewed: dict[UnitLength | None, Rows] = {None: rows}
     tried: list[Descent] = []
     live: list[Descent] = []
 

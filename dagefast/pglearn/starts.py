@@ -44,8 +44,8 @@ class Starts:
     @cached_property
     def standardised(self) -> Tensor:
         """Unit variance, but unit range for a two-valued column, lest rare values count most."""
-        sizes = self.rows.with_values(self.rows.values.abs())
-        sizes = sizes.scale_columns(1 / self._reach.clamp(min=1e-30)).values
+        magnitudes = self.rows.with_values(self.rows.values.abs())
+        sizes = magnitudes.scale_columns(1 / self._reach.clamp(min=1e-30)).values
         between = self.rows.with_values(((sizes > 0) & (sizes < 1 - 1e-6)).float()).column_sums()
         return (1 / self._reach.square().clamp(min=1)).where(between == 0, 1) * (self._reach > 0)
 
@@ -66,8 +66,7 @@ class Starts:
         directions, sizes, _ = torch.linalg.svd(loadings, full_matrices=False)
         explained = (directions[:, :rank] * sizes[:rank]).square().sum(1)
         total = self.rows.squared().column_sums() - n * means.square()
-        shares: Tensor = (explained / total.clamp(min=1e-6 * n)).clamp(1e-3, 1)
-        return shares
+        return (explained / total.clamp(min=1e-6 * n)).clamp(1e-3, 1)
 
     @cached_property
     def not_noise(self) -> Tensor:
@@ -92,7 +91,7 @@ class Starts:
         between = (sums.square() / members.sum(0).clamp(min=1)).sum(1) - offset
         total = labeled.squared().column_sums() - offset
         chance = (c - 1) / max(count - 1, c)
-        shares: Tensor = (between / total.clamp(min=1e-6) - chance) / (1 - chance)
+        shares = (between / total.clamp(min=1e-6) - chance) / (1 - chance)
         return shares.clamp(0.02, 1)
 
     @cached_property

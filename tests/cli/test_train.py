@@ -148,7 +148,7 @@ def test_the_input_is_never_overwritten(table):
 def test_penguins(data, tmp_path, python):
     frame = pd.read_csv(data("tables/penguins.csv"))
     truth = frame.species.copy()
-    frame["species"] = truth.groupby(truth).sample(10, random_state=0)
+    frame["species"] = truth[::5]
     frame.to_csv(tmp_path / "penguins.csv", index=False)
     arguments = tmp_path / "penguins.csv", "--label", "species", "--out", tmp_path
     assert python("-m", "dagefast.train", *arguments).returncode == 0
