@@ -80,7 +80,7 @@ def mean_ranks(runs: pd.DataFrame) -> pd.Series:
 
 
 def print_by_data(title: str, runs: pd.DataFrame, published: dict[str, tuple[float, ...]]) -> None:
-    rows, ranks, is_noisy = [], mean_ranks(runs), (runs.noise != "none").any()
+    rows, ranks, is_noisy = [], mean_ranks(runs), runs.noise.iloc[0] != "none"
     for recipe, own in runs.groupby("recipe", sort=False):
         cells = [accuracy_cell(runs[runs.data == name], recipe) for name in SLIDES_SETS]
         cells += [accuracy_cell(runs, recipe), f"{ranks[recipe]:.1f}"]

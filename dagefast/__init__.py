@@ -6,21 +6,27 @@ from typing import TYPE_CHECKING, Any
 from dagefast import _process  # noqa: F401  (notes the process before any fork)
 
 if TYPE_CHECKING:
-    from dagefast import ops
+    from dagefast import dage, ops
     from dagefast._info import info
+    from dagefast.dage.estimator import DAGE
     from dagefast.encode.splits import LabeledKFold
     from dagefast.pglearn.estimator import PGLearn
 
 __version__ = "0.1.0"
-__all__ = ["LabeledKFold", "PGLearn", "info", "ops"]
+__all__ = ["DAGE", "LabeledKFold", "PGLearn", "dage", "info", "ops"]
 
 # Imported on first use: torch takes seconds to load, and `dagefast --help` needs none of it.
-_HOMES = {"LabeledKFold": "encode.splits", "PGLearn": "pglearn.estimator", "info": "_info"}
+_HOMES = {
+    "DAGE": "dage.estimator",
+    "LabeledKFold": "encode.splits",
+    "PGLearn": "pglearn.estimator",
+    "info": "_info",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return import_module("dagefast.ops")
+    if name in ("dage", "ops"):
+        return import_module(f"dagefast.{name}")
     if name in _HOMES:
         return getattr(import_module(f"dagefast.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'dagefast' has no attribute {name!r}")

@@ -9,7 +9,8 @@
 #include <limits>
 #include <string>
 
-#include "cpu/views.h"
+#include "common/sparse_batch.h"
+#include "common/views.h"
 
 namespace dagefast::bindings {
 
@@ -79,6 +80,27 @@ Csr<T> csr_of(py::handle indptr, py::handle columns, py::handle values, int64_t 
   const Pattern pattern = pattern_of(indptr, columns, cols);
   return {pattern, vector_of<T>(values, "values", pattern.entries()),
           cols == kAny ? pattern.rows : cols};
+}
+
+// Checks the batch's rows alone: the whole matrix would cost more than the kernel.
+template <class T>
+SparseBatch<T> batch_of(const py::tuple& parts, int64_t cols) {
+  const auto starts = checked<int64_t>(parts[0], "indptr", {kAny});
+  const auto columns = checked<int32_t>(parts[1], "columns", {kAny});
+  const auto ids = checked<int64_t>(parts[3], "ids", {kAny});
+  const int64_t rows = starts.size() - 1, entries = columns.size();
+  require(rows >= 0 && cols <= kMaxExtent, "indptr", "has the wrong shape");
+  require_below(ids.data(), ids.size(), rows, "ids");
+  for (py::ssize_t slot = 0; slot < ids.size(); ++slot) {
+    const int64_t begin = starts.data()[ids.data()[slot]],
+                  end = starts.data()[ids.data()[slot] + 1];
+    require(0 <= begin && begin <= end && end <= entries, "indptr", "must ascend from 0");
+    require_below(columns.data() + begin, end - begin, cols, "columns");
+  }
+  const Csr<T> x{
+      {starts.data(), columns.data(), rows}, vector_of<T>(parts[2], "values", entries), cols};
+  return {x, ids.data(), ids.size(), parts[5].cast<double>(),
+          vector_of<int64_t>(parts[4], "key", 2)};
 }
 
 inline Edges edges_of(py::handle heads, int64_t head_rows, py::handle tails, int64_t tail_rows) {

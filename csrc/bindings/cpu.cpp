@@ -13,7 +13,7 @@ using cpu::InstructionSet;
 using Object = py::handle;
 
 // Raise it with dagefast/ops/_backend.py's, whenever a signature below changes.
-constexpr int kInterface = 1;
+constexpr int kInterface = 2;
 
 // Calls body(kernels, T{}) for the floating-point type T of the array `like`.
 template <class Body>
@@ -161,6 +161,77 @@ void edge_products(const InstructionSet& set, Object indptr, Object columns, Obj
   });
 }
 
+void anchor_graph(const InstructionSet& set, Object x, Object anchors, int64_t s, int64_t o,
+                  double beta, Object nearest, Object weights, Object farthest, int threads) {
+  with_type(set, x, [&](const auto& kernels, auto zero) {
+    using T = decltype(zero);
+    const auto rows = matrix_of<T>(x, "x", kAny, kAny);
+    const auto u = matrix_of<T>(anchors, "anchors", kAny, rows.cols);
+    require(u.rows > 0 && u.cols > 0, "anchors", "is empty");
+    require(0 <= std::min(s, o) && std::max(s, o) <= u.rows, "s or o", "is out of range");
+    const cpu::AnchorGraph<T> out{output<int64_t>(nearest, {rows.rows, s}),
+                                  output<T>(weights, {rows.rows, s}),
+                                  output<int64_t>(farthest, {rows.rows, o}),
+                                  s,
+                                  o,
+                                  beta};
+    without_gil(kernels.anchor_graph, rows, u, out, threads);
+  });
+}
+
+void sample_contexts(const InstructionSet& set, Object nearest, Object weights, Object farthest,
+                     Object labels, const py::array& anchor_labels, Object key, double r1,
+                     double r2, Object contexts, Object signs, int threads) {
+  with_type(set, weights, [&](const auto& kernels, auto zero) {
+    using T = decltype(zero);
+    const auto near = matrix_of<int64_t>(nearest, "nearest", kAny, kAny);
+    const int64_t n = near.rows, m = anchor_labels.size();
+    const ContextSampler<T> sampler{near,
+                                    matrix_of<T>(weights, "weights", n, near.cols).data,
+                                    matrix_of<int64_t>(farthest, "farthest", n, kAny),
+                                    vector_of<int64_t>(labels, "labels", n),
+                                    vector_of<int64_t>(anchor_labels, "anchor_labels", m),
+                                    m,
+                                    r1,
+                                    r2,
+                                    vector_of<int64_t>(key, "key", 2),
+                                    output<int64_t>(contexts, {n}),
+                                    output<T>(signs, {n})};
+    without_gil(kernels.sample_contexts, sampler, threads);
+  });
+}
+
+void update_teacher(const InstructionSet& set, const py::array& student, Object teacher,
+                    double decay, double alpha, int threads) {
+  with_type(set, student, [&](const auto& kernels, auto zero) {
+    using T = decltype(zero);
+    const int64_t size = student.size();
+    without_gil(kernels.update_teacher, output<T>(student, {size}), output<T>(teacher, {size}),
+                size, decay, alpha, threads);
+  });
+}
+
+// A batch is (indptr, columns, values, ids, key, dropout).
+void sparse_product(const InstructionSet& set, const py::tuple& batch, Object weights, Object out,
+                    int threads) {
+  with_type(set, weights, [&](const auto& kernels, auto zero) {
+    using T = decltype(zero);
+    const auto w = matrix_of<T>(weights, "weights", kAny, kAny);
+    const auto rows = batch_of<T>(batch, w.rows);
+    without_gil(kernels.sparse_product, rows, w, output<T>(out, {rows.count, w.cols}), threads);
+  });
+}
+
+void sparse_product_gradient(const InstructionSet& set, const py::tuple& batch, Object grad,
+                             const py::array& out) {
+  with_type(set, grad, [&](const auto& kernels, auto zero) {
+    using T = decltype(zero);
+    const auto rows = batch_of<T>(batch, out.shape(0));
+    const auto g = matrix_of<T>(grad, "grad", rows.count, kAny);
+    without_gil(kernels.sparse_product_gradient, rows, g, output<T>(out, {rows.x.cols, g.cols}));
+  });
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_dagefast_cpu, module) {
@@ -176,7 +247,12 @@ PYBIND11_MODULE(_dagefast_cpu, module) {
       .def("normalize_graph_gradient", normalize_graph_gradient)
       .def("power_iterations", power_iterations)
       .def("fixed_point", fixed_point)
-      .def("edge_products", edge_products);
+      .def("edge_products", edge_products)
+      .def("anchor_graph", anchor_graph)
+      .def("sample_contexts", sample_contexts)
+      .def("update_teacher", update_teacher)
+      .def("sparse_product", sparse_product)
+      .def("sparse_product_gradient", sparse_product_gradient);
   module.def("instruction_sets", cpu::instruction_sets, py::return_value_policy::reference);
 }
 

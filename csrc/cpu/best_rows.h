@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "cpu/views.h"
+#include "common/views.h"
 
 namespace dagefast::cpu::DAGEFAST_ISA {
 

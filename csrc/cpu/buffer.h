@@ -3,7 +3,7 @@
 #include <memory>
 #include <new>
 
-#include "cpu/views.h"
+#include "common/views.h"
 
 namespace dagefast::cpu::DAGEFAST_ISA {
 

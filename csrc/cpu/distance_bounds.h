@@ -10,7 +10,7 @@
 #include <limits>
 #include <stdexcept>
 
-#include "cpu/views.h"
+#include "common/views.h"
 
 namespace dagefast::cpu::DAGEFAST_ISA {
 

@@ -1,6 +1,7 @@
 // One instruction set's kernels. The build names the set (DAGEFAST_ISA) and its vector width.
 #include "cpu/kernels.h"
 
+#include "cpu/anchor_graph.h"
 #include "cpu/edge_distances.h"
 #include "cpu/edge_products.h"
 #include "cpu/fixed_point.h"
@@ -8,6 +9,9 @@
 #include "cpu/knn_graph.h"
 #include "cpu/normalize_graph.h"
 #include "cpu/power_iterations.h"
+#include "cpu/sample_contexts.h"
+#include "cpu/sparse_product.h"
+#include "cpu/update_teacher.h"
 
 #define DAGEFAST_TABLE(name) DAGEFAST_TABLE_NAMED(name)
 #define DAGEFAST_TABLE_NAMED(name)                                                                 \
@@ -31,7 +35,12 @@ constexpr Kernels<T> kernels() {
           normalize_graph_gradient<T>,
           power_iterations<T>,
           fixed_point<T>,
-          edge_products<T>};
+          edge_products<T>,
+          anchor_graph<T>,
+          sample_contexts<T>,
+          update_teacher<T>,
+          sparse_product<T>,
+          sparse_product_gradient<T>};
 }
 
 }  // namespace DAGEFAST_ISA

@@ -9,7 +9,9 @@
 
 #include <vector>
 
-#include "cpu/views.h"
+#include "common/contexts.h"
+#include "common/sparse_batch.h"
+#include "common/views.h"
 
 namespace dagefast::cpu {
 
@@ -49,6 +51,17 @@ struct LinearSystem {
   double tolerance;
 };
 
+// Either count may be 0.
+template <class T>
+struct AnchorGraph {
+  int64_t* nearest;   // (n, s) by (distance, index)
+  T* weights;         // (n, s) exp(-distance^2 / (2 beta^2)), over the row's sum
+  int64_t* farthest;  // (n, o) in ascending order of index
+  int64_t s;
+  int64_t o;
+  double beta;
+};
+
 // Kernels on rows of features, dense or sparse, under sum_m weights[m] (x_m - y_m)^2.
 template <class T, class Rows>
 struct FeatureKernels {
@@ -75,6 +88,15 @@ struct Kernels {
   // out[entry (i, j)] = left[i] . right[j].
   void (*edge_products)(Pattern pattern, Matrix<const T> left, Matrix<const T> right, T* out,
                         int threads);
+  // Rows and anchors are scaled to unit length. One that is zero or not finite counts as zero.
+  void (*anchor_graph)(Matrix<const T> x, Matrix<const T> anchors, AnchorGraph<T> out, int threads);
+  void (*sample_contexts)(ContextSampler<T> sampler, int threads);
+  // student *= 1 - decay, and then teacher = alpha teacher + (1 - alpha) student.
+  void (*update_teacher)(T* student, T* teacher, int64_t size, double decay, double alpha,
+                         int threads);
+  // out = batch weights, and out = batch^T grad.
+  void (*sparse_product)(SparseBatch<T> batch, Matrix<const T> weights, T* out, int threads);
+  void (*sparse_product_gradient)(SparseBatch<T> batch, Matrix<const T> grad, T* out);
 };
 
 struct InstructionSet {

@@ -1,7 +1,7 @@
 // Loops over independent tasks. OpenMP itself appears in parallel.cpp alone.
 #pragma once
 
-#include "cpu/views.h"
+#include "common/views.h"
 
 namespace dagefast::cpu {
 

@@ -11,7 +11,7 @@
 #include <arm_neon.h>
 #endif
 
-#include "cpu/views.h"
+#include "common/views.h"
 
 namespace dagefast::cpu::DAGEFAST_ISA {
 
@@ -89,6 +89,12 @@ DAGEFAST_INLINE uint64_t lanes_below(Vec<float> a, Vec<float> b) {
   for (int l = 0; l < kLanes<float>; ++l) bits |= uint64_t{a[l] < b[l]} << l;
   return bits;
 #endif
+}
+
+DAGEFAST_INLINE uint64_t lanes_below(Vec<double> a, Vec<double> b) {
+  uint64_t bits = 0;
+  for (int l = 0; l < kLanes<double>; ++l) bits |= uint64_t{a[l] < b[l]} << l;
+  return bits;
 }
 
 template <class Visit>

@@ -1,7 +1,9 @@
 """What dagefast's estimators share: scikit-learn's protocol for partly labeled rows."""
 
+import math
 import numbers
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,11 +15,13 @@ from sklearn.utils import Tags, check_random_state
 
 from dagefast._process import is_forked
 from dagefast.encode.labels import split_labels
-from dagefast.ops._threads import kernel_threads, only_kernels_threaded
+from dagefast.ops._inputs import require_real
+from dagefast.ops._threads import kernel_threads, using_threads
 
 
 class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
     classes_: np.ndarray
+    time_limit: float | None
     unlabeled: Any
     n_jobs: int | None
     device: Any
@@ -52,6 +56,12 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
             return int(self.random_state.integers(2**31))
         return int(check_random_state(self.random_state).randint(2**31))
 
+    def _deadline(self) -> float:
+        """On time.monotonic()."""
+        if self.time_limit is None:
+            return math.inf
+        return time.monotonic() + require_real(self.time_limit, "time_limit", 0, math.inf, "(]")
+
     def _workers(self) -> int:
         """`n_jobs` as in scikit-learn, but None means torch's thread count."""
         if self.n_jobs is None:
@@ -76,10 +86,10 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         return device
 
     @contextmanager
-    def _computing(self) -> Iterator[None]:
+    def _computing(self, torch_threads: int = 1) -> Iterator[None]:
         """Shields the work from the caller's torch modes and thread count."""
         with (
-            only_kernels_threaded(self._workers()),
+            using_threads(self._workers(), torch_threads),
             torch.inference_mode(False),
             torch.enable_grad(),
             torch.autocast("cpu", enabled=False),

@@ -97,3 +97,13 @@ def encode_priors(priors: Any, classes: np.ndarray) -> np.ndarray:
     if shares.shape != classes.shape or not (np.isfinite(shares) & (shares > 0)).all():
         raise ValueError(f"priors must be a positive number for each of {names}, not {priors!r}")
     return np.asarray(shares / shares.sum())
+
+
+def likely_class_sizes(counts: np.ndarray) -> np.ndarray:
+    """Equal, unless the labels are more uneven than chance makes them; then partly like theirs.
+
+    People rarely label at random, so the labels' shares are never trusted in full.
+    """
+    unevenness = counts.var(ddof=1) / counts.mean()  # about 1 in a draw from equal classes
+    trust = min(1 - 1.5 / max(unevenness, 1.5), 0.5)
+    return np.asarray(counts.astype(np.float64) ** trust)

@@ -11,7 +11,7 @@ from dagefast.ops._inputs import as_rows
 from dagefast.ops._rows import Rows, blocks
 
 # Rows are kept sparse by what they hold, not by how they came, so that both forms give one result.
-_SPARSE_DENSITY, _SPARSE_WIDTH = 0.1, 256
+_SPARSE_DENSITY, _SPARSE_WIDTH = 0.125, 256
 _MEDIAN_SAMPLE = 1001
 _FARTHEST = 1e9  # standard deviations; keeps a new row's squared distances within float32
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch  # noqa: F401  (first, so that the native module shares torch's OpenMP pool)
 
 REFERENCE = "reference"
-_INTERFACE = 1  # kInterface in csrc/bindings/cpu.cpp
+_INTERFACE = 2  # kInterface in csrc/bindings/cpu.cpp
 
 
 def _load() -> tuple[dict[str, Any], str]:

@@ -1,5 +1,6 @@
 """Turns what users pass to an operator into checked tensors."""
 
+import math
 import numbers
 import warnings
 from typing import Any
@@ -70,8 +71,10 @@ def locate(rows: Rows, faulty: Tensor) -> tuple[int, int, float]:
 
 
 def require_finite(rows: Rows, name: str) -> None:
+    if torch.compiler.is_compiling():  # a trace has no values to look at
+        return
     values = rows.values.detach()
-    if values.sum().isfinite() or values.isfinite().all():  # the sum needs no mask in memory
+    if math.isfinite(values.sum()) or values.isfinite().all():  # the sum needs no mask in memory
         return
     row, column, value = locate(rows, ~values.isfinite())
     kind = "NaN" if np.isnan(value) else "infinity"
@@ -82,6 +85,19 @@ def require_integer(value: Any, name: str, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
     return int(value)
+
+
+def require_real(value: Any, name: str, low: float, high: float, ends: str = "[]") -> float:
+    """`ends` says, as in "(]", which bounds are allowed themselves."""
+    if not isinstance(value, bool) and isinstance(value, numbers.Real):
+        number = float(value)
+        if (
+            low < number < high
+            or (number, ends[0]) == (low, "[")
+            or (number, ends[1]) == (high, "]")
+        ):
+            return number
+    raise ValueError(f"{name} must be a number in {ends[0]}{low}, {high}{ends[1]}, not {value!r}")
 
 
 def like(original: Any, result: Tensor) -> Any:

@@ -30,13 +30,17 @@ def register(
     """
     name = schema.partition("(")[0]
 
+    def in_full_precision(*args: Any) -> Any:
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            return twin(*args)
+
     def on_cpu(*args: Any) -> Any:
         kernels = _backend.cpu_kernels()
-        return twin(*args) if kernels is None else native(kernels, *args)
+        return in_full_precision(*args) if kernels is None else native(kernels, *args)
 
     def elsewhere(*args: Any) -> Any:
         _backend.fall_back("its kernels run on the CPU only")
-        return twin(*args)
+        return in_full_precision(*args)
 
     _library.define(schema)
     _library.impl(name, on_cpu, "CPU")

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
@@ -17,28 +17,26 @@ def kernel_threads() -> int:
     return getattr(_local, "threads", None) or torch.get_num_threads()
 
 
-@contextmanager
-def only_kernels_threaded(threads: int) -> Iterator[None]:
-    """Give the native kernels `threads` threads, and torch's own operations one.
+def only_kernels_threaded(threads: int) -> AbstractContextManager[None]:
+    """torch's sums and products round differently at different thread counts; ours do not."""
+    return using_threads(threads, for_torch=1)
 
-    torch's sums and products round differently at different thread counts; ours do not.
-    """
+
+@contextmanager
+def using_threads(for_kernels: int, for_torch: int) -> Iterator[None]:
     outer_kernels, outer_torch = getattr(_local, "threads", None), torch.get_num_threads()
-    _local.threads = threads
-    if outer_torch != 1:
-        torch.set_num_threads(1)
+    _local.threads = for_kernels
+    if outer_torch != for_torch:
+        torch.set_num_threads(for_torch)
     try:
         yield
     finally:
         _local.threads = outer_kernels
-        if outer_torch != 1:
+        if outer_torch != for_torch:
             torch.set_num_threads(outer_torch)
 
 
-@contextmanager
-def safe_after_fork() -> Iterator[None]:
-    if is_forked():
-        with only_kernels_threaded(1):
-            yield
-    else:
-        yield
+def safe_after_fork() -> AbstractContextManager[None]:
+    if not torch.compiler.is_compiling() and is_forked():
+        return only_kernels_threaded(1)
+    return nullcontext()

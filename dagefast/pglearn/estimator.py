@@ -1,8 +1,5 @@
 """PG-Learn as a scikit-learn classifier."""
 
-import math
-import numbers
-import time
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from dagefast.encode.classifier import SemiSupervisedClassifier
 from dagefast.encode.features import Encoder, check_features
 from dagefast.encode.labels import UNLABELED, Labels, encode_labels, encode_priors
-from dagefast.ops._inputs import require_integer
+from dagefast.ops._inputs import require_integer, require_real
 from dagefast.pglearn.descent import Descent
 from dagefast.pglearn.learn import Outcome, Problem, learn
 from dagefast.pglearn.recipes import RECIPES, Recipe
@@ -141,17 +138,8 @@ class PGLearn(SemiSupervisedClassifier):
             if getattr(self, name) is not None
         }
         if self.mu is not None:
-            if not isinstance(self.mu, numbers.Real) or not 0 < self.mu < 1:
-                raise ValueError(f"mu must be above 0 and below 1, not {self.mu!r}")
-            changes["mu"] = float(self.mu)
+            changes["mu"] = require_real(self.mu, "mu", 0, 1, "()")
         return replace(RECIPES[self.recipe], **changes)
-
-    def _deadline(self) -> float:
-        if self.time_limit is None:
-            return math.inf
-        if not isinstance(self.time_limit, numbers.Real) or not self.time_limit > 0:
-            raise ValueError(f"time_limit must be above 0 seconds, not {self.time_limit!r}")
-        return time.monotonic() + float(self.time_limit)
 
     def _keep(self, encoder: Encoder, labels: Labels, outcome: Outcome) -> None:
         model, nodes = outcome.model, outcome.node_of_row

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dagefast.encode.labels import UNLABELED, Labels
+from dagefast.encode.labels import UNLABELED, Labels, likely_class_sizes
 from dagefast.encode.scaling import Scaling
 from dagefast.ops._rows import Rows
 from dagefast.pglearn.descent import Configuration, Descent, Task
@@ -91,23 +91,13 @@ def _seeds(problem: Problem, node_of_row: Tensor, recipe: Recipe) -> Seeds:
     codes = torch.from_numpy(problem.labels.codes).to(node_of_row.device)
     mass = problem.priors
     if mass is None and recipe.balance:
-        mass = _likely_class_sizes(problem.labels.counts)
+        mass = likely_class_sizes(problem.labels.counts)
     return Seeds(
         node_of_row[codes != UNLABELED],
         codes[codes != UNLABELED],
         None if mass is None else torch.from_numpy(mass / mass.mean()).float().to(codes.device),
         len(problem.labels.classes),
     )
-
-
-def _likely_class_sizes(counts: np.ndarray) -> np.ndarray:
-    """Equal, unless the labels are more uneven than chance makes them; then partly like theirs.
-
-    People rarely label at random, so the labels' shares are never trusted in full.
-    """
-    unevenness = counts.var(ddof=1) / counts.mean()  # about 1 in a draw from equal classes
-    trust = min(1 - 1.5 / max(unevenness, 1.5), 0.5)
-    return np.asarray(counts.astype(np.float64) ** trust)
 
 
 def _sample(

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from dagefast.encode.scaling import Scaling
+from dagefast.encode.units import share_units, unit_variance_weights
 from dagefast.ops._rows import Rows
 from dagefast.pglearn.holdout import Seeds
 
 _COMPONENTS = 20
-_SAME_UNITS = 4.0  # the widest column's reach over the median column's
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Starts:
     rows: Rows
     given: Tensor  # (d,) the user's own units: variances over the largest; 0 for a constant column
     zero: Tensor  # (d,) float64: where x = 0 lies among the standardised rows
+    share_units: bool
     labels: Seeds
     seed: int
 
@@ -31,23 +32,11 @@ class Starts:
         scale = scaling.scale if scaling.scale.any() else np.ones(rows.width)
         variances = torch.from_numpy((scale / scale.max()) ** 2).to(rows.values)
         zero = torch.from_numpy(-scaling.centre * scaling.factors).to(rows.values.device)
-        return cls(rows, variances, zero, labels, seed)
-
-    @cached_property
-    def share_units(self) -> bool:
-        """Whether the columns look like pixels, counts or an embedding, and not like a table."""
-        if self.rows.pattern is not None:
-            return not self.zero.any()
-        reach = (self._reach * self.given.sqrt())[self.given > 0]
-        return bool(reach.max() <= _SAME_UNITS * reach.median())
+        return cls(rows, variances, zero, share_units(rows, scaling), labels, seed)
 
     @cached_property
     def standardised(self) -> Tensor:
-        """Unit variance, but unit range for a two-valued column, lest rare values count most."""
-        magnitudes = self.rows.with_values(self.rows.values.abs())
-        sizes = magnitudes.scale_columns(1 / self._reach.clamp(min=1e-30)).values
-        between = self.rows.with_values(((sizes > 0) & (sizes < 1 - 1e-6)).float()).column_sums()
-        return (1 / self._reach.square().clamp(min=1)).where(between == 0, 1) * (self._reach > 0)
+        return unit_variance_weights(self.rows)
 
     @cached_property
     def structure(self) -> Tensor:
@@ -93,11 +82,3 @@ class Starts:
         chance = (c - 1) / max(count - 1, c)
         shares = (between / total.clamp(min=1e-6) - chance) / (1 - chance)
         return shares.clamp(0.02, 1)
-
-    @cached_property
-    def _reach(self) -> Tensor:
-        """Each column's largest distance from its centre."""
-        sizes, pattern = self.rows.values.abs(), self.rows.pattern
-        if pattern is None:
-            return sizes.amax(0)
-        return sizes.new_zeros(self.rows.width).scatter_reduce_(0, pattern[1].long(), sizes, "amax")

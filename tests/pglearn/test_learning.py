@@ -124,8 +124,8 @@ def test_the_callers_torch_modes_do_not_matter(mode):
     [
         ({"recipe": "best"}, "recipe must be one of default, paper"),
         ({"k": 0}, "k must be an integer of at least 1"),
-        ({"mu": 1}, "mu must be above 0 and below 1"),
-        ({"time_limit": -1}, "time_limit must be above 0"),
+        ({"mu": 1}, r"mu must be a number in \(0, 1\)"),
+        ({"time_limit": -1}, "time_limit must be a number"),
         ({"n_jobs": 0}, "n_jobs must be"),
         ({"device": "tpu"}, "device must be"),
         ({"device": "cuda:99"}, "no such GPU"),

@@ -11,6 +11,7 @@ namespace dagefast {
 
 using std::int32_t;
 using std::int64_t;
+using std::uint64_t;
 
 // A row-major matrix without padding.
 template <class T>

@@ -1,0 +1,51 @@
+// A linear layer on a batch of sparse rows, and the gradient for its weights.
+#pragma once
+
+#include "common/sparse_batch.h"
+#include "cpu/parallel.h"
+#include "cpu/simd.h"
+
+namespace dagefast::cpu::DAGEFAST_ISA {
+
+template <class T>
+DAGEFAST_INLINE void add_scaled(T scale, const T* from, T* to, int64_t size) {
+  int64_t m = 0;
+  for (; m + kLanes<T> <= size; m += kLanes<T>)
+    store(to + m, load(to + m) + scale * load(from + m));
+  for (; m < size; ++m) to[m] += scale * from[m];
+}
+
+template <class T>
+void sparse_product(SparseBatch<T> batch, Matrix<const T> weights, T* out, int threads) {
+  const RandomStream random(batch.key);
+  const int64_t width = weights.cols;
+  threads =
+      threads_for(batch.count * (1 + batch.x.entries() / (batch.x.rows + 1)) * width / 4, threads);
+  parallel_chunks(batch.count, 32, threads, Schedule::kStatic, [&](int64_t begin, int64_t end) {
+    std::memset(out + begin * width, 0, (end - begin) * width * sizeof(T));
+    for (int64_t slot = begin; slot < end; ++slot) {
+      const int64_t i = batch.ids[slot];
+      for (int64_t e = batch.x.indptr[i]; e < batch.x.indptr[i + 1]; ++e) {
+        add_scaled(batch.value(random, slot, e), weights.row(batch.x.columns[e]),
+                   out + slot * width, width);
+      }
+    }
+  });
+}
+
+// On one thread: rows share features, and a batch is little work.
+template <class T>
+void sparse_product_gradient(SparseBatch<T> batch, Matrix<const T> grad, T* out) {
+  const RandomStream random(batch.key);
+  const int64_t width = grad.cols;
+  if (batch.x.cols * width > 0) std::memset(out, 0, batch.x.cols * width * sizeof(T));
+  for (int64_t slot = 0; slot < batch.count; ++slot) {
+    const int64_t i = batch.ids[slot];
+    for (int64_t e = batch.x.indptr[i]; e < batch.x.indptr[i + 1]; ++e) {
+      add_scaled(batch.value(random, slot, e), grad.row(slot), out + batch.x.columns[e] * width,
+                 width);
+    }
+  }
+}
+
+}  // namespace dagefast::cpu::DAGEFAST_ISA

@@ -1,0 +1,346 @@
+"""DAGE as a scikit-learn classifier."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor, nn
+
+from dagefast.dage import given_graph
+from dagefast.dage.checkpoint import Checkpoint
+from dagefast.dage.inputs import FeatureView, Inputs
+from dagefast.dage.networks import Outputs, infer
+from dagefast.dage.preprocess import FeaturePreprocessor, ImagePreprocessor, check_rows
+from dagefast.dage.recipes import Kind, Recipe
+from dagefast.dage.run import Record, Report, run
+from dagefast.dage.settings import choose_recipe, require_choice
+from dagefast.dage.spreading import smooth
+from dagefast.dage.tensorboard import also_to_tensorboard
+from dagefast.dage.trainer import Problem, Trainer
+from dagefast.encode.classifier import SemiSupervisedClassifier
+from dagefast.encode.features import Encoder
+from dagefast.encode.images import ImageScaling
+from dagefast.encode.labels import (
+    UNLABELED,
+    Labels,
+    encode_labels,
+    encode_priors,
+    likely_class_sizes,
+)
+
+
+class DAGE(TransformerMixin, SemiSupervisedClassifier):
+    """A student and a teacher network, trained with an anchor graph in their latent space.
+
+    An argument that is None takes the recipe's value, which docs/dage.md lists.
+
+    Parameters
+    ----------
+    recipe : {"default", "paper"}
+        Our best settings for the kind of input, or the paper's Table 2 (images) or 3 (other rows).
+    network : {"cnn13", "small_cnn", "mlp", "text"}
+    backbone : torch.nn.Module, optional
+        Your own feature extractor, in place of `network`. A copy of it is trained. It takes float32
+        batches, (b, features) or (b, channels, height, width), and returns features or a map.
+    scale : {"auto", "image", "uniform", "none"}
+        How rows are scaled: by their kind; each image on its own; all columns by one factor, where
+        they share a unit; or not at all.
+    augment : bool
+    flip : bool
+        Whether a mirrored image keeps its class.
+    steps, epochs, batch_size : int
+    learning_rate, weight_decay : float
+        The latter is the explicit decay of equation 9.
+    anchors, s, o, beta : the anchor graph (equation 6)
+    r1, r2 : the sampler (Algorithm 1)
+    refresh : int
+        Steps between the teacher's passes over the anchors.
+    pretrain, hops : the share of the steps that walk a given graph (equation 7), and how far
+    embedding_weight, consistency_weight : lambda 1 and lambda 2 of equation 8
+    pseudo_label_weight : float
+        Of the loss on pseudo-labels that are spread over the graph.
+    priors : mapping or sequence of positive numbers, optional
+        The classes' shares of all rows, to which those pseudo-labels are drawn.
+    compare : bool
+        Whether to hold a fifth of the labels out for a while, to compare with labels alone.
+    precision : {"auto", "float32", "bfloat16"}
+        "auto" runs networks for images in bfloat16 where the hardware has it.
+    checkpoint : path, optional
+        A file that is written every minute, at the end, and on SIGTERM or Ctrl-C.
+    resume : bool
+        Go on from `checkpoint`, if it exists. Changed data or settings are refused.
+    log_dir : path, optional
+        For TensorBoard.
+    time_limit : float, optional
+        Seconds after which training stops, and the teacher so far predicts.
+    unlabeled, n_jobs, device, random_state : as for `PGLearn`
+        On the CPU, a seed fixes the result for one value of `n_jobs`.
+
+    Attributes
+    ----------
+    classes_, transduction_, label_distributions_ : as for `PGLearn`
+    teacher_, student_ : torch.nn.Module
+    history_ : list of dict
+        The step, and the mean of each loss since the entry before.
+    comparison_ : dict or None
+        The number of held-out "labels", and the accuracy on them of "dage" and of "labels_alone",
+        part of the way through training. None where fewer than 10 could be held out.
+    n_steps_ : int
+
+    Examples
+    --------
+    >>> X = [[0.0], [0.1], [0.2], [0.3], [5.0], [5.1], [5.2], [5.3]]
+    >>> y = ["low", "low", None, None, "high", "high", None, None]
+    >>> DAGE(random_state=0).fit(X, y).transduction_[[2, 7]].tolist()
+    ['low', 'high']
+    """
+
+    def __init__(
+        self,
+        recipe: str = "default",
+        *,
+        network: str | None = None,
+        backbone: nn.Module | None = None,
+        scale: str | None = None,
+        augment: bool = True,
+        flip: bool = False,
+        steps: int | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        weight_decay: float | None = None,
+        anchors: int | None = None,
+        s: int | None = None,
+        o: int | None = None,
+        beta: float | None = None,
+        r1: float | None = None,
+        r2: float | None = None,
+        refresh: int | None = None,
+        pretrain: float | None = None,
+        hops: int | None = None,
+        embedding_weight: float | None = None,
+        consistency_weight: float | None = None,
+        pseudo_label_weight: float | None = None,
+        priors: Any = None,
+        compare: bool | None = None,
+        precision: str = "auto",
+        checkpoint: Any = None,
+        resume: bool = False,
+        log_dir: Any = None,
+        time_limit: float | None = None,
+        unlabeled: Any = UNLABELED,
+        n_jobs: int | None = None,
+        device: Any = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.recipe = recipe
+        self.network = network
+        self.backbone = backbone
+        self.scale = scale
+        self.augment = augment
+        self.flip = flip
+        self.steps = steps
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.anchors = anchors
+        self.s = s
+        self.o = o
+        self.beta = beta
+        self.r1 = r1
+        self.r2 = r2
+        self.refresh = refresh
+        self.pretrain = pretrain
+        self.hops = hops
+        self.embedding_weight = embedding_weight
+        self.consistency_weight = consistency_weight
+        self.pseudo_label_weight = pseudo_label_weight
+        self.priors = priors
+        self.compare = compare
+        self.precision = precision
+        self.checkpoint = checkpoint
+        self.resume = resume
+        self.log_dir = log_dir
+        self.time_limit = time_limit
+        self.unlabeled = unlabeled
+        self.n_jobs = n_jobs
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, graph: Any = None, *, progress: Report | None = None) -> Self:
+        """Train on all rows, and label them.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, tensor or data frame of shape (n, d); or images
+            Images have the shape (n, height, width) or (n, height, width, channels).
+        y : (n,)
+        graph : sparse matrix of shape (n, n), optional
+            Weights of edges between the rows of X.
+        progress : callable, optional
+            Called now and then with the step, the number of steps, and a dict of the losses.
+
+        Raises
+        ------
+        FloatingPointError
+            If the loss turns NaN. The last good checkpoint is kept.
+        """
+        device, deadline, seed = self._device(), self._deadline(), self._run_seed()
+        if self.backbone is not None and not isinstance(self.backbone, nn.Module):
+            raise ValueError(f"backbone must be a torch.nn.Module, not {self.backbone!r}")
+        with self._computing():
+            x = check_rows(X)
+            labels = encode_labels(y, self.unlabeled, x.shape[0])
+            graph = None if graph is None else given_graph.check_graph(graph, x.shape[0])
+            recipe, preprocess = self._plan(x, labels)
+            inputs = preprocess(x, device)
+        with self._computing(self._torch_threads(inputs)), _seeded(seed, device):
+            codes = torch.from_numpy(labels.codes).to(device)
+            priors = self._priors(labels).to(device)
+            problem = Problem(inputs, codes, priors, graph, self.backbone, self._halves(inputs))
+            trainer, record = Trainer(problem, recipe, seed), Record()
+            checkpoint = self.checkpoint and Checkpoint(Path(self.checkpoint), trainer, seed)
+            if self.resume and checkpoint.path.exists():
+                record = Record(**checkpoint.restore())
+            report = progress or (lambda step, steps, losses: None)
+            with also_to_tensorboard(report, self.log_dir, trainer.step) as report:
+                run(trainer, record, seed, checkpoint, deadline, report)
+            for network in (trainer.teacher, trainer.student):
+                trainer.measure_batch_statistics(network, batches=16)
+            self._check_columns(x, reset=True)
+            self._preprocess, self._smoothing = preprocess, recipe.smoothing
+            self._keep(trainer, record, labels)
+        _warn_if_no_better(record.comparison)
+        return self
+
+    def predict_proba(self, X: Any, graph: Any = None, *, student: bool = False) -> np.ndarray:
+        """The teacher's class distributions, (n, c), or the student's.
+
+        With `graph`, the edges between these rows, the default recipe blends each row's with those
+        around it. The paper's recipe predicts each row on its own.
+        """
+        check_is_fitted(self)
+        return self._shares(self._outputs(X, self.student_ if student else self.teacher_), graph)
+
+    def predict(self, X: Any, graph: Any = None, *, student: bool = False) -> np.ndarray:
+        """The likeliest class of each row, by `predict_proba`."""
+        likeliest = self.predict_proba(X, graph, student=student).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The teacher's latent features, float32: f(x), and then the embedding g(x)."""
+        check_is_fitted(self)
+        outputs = self._outputs(X, self.teacher_)
+        with self._computing():
+            return torch.cat([outputs.features, outputs.embeddings], dim=1).cpu().numpy()
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    def _run_seed(self) -> int:
+        if require_choice(self.resume, "resume", (True, False)):
+            if self.checkpoint is None:
+                raise ValueError("resume needs the checkpoint to resume from")
+            if self.random_state is None and Path(self.checkpoint).exists():
+                return Checkpoint.seed_in(Path(self.checkpoint))
+        return self._seed()
+
+    def _plan(
+        self, x: Any, labels: Labels
+    ) -> tuple[Recipe, ImagePreprocessor | FeaturePreprocessor]:
+        def recipe_for(kind: Kind) -> Recipe:
+            return choose_recipe(self.get_params(deep=False), kind, x.shape[0], labels.counts.sum())
+
+        if isinstance(x, Tensor):
+            recipe = recipe_for("images")
+            flatten = self.backbone is None and "cnn" not in recipe.network
+            return recipe, ImagePreprocessor(ImageScaling.fit(x), recipe.scale, flatten)
+        encoder, rows = Encoder.fit_transform(x)
+        recipe = recipe_for("table" if rows.pattern is None else "text")
+        view = FeatureView.fit(rows, encoder, recipe.scale)
+        return recipe, FeaturePreprocessor(encoder, view, keep_sparse=self.backbone is None)
+
+    def _priors(self, labels: Labels) -> Tensor:
+        sizes = likely_class_sizes(labels.counts) if self.priors is None else self.priors
+        return torch.from_numpy(encode_priors(sizes, labels.classes)).float()
+
+    def _halves(self, inputs: Inputs) -> bool:
+        if require_choice(self.precision, "precision", ("auto", "float32", "bfloat16")) != "auto":
+            return self.precision == "bfloat16"
+        if len(inputs.shape) == 1:  # small products gain less than their casts cost
+            return False
+        if inputs.device.type == "cuda":
+            return torch.cuda.get_device_capability(inputs.device) >= (8, 0)
+        return bool(getattr(torch.cpu, "get_capabilities", dict)().get("amx_bf16"))
+
+    def _torch_threads(self, inputs: Inputs) -> int:
+        """Our networks for rows of features finish an operation before a second thread wakes."""
+        return self._workers() if len(inputs.shape) > 1 or self.backbone is not None else 1
+
+    def _check_columns(self, x: Any, reset: bool) -> None:
+        if not isinstance(x, Tensor):
+            validate_data(self, x, skip_check_array=True, reset=reset)
+
+    def _outputs(self, X: Any, network: nn.Module) -> Outputs:
+        with self._computing(self._workers()):
+            x = check_rows(X)
+            self._check_columns(x, reset=False)
+            inputs = self._preprocess(x, next(network.parameters()).device)
+            return infer(network, inputs, torch.arange(len(inputs), device=inputs.device))
+
+    def _shares(self, outputs: Outputs, graph: Any, codes: Tensor | None = None) -> np.ndarray:
+        with self._computing():
+            shares = outputs.logits.double().softmax(1)
+            if codes is not None:
+                given = nn.functional.one_hot(codes.clamp(min=0), shares.shape[1]).to(shares)
+                shares = given.where(codes[:, None] >= 0, shares)
+            if graph is not None:
+                p = given_graph.normalized(
+                    given_graph.check_graph(graph, len(shares)), shares.device
+                )
+                shares = smooth([*p[:2], p[2].double()], shares, self._smoothing)
+            if codes is not None:
+                shares = given.where(codes[:, None] >= 0, shares)
+            return shares.cpu().numpy()
+
+    def _keep(self, trainer: Trainer, record: Record, labels: Labels) -> None:
+        problem = trainer.problem
+        self.teacher_, self.student_ = trainer.teacher.eval(), trainer.student.eval()
+        self.history_, self.comparison_ = record.history, record.comparison
+        self.classes_, self.n_steps_ = labels.classes, trainer.step
+        everyone = torch.arange(len(problem.inputs), device=problem.inputs.device)
+        outputs = infer(self.teacher_, problem.inputs, everyone)
+        self.label_distributions_ = self._shares(outputs, problem.graph, problem.codes)
+        self.transduction_ = self.classes_[self.label_distributions_.argmax(axis=1)]
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Dropout draws from torch's global generators. The caller gets them back as they were."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        yield
+
+
+def _warn_if_no_better(comparison: dict[str, float] | None) -> None:
+    if comparison and comparison["dage"] <= comparison["labels_alone"] and comparison["dage"] < 1:
+        warnings.warn(
+            f"DAGE was no better than labels alone: on {comparison['labels']} held-out labels it "
+            f"scored {comparison['dage']:.0%} against {comparison['labels_alone']:.0%}. So few can "
+            "mislead, but check that the unlabeled rows are of the same kind as the labeled ones",
+            UserWarning,
+            stacklevel=3,
+        )

@@ -1,0 +1,123 @@
+"""Figure 1 of the paper: the consistency branch f, the embedding branch g, and the joint head."""
+
+import math
+from copy import deepcopy
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dagefast.dage import backbones
+from dagefast.dage.backbones import Batch, InputLinear
+from dagefast.dage.inputs import Inputs
+from dagefast.dage.recipes import Recipe
+from dagefast.dage.teacher import evaluating
+
+_LEAST_SIDE_FOR_CNN13 = 12
+
+
+class Outputs(NamedTuple):
+    features: Tensor  # f, in which the anchor graph is built
+    embeddings: Tensor  # g, which predicts contexts
+    logits: Tensor
+    branch_logits: tuple[Tensor, ...] = ()  # of branches with a supervised loss of their own
+
+
+class Network(nn.Module):
+    contexts: nn.Parameter  # (anchors, embedding size): the w of equation 4
+
+
+class TwoBranches(Network):
+    """f is the backbone's output, averaged over a map's places; g is a linear map of all of it."""
+
+    def __init__(
+        self, backbone: nn.Module, shape: torch.Size, classes: int, recipe: Recipe
+    ) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.g = nn.Linear(shape.numel(), recipe.embedding_size)
+        self.h = nn.Linear(recipe.embedding_size, 128)
+        self.classifier = nn.Linear(shape[0] + 128, classes)
+        self.contexts = _contexts(recipe)
+
+    def forward(self, x: Batch) -> Outputs:
+        hidden = self.backbone(x)
+        places = hidden.flatten(2).transpose(1, 2) if hidden.ndim > 2 else None  # channels last
+        f = hidden if places is None else places.mean(1)
+        g = self.g(hidden if places is None else places.flatten(1))
+        return Outputs(f, g, self.classifier(torch.cat([f, self.h(g)], dim=1)))
+
+
+class TextNetwork(Network):
+    """The paper's: two linear branches, each ending in a softmax, and a classifier on both."""
+
+    def __init__(self, width: int, classes: int, recipe: Recipe) -> None:
+        super().__init__()
+        self.sizes = [classes, recipe.embedding_size]
+        self.f_and_g = InputLinear(width, sum(self.sizes))
+        self.h = nn.Linear(recipe.embedding_size, classes)
+        self.classifier = nn.Linear(2 * classes, classes)
+        self.contexts = _contexts(recipe)
+
+    def forward(self, x: Batch) -> Outputs:
+        f_logits, g = self.f_and_g(x).split(self.sizes, dim=1)
+        h_logits = self.h(g)
+        f = f_logits.softmax(1)
+        logits = self.classifier(torch.cat([f, h_logits.softmax(1)], dim=1))
+        return Outputs(f, g, logits, (f_logits, h_logits))
+
+
+def infer(network: nn.Module, inputs: Inputs, ids: Tensor) -> Outputs:
+    """The outputs for these rows, unchanged and in evaluation mode."""
+    rows = 4096 if len(inputs.shape) == 1 else max(1, 2**18 // math.prod(inputs.shape[1:]))
+    with evaluating(network):
+        if len(ids) <= rows:
+            return network(inputs.batch(ids))
+        parts = [network(inputs.batch(part))[:3] for part in ids.split(rows)]
+    features, embeddings, logits = map(torch.cat, zip(*parts, strict=True))
+    return Outputs(features, embeddings, logits)
+
+
+def _contexts(recipe: Recipe) -> nn.Parameter:
+    bound = recipe.embedding_size**-0.5
+    return nn.Parameter(torch.empty(recipe.anchors, recipe.embedding_size).uniform_(-bound, bound))
+
+
+def build_network(
+    recipe: Recipe,
+    own_backbone: nn.Module | None,
+    shape: tuple[int, ...],
+    sample: Batch,
+    classes: int,
+) -> Network:
+    """`shape` is one row's: (features,) or (channels, height, width). `sample` is a few rows."""
+    device = (sample if isinstance(sample, Tensor) else sample.values).device
+    if own_backbone is None and recipe.network == "text":
+        return TextNetwork(shape[0], classes, recipe).to(device)
+    backbone = _backbone(recipe.network, shape) if own_backbone is None else deepcopy(own_backbone)
+    backbone = backbone.to(device, torch.float32)
+    if own_backbone is None and len(shape) == 3:
+        backbone = backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    try:
+        with evaluating(backbone):
+            hidden = backbone(sample)
+    except RuntimeError as error:
+        raise ValueError(
+            f"the backbone fails on a batch of rows shaped {shape}: {error}"
+        ) from error
+    if not isinstance(hidden, Tensor) or hidden.ndim < 2:
+        raise ValueError("the backbone must return a tensor: (batch, features) or a feature map")
+    return TwoBranches(backbone, hidden.shape[1:], classes, recipe).to(device).train()
+
+
+def _backbone(name: str, shape: tuple[int, ...]) -> nn.Module:
+    if name == "mlp":
+        return backbones.mlp(shape[0])
+    if name == "small_cnn":
+        return backbones.small_cnn(shape[0], max(shape[1:]))
+    if min(shape[1:]) < _LEAST_SIDE_FOR_CNN13:
+        raise ValueError(
+            f"CNN-13 needs images of at least {_LEAST_SIDE_FOR_CNN13} pixels a side, but these "
+            f"are {shape[1]} × {shape[2]}: pass network='small_cnn'"
+        )
+    return backbones.cnn13(shape[0])

@@ -1,0 +1,56 @@
+"""Pseudo-labels spread over a graph: the given one, or that of the teacher's latent space."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dagefast.dage.recipes import Spreading
+from dagefast.ops._fixed_point import fixed_point
+from dagefast.ops._power_iterations import Csr
+from dagefast.ops._rows import Rows
+from dagefast.pglearn.graph import Kernel, Neighbourhood
+
+_K, _KERNEL = 10, Kernel(sharpness=4.0)
+_TOLERANCE = 1e-4
+
+
+def latent_graph(latent: Tensor) -> Csr:
+    """The normalised kNN graph of (n, d) features, by their angle about the mean."""
+    rows = Rows(F.normalize(latent - latent.mean(0)), latent.shape[1])
+    weights = latent.new_ones(rows.width)
+    near = Neighbourhood.find(rows, weights, _K, _KERNEL)
+    exponents, _ = near.exponents(near.distances(rows, weights), _KERNEL)
+    return near.normalize(torch.exp(-exponents.clamp(max=60)))[0]
+
+
+def smooth(graph: Csr, shares: Tensor, mu: float) -> Tensor:
+    """Each row's class shares, blended with those around it. A row without edges keeps its own."""
+    spread = fixed_point(graph, shares, None, mu, _TOLERANCE)[0].clamp(min=1e-12)
+    return spread / spread.sum(1, keepdim=True)
+
+
+def spread_targets(
+    graph: Csr, believed: Tensor, codes: Tensor, priors: Tensor, settings: Spreading, trust: float
+) -> Tensor:
+    """Soft targets (n, c), each summing to the weight that its row deserves.
+
+    believed: the teacher's class shares, (n, c), which count for `trust` times the given labels.
+    codes: (n,), -1 where there is no label. priors: (c,).
+    """
+    n, c = believed.shape
+    is_given = (codes >= 0)[:, None]
+    given = F.one_hot(codes.clamp(min=0), c) * is_given
+    seeds = given / given.sum(0).clamp(min=1) * (n * priors)
+    shares = smooth(graph, seeds + trust * believed, settings.mu)
+    shares = balance(shares.pow(settings.sharpness), priors, settings.balance)
+    weights = ((shares.amax(1, keepdim=True) - 1 / c) / (1 - 1 / c)).pow(settings.caution)
+    return given.to(shares).where(is_given, weights * shares)
+
+
+def balance(scores: Tensor, priors: Tensor, strength: float) -> Tensor:
+    """Rows that sum to 1, with the columns' sums drawn to the priors; at a strength of 1, onto them."""
+    factors = torch.ones_like(priors)
+    for _ in range(30):  # Sinkhorn's iteration
+        totals = (scores @ factors).clamp(min=1e-30)
+        factors = (priors * len(scores) / (scores.T @ (1 / totals)).clamp(min=1e-6)).pow(strength)
+    return F.normalize(scores * factors, p=1, eps=1e-30)

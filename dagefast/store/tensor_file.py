@@ -1,0 +1,58 @@
+"""JSON and tensors in one versioned safetensors file. Opening one runs no code."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from dagefast.store.atomic import replacing
+
+
+def digest(tensors: Iterable[Tensor], text: str = "") -> str:
+    """SHA-256 of the text, and of the tensors' shapes and bytes."""
+    total = hashlib.sha256(text.encode())
+    for tensor in tensors:
+        total.update(str(tuple(tensor.shape)).encode())
+        total.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return total.hexdigest()
+
+
+def write(
+    path: Path, kind: str, version: int, content: dict[str, Any], tensors: dict[str, Tensor]
+) -> None:
+    contiguous = torch.contiguous_format
+    tensors = {
+        name: t.detach().cpu().clone(memory_format=contiguous) for name, t in tensors.items()
+    }
+    text = json.dumps(content)
+    header = {"kind": kind, "version": str(version), "content": text}
+    with replacing(path) as draft:
+        save_file(tensors, draft, header | {"sha256": _checksum(text, tensors)})
+
+
+def read(path: Path, kind: str, newest: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    try:
+        with safe_open(path, "pt") as file:
+            header, names = file.metadata() or {}, file.keys()
+            tensors = {name: file.get_tensor(name).clone() for name in names}
+    except SafetensorError as error:
+        raise ValueError(f"{path} is cut short, or is no dagefast {kind}: {error}") from None
+    if header.get("kind") != kind or not header.get("version", "").isdecimal():
+        raise ValueError(f"{path} is no dagefast {kind}")
+    if int(header["version"]) > newest:
+        raise ValueError(
+            f"{path} has format version {header['version']}: it needs a newer dagefast"
+        )
+    if header.get("sha256") != _checksum(header.get("content", ""), tensors):
+        raise ValueError(f"{path} is damaged: it does not match its checksum")
+    return json.loads(header["content"]), tensors
+
+
+def _checksum(text: str, tensors: dict[str, Tensor]) -> str:
+    return digest((tensors[name] for name in sorted(tensors)), text + json.dumps(sorted(tensors)))
