@@ -56,3 +56,7 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[objec
     print(f"\n### {title}\n")
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(map(str, row)) + " |")
+
+
+def mean_and_deviation(figures: pd.Series, digits: int = 1) -> str:
+    return f"{figures.mean():.{digits}f} ± {figures.std():.{digits}f}"

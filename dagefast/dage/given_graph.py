@@ -1,4 +1,4 @@
-"""A graph that comes with the data: checked, made undirected, and linked to anchors (equation 7)."""
+"""A graph that comes with the data: checked, undirected, and linked to anchors (equation 7)."""
 
 import warnings
 from typing import Any
@@ -16,7 +16,7 @@ _MOST_LINKS = 32  # a row keeps this many of its anchors, the likeliest
 
 
 def check_graph(graph: Any, n: int) -> sp.csr_array:
-    """Symmetric and without self-loops. Repeated edges add up; of two directions the heavier counts."""
+    """Symmetric, without self-loops. Repeated edges add up; the heavier direction counts."""
     rows = as_rows(graph, "graph").to(torch.float64).to(torch.device("cpu"))
     if rows.pattern is None:
         rows = as_rows(rows.values.to_sparse(), "graph")

@@ -30,6 +30,10 @@ class Inputs:
         """`key` is a tensor (seed, step), for changes that do not use torch's generator."""
         raise NotImplementedError
 
+    def comparable_rows(self, ids: Tensor, embeddings: Tensor) -> Rows:
+        """These rows in the space where their neighbours mean most: as they are, or embedded."""
+        raise NotImplementedError
+
     @property
     def device(self) -> torch.device:
         return self.tensors[0].device
@@ -53,6 +57,9 @@ class FeatureInputs(Inputs):
         x = self.rows.block(ids)
         return x if change is None else change.change_features(x)
 
+    def comparable_rows(self, ids: Tensor, embeddings: Tensor) -> Rows:
+        return self.rows.take(ids)
+
 
 class ImageInputs(Inputs):
     def __init__(self, images: Tensor, scaling: ImageScaling, scale: Scale, flatten: bool) -> None:
@@ -73,6 +80,10 @@ class ImageInputs(Inputs):
             x = (x - self._means) / self._deviations
         x = (x if change is None else change.change_images(x)).contiguous()
         return x.flatten(1) if self._flatten else x
+
+    def comparable_rows(self, ids: Tensor, embeddings: Tensor) -> Rows:
+        centred = (embeddings.float() - embeddings.float().mean(0)).nan_to_num(0, 0, 0)
+        return Rows(torch.nn.functional.normalize(centred), centred.shape[1])
 
 
 @dataclass(frozen=True)

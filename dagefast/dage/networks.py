@@ -22,6 +22,9 @@ class Outputs(NamedTuple):
     logits: Tensor
     branch_logits: tuple[Tensor, ...] = ()  # of branches with a supervised loss of their own
 
+    def rows(self, span: slice) -> "Outputs":
+        return Outputs(self.features[span], self.embeddings[span], self.logits[span])
+
 
 class Network(nn.Module):
     contexts: nn.Parameter  # (anchors, embedding size): the w of equation 4
@@ -60,7 +63,7 @@ class TextNetwork(Network):
         self.contexts = _contexts(recipe)
 
     def forward(self, x: Batch) -> Outputs:
-        f_logits, g = self.f_and_g(x).split(self.sizes, dim=1)
+        f_logits, g = self.f_and_g(x).split_with_sizes(self.sizes, 1)
         h_logits = self.h(g)
         f = f_logits.softmax(1)
         logits = self.classifier(torch.cat([f, h_logits.softmax(1)], dim=1))

@@ -14,7 +14,7 @@ class Spreading:
     rounds: int  # times that pseudo-labels are spread, evenly over the run
     pool: int  # rows that a round spreads over and then trains on, unless a graph is given
     mu: float
-    trust: float  # in the teacher's beliefs, against the given labels, by the end
+    trust: tuple[float, float]  # in the probe or the teacher, against the labels: at first, at last
     sharpness: float  # the power of the spread shares
     balance: float  # from 0 to 1: how firmly the classes' sizes are held to the priors
     caution: float  # the power of a row's confidence, which is its weight
@@ -130,9 +130,9 @@ DEFAULT_IMAGES = replace(
     consistency_weight=2.0,
     pseudo_label_weight=1.0,
     spreading=Spreading(
-        rounds=20, pool=12_000, mu=0.97, trust=3, sharpness=2, balance=0.9, caution=2
+        rounds=12, pool=12_000, mu=0.97, trust=(0, 3), sharpness=2, balance=0.9, caution=2
     ),
-    steps=3000,
+    steps=2400,
     epochs=60,
     least_steps=200,
     batch_size=128,
@@ -154,15 +154,31 @@ DEFAULT_TABLE = replace(
     anchors=200,
     o=50,
     spreading=Spreading(
-        rounds=10, pool=12_000, mu=0.9, trust=3, sharpness=2, balance=0.9, caution=2
+        rounds=2, pool=20_000, mu=0.97, trust=(0.1, 0.5), sharpness=4, balance=0.9, caution=1
     ),
-    steps=2000,
+    steps=1500,
+    epochs=30,
+    least_steps=300,
     batch_size=256,
     labels_in_batch=64,
     weight_decay=1e-3,
 )
 
-DEFAULT_TEXT = replace(DEFAULT_TABLE, student_sees=Augmentation(dropout=0.5))
+DEFAULT_TEXT = replace(
+    DEFAULT_TABLE,
+    network="text",
+    embedding_size=20,
+    student_sees=Augmentation(dropout=0.1),
+    spreading=Spreading(
+        rounds=1, pool=50_000, mu=0.5, trust=(10, 10), sharpness=5, balance=0.3, caution=0
+    ),
+    steps=1500,
+    least_steps=600,
+    labels_in_batch=32,
+    optimizer="sgd",
+    learning_rate=0.5,
+    weight_decay=4e-3,
+)
 
 RECIPES: dict[str, dict[Kind, Recipe]] = {
     "default": {"images": DEFAULT_IMAGES, "text": DEFAULT_TEXT, "table": DEFAULT_TABLE},

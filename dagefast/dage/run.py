@@ -44,7 +44,7 @@ def run(
             trainer.advance()
             if held_out is not None and trainer.step == math.ceil(comparison.JUDGED_AT * steps):
                 record.comparison = comparison.compare(trainer, held_out)
-                trainer.use_labels(codes)
+                trainer.admit_all_labels()
             now = time.monotonic()
             stops = trainer.step == steps or now >= deadline or bool(signals)
             if stops or trainer.step % between == 0:

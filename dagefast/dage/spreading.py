@@ -1,4 +1,4 @@
-"""Pseudo-labels spread over a graph: the given one, or that of the teacher's latent space."""
+"""Pseudo-labels spread over a graph: the given one, or that of the nearest neighbours."""
 
 import torch
 from torch import Tensor
@@ -14,10 +14,9 @@ _K, _KERNEL = 10, Kernel(sharpness=4.0)
 _TOLERANCE = 1e-4
 
 
-def latent_graph(latent: Tensor) -> Csr:
-    """The normalised kNN graph of (n, d) features, by their angle about the mean."""
-    rows = Rows(F.normalize(latent - latent.mean(0)), latent.shape[1])
-    weights = latent.new_ones(rows.width)
+def neighbour_graph(rows: Rows) -> Csr:
+    """Normalised."""
+    weights = rows.values.new_ones(rows.width)
     near = Neighbourhood.find(rows, weights, _K, _KERNEL)
     exponents, _ = near.exponents(near.distances(rows, weights), _KERNEL)
     return near.normalize(torch.exp(-exponents.clamp(max=60)))[0]
@@ -48,7 +47,7 @@ def spread_targets(
 
 
 def balance(scores: Tensor, priors: Tensor, strength: float) -> Tensor:
-    """Rows that sum to 1, with the columns' sums drawn to the priors; at a strength of 1, onto them."""
+    """Rows that sum to 1, with the columns' sums drawn towards the priors (strength 1: onto)."""
     factors = torch.ones_like(priors)
     for _ in range(30):  # Sinkhorn's iteration
         totals = (scores @ factors).clamp(min=1e-30)

@@ -1,5 +1,6 @@
 """A student and its teacher: one step of equation 8, and all the state that steps change."""
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
@@ -10,13 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from dagefast.dage import given_graph, losses
+from dagefast.dage.augment import Augmentation
 from dagefast.dage.backbones import Batch
 from dagefast.dage.inputs import Inputs
-from dagefast.dage.networks import Outputs, build_network, infer
+from dagefast.dage.networks import Outputs, TextNetwork, build_network, infer
 from dagefast.dage.optimizers import OPTIMIZERS
+from dagefast.dage.probe import probe
 from dagefast.dage.ramps import ramp_down, ramp_up
 from dagefast.dage.recipes import Recipe, Spreading
-from dagefast.dage.spreading import latent_graph, spread_targets
+from dagefast.dage.spreading import neighbour_graph, spread_targets
 from dagefast.dage.teacher import TeacherUpdate, measure_batch_statistics
 from dagefast.ops._anchor_graph import anchor_graph_op
 from dagefast.ops._sample_contexts import sample_contexts_op
@@ -52,6 +55,12 @@ class Trainer:
         width = infer(self.teacher, inputs, self._anchors[:1]).features.shape[1]
         self._anchor_features = torch.zeros(recipe.anchors, width, device=device)
         self._anchor_labels = torch.zeros_like(self._anchors)
+        # Where nothing tells training from evaluation, one pass serves the batch and the anchors.
+        self._anchors_join_batch = (
+            recipe.refresh == 1
+            and isinstance(self.teacher, TextNetwork)
+            and recipe.teacher_sees == Augmentation()
+        )
         self._graph = self._links = None
         if problem.graph is not None:
             self._graph = given_graph.normalized(problem.graph, device)
@@ -67,6 +76,7 @@ class Trainer:
         self._ids = self._pool.new_zeros(recipe.batch_size)
         self._key = torch.tensor([seed, 0], device=device)
         self._rate, self._ramp = torch.zeros((), device=device), torch.zeros((), device=device)
+        self._zero = torch.zeros((), device=device)
         self._alpha = torch.zeros((), dtype=torch.float64, device=device)
         self.loss_sums = torch.zeros(len(LOSSES), device=device)  # until the reader zeroes them
 
@@ -93,12 +103,18 @@ class Trainer:
         self.codes.copy_(codes)
         self._labeled = (codes >= 0).nonzero()[:, 0]
 
+    def admit_all_labels(self) -> None:
+        self.use_labels(self.problem.codes)
+        if self.recipe.spreading:
+            self._spread(self.recipe.spreading)
+
     def advance(self) -> None:
         recipe, step, steps = self.recipe, self.step, self.steps
-        if recipe.spreading and step % -(-steps // recipe.spreading.rounds) == 0:
+        if recipe.spreading and step % math.ceil(steps / recipe.spreading.rounds) == 0:
             self._spread(recipe.spreading)
-        if recipe.embedding_weight and step % recipe.refresh == 0:
-            self._refresh_anchors()
+        if recipe.embedding_weight and step % recipe.refresh == 0 and not self._anchors_join_batch:
+            with self._precision():
+                self._keep_anchors(infer(self.teacher, self.problem.inputs, self._anchors))
         self._draw_batch()
         up, down = (share * steps for share in recipe.rate_ramps)
         self._rate.fill_(recipe.learning_rate * ramp_up(step, up) * ramp_down(step, down, steps))
@@ -124,12 +140,12 @@ class Trainer:
         with self._precision():
             student = self.student(inputs.batch(ids, recipe.student_sees, self._key))
             if recipe.embedding_weight or recipe.consistency_weight:
-                with torch.no_grad():
-                    teacher = self.teacher(inputs.batch(ids, recipe.teacher_sees, ~self._key))
-        logits = student.logits.float()
-        terms = [losses.supervised_loss(logits, labels), *[self._ramp.new_zeros(())] * 3]
-        for branch in student.branch_logits:
-            terms[0] = terms[0] + losses.supervised_loss(branch.float(), labels)
+                teacher = self._ask_teacher()
+        # One loss over all heads, as if each were more rows: the sum of theirs, over `heads`.
+        heads, logits = 1 + len(student.branch_logits), student.logits.float()
+        stacked = torch.cat([logits, *student.branch_logits]) if heads > 1 else logits
+        terms = [self._zero] * len(LOSSES)
+        terms[0] = heads * losses.supervised_loss(stacked, torch.cat([labels] * heads))
         if recipe.embedding_weight:
             contexts, signs = self._contexts(teacher, labels, from_given_graph)
             table = self.student.contexts
@@ -137,7 +153,8 @@ class Trainer:
         if recipe.consistency_weight:
             terms[2] = losses.consistency_loss(logits, teacher.logits.float())
         if recipe.spreading:
-            terms[3] = losses.pseudo_label_loss(logits, self._targets.index_select(0, ids))
+            targets = self._targets.index_select(0, ids)
+            terms[3] = heads * losses.pseudo_label_loss(stacked, torch.cat([targets] * heads))
         loss = terms[0]
         weights = recipe.embedding_weight, recipe.consistency_weight, recipe.pseudo_label_weight
         for weight, term in zip(weights, terms[1:], strict=True):
@@ -164,9 +181,17 @@ class Trainer:
         own = _pseudo_labels(teacher, labels)
         return sample_contexts_op(*graph, own, self._anchor_labels, self._key, recipe.r1, recipe.r2)
 
-    def _refresh_anchors(self) -> None:
-        with self._precision():
-            outputs = infer(self.teacher, self.problem.inputs, self._anchors)
+    @torch.no_grad()
+    def _ask_teacher(self) -> Outputs:
+        """In training mode, so that its dropout acts and its batch statistics follow its weights."""
+        inputs, size = self.problem.inputs, len(self._ids)
+        if not self._anchors_join_batch:
+            return self.teacher(inputs.batch(self._ids, self.recipe.teacher_sees, ~self._key))
+        outputs = self.teacher(inputs.batch(torch.cat([self._ids, self._anchors])))
+        self._keep_anchors(outputs.rows(slice(size, None)))
+        return outputs.rows(slice(size))
+
+    def _keep_anchors(self, outputs: Outputs) -> None:
         self._anchor_features.copy_(outputs.features)
         self._anchor_labels.copy_(
             _pseudo_labels(outputs, self.codes.index_select(0, self._anchors))
@@ -192,9 +217,13 @@ class Trainer:
         self.measure_batch_statistics(self.teacher, batches=4)
         with self._precision():
             outputs = infer(self.teacher, inputs, self._pool)
-        graph = self._graph or latent_graph(outputs.embeddings.float().nan_to_num(0, 0, 0))
+        rows = inputs.comparable_rows(self._pool, outputs.embeddings)
+        graph = self._graph or neighbour_graph(rows)
         believed, codes = outputs.logits.float().softmax(1), self.codes[self._pool]
-        trust = settings.trust * self.step / self.steps
+        first, last = settings.trust
+        if first and self.step < self.steps / 2:
+            believed = probe(graph, rows, codes, believed.shape[1])
+        trust = first + (last - first) * self.step / self.steps
         self._targets[self._pool] = spread_targets(
             graph, believed, codes, self.problem.priors, settings, trust
         )

@@ -1,6 +1,6 @@
 """Registers an operation with torch's dispatcher."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from dagefast.ops import _backend
 _library = torch.library.Library("dagefast", "DEF")
 
 Rule = Callable[..., Any]
+_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def register(
@@ -23,7 +24,7 @@ def register(
     fake: Rule,
     gradient: tuple[Rule, Rule] | None = None,
 ) -> Rule:
-    """Define ``torch.ops.dagefast.<name>`` and return it.
+    """Define ``torch.ops.dagefast.<name>`` and return a function that calls it.
 
     `native` takes the instruction set's kernels before the operator's own arguments.
     `gradient` is autograd's pair (setup_context, backward).
@@ -51,12 +52,31 @@ def register(
         torch.library.register_autograd(
             f"dagefast::{name}", backward, setup_context=setup, lib=_library
         )
-    return getattr(torch.ops.dagefast, name).default
+    operator = getattr(torch.ops.dagefast, name).default
+
+    def call(*args: Any) -> Any:
+        # The dispatcher takes longer than a small kernel, and has nothing to add to this case.
+        if not torch.compiler.is_compiling() and _are_plain(args, torch.is_grad_enabled()):
+            return on_cpu(*args)
+        return operator(*args)
+
+    return call
+
+
+def _are_plain(args: Iterable[Any], records: bool) -> bool:
+    """Whether all tensors are ordinary ones on the CPU, of which autograd records nothing."""
+    for arg in args:
+        if isinstance(arg, Tensor):
+            if type(arg) not in _PLAIN or not arg.is_cpu or (records and arg.requires_grad):
+                return False
+        elif isinstance(arg, list | tuple) and not _are_plain(arg, records):
+            return False
+    return True
 
 
 def view(tensor: Tensor) -> np.ndarray:
     """A CPU tensor as the bindings take it. It is copied only if it is not contiguous."""
-    return tensor.detach().contiguous().numpy()
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous().numpy()
 
 
 def views(*tensors: Tensor) -> tuple[np.ndarray, ...]:

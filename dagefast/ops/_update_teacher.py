@@ -25,7 +25,8 @@ def _native(
 
 # The tensors are contiguous vectors that need no gradient. alpha is a float64 scalar.
 update_teacher_op = register(
-    "update_teacher(Tensor(a!)[] student, Tensor(b!)[] teacher, float[] decays, Tensor alpha) -> ()",
+    "update_teacher(Tensor(a!)[] student, Tensor(b!)[] teacher, float[] decays, Tensor alpha)"
+    " -> ()",
     twin=update_teacher_twin,
     native=_native,
     fake=lambda *_: None,

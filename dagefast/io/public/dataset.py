@@ -27,7 +27,7 @@ class Dataset:
         return None if self.graph is None else self.graph[: self.n_train, : self.n_train]
 
     def draw_labels(self, count: int | None, seed: int) -> np.ndarray:
-        """The training rows' classes, with -1 for all but a balanced draw, or the official split."""
+        """The training rows' classes: those of a balanced draw or the official split, else -1."""
         truth, y = self.truth[: self.n_train], np.full(self.n_train, -1)
         if count is None:
             if self.public_labels is None:

@@ -1,0 +1,158 @@
+"""DAGE on images: what a CPU can measure, and the paper's Tables 4 and 5, which need a GPU."""
+
+import time
+import warnings
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from bench.runs import mean_and_deviation, print_table, run_cases, run_options
+from dagefast import DAGE
+from dagefast.io.public import read_dataset
+
+METHODS: dict[str, dict[str, Any]] = {
+    "labels alone": {"embedding_weight": 0, "consistency_weight": 0, "pseudo_label_weight": 0},
+    "Mean Teacher": {"embedding_weight": 0, "consistency_weight": 8, "pseudo_label_weight": 0},
+    "DAGE, the paper's losses": {"consistency_weight": 8, "pseudo_label_weight": 0},
+    "DAGE, default": {},
+}
+PUBLISHED_ERRORS = {
+    "svhn": {250: 3.70, 500: 3.68, 1000: 3.51},
+    "cifar10": {1000: 14.00, 2000: 10.70, 4000: 9.01},
+}
+
+
+def fit(
+    data: str, labels: int, seed: int, settings: dict[str, Any], picture: str = ""
+) -> dict[str, Any]:
+    dataset = read_dataset(data)
+    if settings.get("recipe") == "paper":
+        settings = dataset.paper_settings | settings
+    n, began = dataset.n_train, time.process_time()
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the comparison
+        model = DAGE(random_state=seed, **settings).fit(
+            dataset.x[:n], dataset.draw_labels(labels, seed)
+        )
+    seconds = time.process_time() - began
+    test, truth = dataset.x[n:], dataset.truth[n:]
+    if picture:
+        draw_embeddings(model.transform(test[:2000])[:, 128:], truth[:2000], picture)
+    return {
+        "title": dataset.title,
+        "teacher": 100 * np.mean(model.predict(test) == truth),
+        "student": 100 * np.mean(model.predict(test, student=True) == truth),
+        "seconds": seconds,
+    }
+
+
+def draw_embeddings(embeddings: np.ndarray, truth: np.ndarray, path: str) -> None:
+    """The paper's Figure 6."""
+    from matplotlib.figure import Figure
+    from sklearn.manifold import TSNE
+
+    figure = Figure(figsize=(4, 4), layout="tight")
+    axes = figure.subplots()
+    axes.scatter(*TSNE(random_state=0).fit_transform(embeddings).T, c=truth, cmap="tab10", s=4)
+    axes.set_axis_off()
+    figure.savefig(path, dpi=110)
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+@main.command(help="MNIST from 100 labels, with the default recipe on one core a run.")
+@click.option("--seeds", default=3, show_default=True)
+@run_options
+def mnist(seeds: int, jobs: int, log: Path | None) -> None:
+    cases = [
+        {"data": "mnist", "labels": 100, "seed": seed, "settings": {"n_jobs": 1}}
+        for seed in range(seeds)
+    ]
+    runs = run_cases(fit, cases, jobs, log)
+    cells = [
+        mean_and_deviation(runs.teacher, 2),
+        f"{runs.teacher.min():.2f}",
+        f"{runs.seconds.max():.0f}",
+    ]
+    print_table("MNIST, 100 labels", ["test accuracy", "worst seed", "longest run, CPU s"], [cells])
+
+
+@main.command(help="The small network on CIFAR-10 and SVHN, beside labels alone and Mean Teacher.")
+@click.option("--steps", default=800, show_default=True)
+@click.option("--seeds", default=3, show_default=True)
+@click.option("--pictures", type=click.Path(file_okay=False, exists=True), help="For t-SNE plots.")
+@run_options
+def small(steps: int, seeds: int, pictures: str | None, jobs: int, log: Path | None) -> None:
+    tasks, cases, names = {"svhn": 500, "cifar10": 1000}, [], []
+    for seed, (data, labels), (name, method) in product(
+        range(seeds), tasks.items(), METHODS.items()
+    ):
+        settings = {"steps": steps, "flip": data == "cifar10", "compare": False, "n_jobs": 1}
+        cases.append({"data": data, "labels": labels, "seed": seed, "settings": settings | method})
+        names.append(name)
+        if pictures and seed == 0 and not method:
+            cases[-1]["picture"] = f"{pictures}/{data}-tsne.png"
+    runs = run_cases(fit, cases, jobs, log).assign(name=names)
+    rows = [
+        [name, *(mean_and_deviation(own.teacher[own.data == data]) for data in tasks)]
+        for name, own in runs.groupby("name", sort=False)
+    ]
+    header = [
+        f"{runs.title[runs.data == d].iloc[0]}, {labels:,} labels" for d, labels in tasks.items()
+    ]
+    print_table(f"The small network, {steps:,} steps", ["test accuracy", *header], rows)
+
+
+@main.command(help="CNN-13 with the paper's recipe on CIFAR-10: the first steps' losses.")
+@click.option("--steps", default=200, show_default=True)
+@click.option("--batch-size", default=32, show_default=True, help="The paper takes 100.")
+@click.option("--refresh", default=50, show_default=True, help="The paper takes 1.")
+def cnn13(steps: int, batch_size: int, refresh: int) -> None:
+    dataset = read_dataset("cifar10")
+    model = DAGE("paper", steps=steps, batch_size=batch_size, refresh=refresh, random_state=0)
+    model.set_params(**dataset.paper_settings)
+    x, y = dataset.x[: dataset.n_train], dataset.draw_labels(4000, 0)
+    kept = np.random.default_rng(0).permutation(len(y))[:2000]  # the fit ends by labeling its rows
+    names = "supervised", "embedding", "consistency"
+    history = model.fit(x[kept], y[kept]).history_
+    rows = [
+        [f"to {part[-1]['step']}", *(f"{np.mean([e[name] for e in part]):.3f}" for name in names)]
+        for part in np.array_split(np.array(history), 4)
+    ]
+    print_table("CNN-13's mean losses", ["steps", *names], rows)
+
+
+@main.command(help="The paper's Tables 4 and 5: 30 runs of CNN-13 for 400 epochs.")
+@click.option("--seeds", default=5, show_default=True)
+@click.option("--device", default="cuda", show_default=True)
+@run_options
+def paper(seeds: int, device: str, jobs: int, log: Path | None) -> None:
+    cases = [
+        {
+            "data": data,
+            "labels": labels,
+            "seed": seed,
+            "settings": {"recipe": "paper", "device": device},
+        }
+        for data, errors in PUBLISHED_ERRORS.items()
+        for labels, seed in product(errors, range(seeds))
+    ]
+    rows = [
+        [
+            own.title.iloc[0],
+            labels,
+            *(mean_and_deviation(100 - own[network], 2) for network in ("teacher", "student")),
+            PUBLISHED_ERRORS[data][labels],
+        ]
+        for (data, labels), own in run_cases(fit, cases, jobs, log).groupby(["data", "labels"])
+    ]
+    print_table("Test error, %", ["data", "labels", "teacher", "student", "published"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""DAGE on citation graphs: the paper's Table 8, and its ablations on Citeseer."""
+
+import time
+import warnings
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from bench.runs import mean_and_deviation, print_table, run_cases, run_options
+from dagefast import DAGE
+from dagefast.io.public import read_dataset
+
+SETS = ("cora", "citeseer", "pubmed")
+METHODS = {
+    "feat": "Feat",
+    "paper": "paper recipe",
+    "default": "default recipe",
+    "whole": "default recipe, given the whole graph",
+}
+QUOTED = {  # the paper's Table 8, and Kipf and Welling
+    "Feat": (57.4, 57.2, 69.8),
+    "MR": (59.5, 60.1, 70.7),
+    "SSEmb": (59.0, 59.6, 71.1),
+    "Planetoid-I": (61.2, 64.7, 77.2),
+    "DAGE": (65.1, 67.1, 76.5),
+    "GCN, given the whole graph": (81.5, 70.3, 79.0),
+}
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "as published": {},
+    "epsilon = 0": {"weight_decay": 0},
+    "epsilon = 0.0001": {"weight_decay": 1e-4},
+    "contexts from Z only": {"r2": 1},
+    "contexts from pseudo-labels only": {"r2": 0},
+    "no embedding loss": {"embedding_weight": 0},
+    **{f"{m} anchors": {"anchors": m} for m in (10, 50, 800)},
+}
+
+
+def fit(method: str, data: str, seed: int, settings: dict[str, Any]) -> dict[str, Any]:
+    dataset = read_dataset(data)
+    n, y = dataset.n_train, dataset.draw_labels(None, seed)
+    train, test, truth = dataset.x[:n], dataset.x[n:], dataset.truth[n:]
+    if method == "feat":
+        linear = LogisticRegression(max_iter=1000).fit(train[y >= 0], y[y >= 0])
+        return {"teacher": 100 * linear.score(test, truth), "seconds": 0}
+    model = DAGE(
+        "paper" if method == "paper" else "default", n_jobs=1, random_state=seed, **settings
+    )
+    began = time.process_time()
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the comparison
+        if method == "whole":
+            model.fit(dataset.x, np.r_[y, np.full(len(truth), -1)], graph=dataset.graph)
+            teacher = model.transduction_[n:]
+        else:
+            teacher = model.fit(train, y, graph=dataset.train_graph).predict(test)
+    return {
+        "teacher": 100 * np.mean(teacher == truth),
+        "student": 100 * np.mean(model.predict(test, student=True) == truth),
+        "seconds": time.process_time() - began,
+    }
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+@main.command(help="Table 8: test accuracy on the public splits.")
+@click.option("--method", "methods", multiple=True, type=click.Choice(METHODS), default=[*METHODS])
+@click.option("--seeds", default=5, show_default=True)
+@run_options
+def table(methods: tuple[str, ...], seeds: int, jobs: int, log: Path | None) -> None:
+    cases = [
+        {"method": method, "data": data, "seed": seed, "settings": {}}
+        for method, seed, data in product(methods, range(seeds), SETS)
+    ]
+    rows = []
+    for method, runs in run_cases(fit, cases, jobs, log).groupby("method", sort=False):
+        cells = [mean_and_deviation(runs.teacher[runs.data == data]) for data in SETS]
+        rows.append([METHODS[str(method)], *cells, f"{runs.seconds.max():.0f}"])
+    rows += [[f"*published {name}*", *figures, ""] for name, figures in QUOTED.items()]
+    print_table("Citation graphs", ["", *map(str.title, SETS), "longest run, CPU s"], rows)
+
+
+@main.command(help="Tables 6 and 7 and Figure 7, with the paper's recipe on Citeseer.")
+@click.option("--steps", default=6000, show_default=True, help="The paper takes 30,000.")
+@click.option("--seeds", default=5, show_default=True)
+@run_options
+def ablations(steps: int, seeds: int, jobs: int, log: Path | None) -> None:
+    cases = [
+        {
+            "method": "paper",
+            "data": "citeseer",
+            "seed": seed,
+            "settings": {"steps": steps, **change},
+        }
+        for change, seed in product(ABLATIONS.values(), range(seeds))
+    ]
+    runs = run_cases(fit, cases, jobs, log).assign(name=np.repeat([*ABLATIONS], seeds))
+    rows = [
+        [name, mean_and_deviation(own.teacher), mean_and_deviation(own.student)]
+        for name, own in runs.groupby("name", sort=False)
+    ]
+    print_table(f"Ablations on Citeseer, {steps:,} steps", ["", "teacher", "student"], rows)
+
+
+if __name__ == "__main__":
+    main()
