@@ -1,6 +1,7 @@
 """Small seeded problems that tests share."""
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.datasets import load_digits
 
 
@@ -24,3 +25,12 @@ def digits(rows=400, per_class=4):
 
 def accuracy(model, truth, y):
     return float(np.mean((model.transduction_ == truth)[y == -1]))
+
+
+def citations(n=300, per_class=5):
+    """Sparse documents of three topics, whose links mostly stay within a topic."""
+    rng, truth = np.random.default_rng(0), np.arange(n) % 3
+    odds = np.where(np.arange(300) % 3 == truth[:, None], 0.04, 0.012)
+    x = sp.csr_array((rng.random(odds.shape) < odds).astype(np.float32))
+    links = np.triu(rng.random((n, n)) < np.where(truth == truth[:, None], 0.05, 0.002), 1)
+    return x, truth, hide_labels(truth, per_class), sp.csr_array((links | links.T).astype(float))

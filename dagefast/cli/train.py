@@ -21,8 +21,9 @@ def _settings(context: click.Context, option: click.Parameter, pairs: tuple[str,
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
-@click.argument("data", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--label", required=True, metavar="COLUMN", help="The partly filled label column.")
+@click.argument("data")
+@click.option("--label", metavar="COLUMN", help="A table's partly filled label column.")
+@click.option("--n-labels", type=int, metavar="N", help="Labels to draw from a public data set.")
 @click.option(
     "--out",
     required=True,
@@ -30,12 +31,14 @@ def _settings(context: click.Context, option: click.Parameter, pairs: tuple[str,
     type=click.Path(path_type=Path),
     help="The folder for predictions.csv and run.json.",
 )
-@click.option("--method", type=click.Choice(["pglearn"]), default="pglearn", help="How to learn.")
+@click.option(
+    "--method", type=click.Choice(["pglearn", "dage"]), default="pglearn", help="How to learn."
+)
 @click.option(
     "--recipe",
     default="default",
     metavar="NAME",
-    help="default (our best), paper (as published), or a baseline: grid, rand_d, minent.",
+    help="default (our best), paper (as published), or for pglearn: grid, rand_d, minent.",
 )
 @click.option(
     "--set",
@@ -56,8 +59,14 @@ def _settings(context: click.Context, option: click.Parameter, pairs: tuple[str,
 @click.option("--ignore", multiple=True, metavar="COLUMN", help="Do not learn from it. Repeatable.")
 @click.option("--id", "id_column", metavar="COLUMN", help="Names the rows; not learned from.")
 @click.option("--unlabeled", metavar="TEXT", help="The label that means none, beside empty cells.")
+@click.option("--resume", is_flag=True, help="For dage: go on from the checkpoint in DIR.")
+@click.option("--tensorboard", is_flag=True, help="For dage: log the losses to DIR/tensorboard.")
 def train(**arguments: Any) -> None:
-    """Label every row of DATA, a CSV file in which some rows have a label."""
-    from dagefast.cli.train_run import Request, run
+    """Label every row of DATA, a CSV file in which some rows have a label.
+
+    DATA may also name a public data set: cora, citeseer, pubmed, cifar10, svhn or mnist.
+    """
+    from dagefast.cli.request import Request
+    from dagefast.cli.train_run import run
 
     run(Request(**arguments))

@@ -13,7 +13,7 @@ class Augmentation:
     """The most that each change does. Lengths are shares of an image's side."""
 
     noise: float = 0.0  # the deviation of Gaussian noise, in deviations of the input
-    dropout: float = 0.0  # the share of a table's or text's values that are set to the centre
+    dropout: float = 0.0  # the share of values that go: to their column's mean, or if sparse to 0
     pixels: int = 0  # a translation by whole pixels
     shift: float = 0.0
     warp: float = 0.0  # rotation (radians), shear, and the logarithm of each axis's zoom
@@ -24,8 +24,11 @@ class Augmentation:
 
     def change_features(self, x: Tensor) -> Tensor:
         if self.dropout:
-            x = F.dropout(x, self.dropout)
-        return x + self.noise * torch.randn_like(x) if self.noise else x
+            x = torch.where(torch.rand_like(x) < self.dropout, x.mean(0), x)
+        if self.noise:
+            deviation = (x - x.mean(0)).square().mean().sqrt()
+            x = torch.addcmul(x, torch.randn_like(x), deviation, value=self.noise)
+        return x
 
     def change_images(self, x: Tensor) -> Tensor:
         """x: standardised, (b, channels, height, width)."""

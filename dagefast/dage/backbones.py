@@ -57,7 +57,8 @@ def cnn13(channels: int) -> nn.Module:
 
 def small_cnn(channels: int, side: int) -> nn.Module:
     """For a CPU: strides and no pooling, since large maps cost more to move than to compute."""
-    layers, width = [], 32
+    layers: list[nn.Module] = []
+    width = 32
     while side > 8:
         layers.append(
             _convolution(channels, width, 3 if layers else 5, stride=2, padding=1 if layers else 2)

@@ -15,7 +15,6 @@ from dagefast.pglearn.holdout import rank_in_class
 
 JUDGED_AT = 0.4  # of the steps
 _LEAST_LABELS = 10  # held out: fewer tell nothing
-_BASELINE_STEPS = 0.2  # of the steps; its batches hold labeled rows only, and are smaller
 
 
 def hold_out(codes: Tensor, seed: int) -> Tensor | None:
@@ -35,7 +34,7 @@ def compare(trainer: Trainer, held_out: Tensor) -> dict[str, float]:
         consistency_weight=0,
         pseudo_label_weight=0,
         spreading=None,
-        steps=max(1, int(_BASELINE_STEPS * trainer.steps)),
+        steps=trainer.step,
         batch_size=size,
         labels_in_batch=size,
     )

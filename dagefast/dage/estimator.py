@@ -93,6 +93,8 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
         The number of held-out "labels", and the accuracy on them of "dage" and of "labels_alone",
         part of the way through training. None where fewer than 10 could be held out.
     n_steps_ : int
+    seed_ : int
+        What torch's generator and the sampler were seeded with.
 
     Examples
     --------
@@ -216,7 +218,7 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
             for network in (trainer.teacher, trainer.student):
                 trainer.measure_batch_statistics(network, batches=16)
             self._check_columns(x, reset=True)
-            self._preprocess, self._smoothing = preprocess, recipe.smoothing
+            self._preprocess, self._smoothing, self.seed_ = preprocess, recipe.smoothing, seed
             self._keep(trainer, record, labels)
         _warn_if_no_better(record.comparison)
         return self
@@ -281,7 +283,9 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
             return False
         if inputs.device.type == "cuda":
             return torch.cuda.get_device_capability(inputs.device) >= (8, 0)
-        return bool(getattr(torch.cpu, "get_capabilities", dict)().get("amx_bf16"))
+        return bool(
+            hasattr(torch.cpu, "get_capabilities") and torch.cpu.get_capabilities().get("amx_bf16")
+        )
 
     def _torch_threads(self, inputs: Inputs) -> int:
         """Our networks for rows of features finish an operation before a second thread wakes."""

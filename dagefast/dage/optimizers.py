@@ -15,20 +15,24 @@ class Adam:
         self._means = [torch.zeros_like(p) for p in parameters]
         self._squares = [torch.zeros_like(p) for p in parameters]
         self._steps = [p.new_zeros((), dtype=torch.float32) for p in parameters]
-        self.state = [*self._means, *self._squares, *self._steps]
+        self.state: list[Tensor] = [*self._means, *self._squares, *self._steps]
 
     def step(self, gradients: list[Tensor], rate: Tensor) -> None:
-        state = self._means, self._squares, [], self._steps
-        settings = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
         adam(
             self._parameters,
             gradients,
-            *state,
+            self._means,
+            self._squares,
+            [],
+            self._steps,
             fused=True,
             lr=rate,
             amsgrad=False,
             maximize=False,
-            **settings,
+            beta1=0.9,
+            beta2=0.999,
+            eps=1e-8,
+            weight_decay=0.0,
         )
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from dagefast.dage import comparison
 from dagefast.dage.checkpoint import Checkpoint
@@ -82,7 +83,7 @@ def _mean_losses(trainer: Trainer, steps: int, checkpoint: Checkpoint | None) ->
 def _deferred_signals(wanted: bool) -> Iterator[list[int]]:
     """Notes SIGTERM and Ctrl-C, and raises the first again afterwards. A second acts at once."""
     received: list[int] = []
-    outer = {}
+    outer: dict[int, Any] = {}
 
     def release() -> None:
         for number, handler in outer.items():

@@ -76,5 +76,5 @@ def choose_recipe(arguments: dict[str, Any], kind: Kind, n: int, labeled: int) -
         o=min(recipe.o, max(1, anchors // 2)),
         steps=int(steps),
         labels_in_batch=in_batch,
-        compare=recipe.compare and labeled < n,
+        compare=bool(recipe.compare and labeled < n),
     )

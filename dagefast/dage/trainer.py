@@ -183,7 +183,7 @@ class Trainer:
 
     @torch.no_grad()
     def _ask_teacher(self) -> Outputs:
-        """In training mode, so that its dropout acts and its batch statistics follow its weights."""
+        """In training mode, so that dropout acts and batch statistics follow its weights."""
         inputs, size = self.problem.inputs, len(self._ids)
         if not self._anchors_join_batch:
             return self.teacher(inputs.batch(self._ids, self.recipe.teacher_sees, ~self._key))

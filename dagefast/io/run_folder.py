@@ -10,10 +10,11 @@ import pandas as pd
 from dagefast.store.atomic import replacing
 
 PREDICTIONS, RECORD = "predictions.csv", "run.json"
+CHECKPOINT, LOGS = "checkpoint.safetensors", "tensorboard"
 ADDED_COLUMNS = ("predicted_label", "label_confidence", "label_status")
 
 
-def prepare_folder(folder: Path, source: Path, cells: pd.DataFrame) -> None:
+def refuse_losses(folder: Path, source: Path, cells: pd.DataFrame) -> None:
     """Fail now, and not after the fit, if the results could not be written without a loss."""
     for name in (PREDICTIONS, RECORD):
         if (folder / name).exists() and (folder / name).samefile(source):
@@ -21,6 +22,9 @@ def prepare_folder(folder: Path, source: Path, cells: pd.DataFrame) -> None:
     for name in ADDED_COLUMNS:
         if name in cells.columns:
             raise ValueError(f"{source} has a column {name!r}, which the run adds: remove it first")
+
+
+def create(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"--out must be a folder, but {folder} is a file")
     folder.mkdir(parents=True, exist_ok=True)

@@ -127,6 +127,9 @@ GOOD = b"x,kind\n1,a\n2,b\n3,\n"
         (GOOD, ["--set", "k"], "NAME=VALUE"),
         (GOOD, ["--recipe", "best"], "recipe must be one of"),
         (GOOD, ["--unlabeled", "b"], "only one class, 'a'"),
+        (GOOD, ["--resume"], "belong to --method dage"),
+        (GOOD, ["--n-labels", "2"], "a table brings its labels"),
+        (GOOD, ["--method", "dage", "--set", "network=cnn13"], "need images"),
         (GOOD, ["--device", "cuda:99"], "no such GPU"),
     ],
 )
@@ -136,6 +139,27 @@ def test_bad_input_gets_one_message_and_status_2(tmp_path, content, flags, messa
     assert result.exit_code == 2
     assert re.search(f"Error: .*{message}", result.stderr)
     assert not (tmp_path / "run" / "predictions.csv").exists()
+
+
+def test_dage_labels_a_table_logs_and_resumes(table):
+    flags = "--method", "dage", "--set", "steps=100", "--resume"
+    first = train(table, *flags, "--tensorboard")
+    assert "starts afresh" in first.stderr
+    assert "consistency" in first.stderr
+    written = read(table.parent / "run" / "predictions.csv")
+    assert [row[-3] for row in written[1:81]] == ["007"] * 40 + ["NA"] * 40
+    assert any((table.parent / "run" / "tensorboard").iterdir())
+    assert train(table, *flags).exit_code == 0
+    assert read(table.parent / "run" / "predictions.csv") == written
+    changed = train(table, *flags, "--ignore", "width")
+    assert changed.exit_code == 2
+    assert "the data has changed" in changed.stderr
+
+
+def test_a_diverging_run_ends_with_a_message(table):
+    result = train(table, "--method", "dage", "--set", "learning_rate=1e30")
+    assert result.exit_code == 1
+    assert "Error: the loss turned NaN" in result.stderr
 
 
 def test_the_input_is_never_overwritten(table):

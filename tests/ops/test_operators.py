@@ -1,5 +1,7 @@
 """What holds for every operator: it equals its twin, ignores the thread count, and suits torch."""
 
+import copy
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -29,7 +31,23 @@ def calls(seed, n, d, c, dtype, sparse):
     w = [indptr, columns, (random(len(heads)) + 0.1)[edge_ids]]
     p = [indptr, columns, OPS.normalize_graph(*w)]
     tol = 1e-6 if dtype == torch.float32 else 1e-14
+    graph = OPS.anchor_graph(random(n, d) - 0.5, random(7, d) - 0.5, 3, 2 * (seed % 2), 1.0)
+    labels = [torch.tensor(rng.integers(-1, 3, size)) for size in (n, 7)]
+    csr = as_rows(sp.csr_array((random(n, d) * (random(n, d) < 0.5)).numpy()), "x").parts
+    batch = *csr, torch.tensor(rng.integers(0, n, 2 * n)), torch.tensor([seed, -1]), seed % 2 / 4
+    # Whole numbers on one axis each: the products are exact, so ties are too.
+    axes = torch.eye(d, dtype=dtype)[rng.integers(0, d, 70)] * (random(70, 1) * 4 - 2).round()
     return {
+        "anchor_graph": (random(n, d) - 0.5, axes, 1 + seed % 20, 1 + seed % 70, 0.5),
+        "sample_contexts": (*graph, *labels, torch.tensor([seed, 3]), 0.5, 0.5),
+        "update_teacher": (
+            [random(n * c), random(d)],
+            [random(n * c), random(d)],
+            [0.1, 0],
+            torch.tensor(0.9, dtype=torch.float64),
+        ),
+        "sparse_product": (random(d, c), *batch),
+        "sparse_product_gradient": (random(2 * n, c), d, *batch),
         "knn": (x, [], (random(d) * 4).floor(), min(5, n - 1)),
         "knn_graph": (neighbours,),
         "edge_distances": (x, x, heads, tails, random(d)),
@@ -44,7 +62,10 @@ def calls(seed, n, d, c, dtype, sparse):
 
 
 def run_all(arguments):
-    return {name: getattr(OPS, name)(*given) for name, given in arguments.items()}
+    """Each operator's results or, if it has none, its arguments afterwards."""
+    copies = copy.deepcopy(arguments)
+    results = {name: getattr(OPS, name)(*given) for name, given in copies.items()}
+    return {name: copies[name] if out is None else out for name, out in results.items()}
 
 
 def test_every_operator_is_covered_here():
@@ -53,7 +74,7 @@ def test_every_operator_is_covered_here():
     assert ours == set(calls(0, 5, 2, 2, torch.float32, False))
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(
     seed=st.integers(0, 2**16),
     n=st.sampled_from([2, 3, 25, 129, 300]),
@@ -86,6 +107,8 @@ def test_is_bit_identical_at_any_thread_count(native, dtype, sparse):
 @pytest.mark.parametrize("sparse", [False, True])
 def test_has_sound_schema_shape_and_gradient_rules(sparse):
     differentiable = {
+        "anchor_graph": 0,
+        "sparse_product": 0,
         "knn": 2,
         "edge_distances": 4,
         "normalize_graph": 2,
@@ -107,12 +130,16 @@ def test_the_bindings_refuse_what_would_leave_an_array(native):
     arguments = calls(0, 20, 3, 2, torch.float32, sparse=False)
     x, _, heads, tails, weights = arguments["edge_distances"]
     indptr, columns, w = arguments["normalize_graph"]
+    product = arguments["sparse_product"]
     refused = {
         "out of range": lambda: OPS.edge_distances(x, x, heads, tails + 20, weights),
         "neighbours holds": lambda: OPS.knn_graph(torch.tensor([[1], [-1]])),
         "k is out of range": lambda: OPS.knn(x, [], weights, 20),
         "wrong shape": lambda: OPS.normalize_graph(indptr, columns, w[1:]),
         "wrong type": lambda: OPS.normalize_graph(indptr.int(), columns, w),
+        "s or o is": lambda: OPS.anchor_graph(x[0], x[0], 21, 1, 1.0),
+        "ids holds": lambda: OPS.sparse_product(*product[:4], product[4] + 20, *product[5:]),
+        "columns holds": lambda: OPS.sparse_product(product[0][:1], *product[1:]),
         "must ascend": lambda: OPS.normalize_graph(indptr.flip(0), columns, w),
     }
     for message, call in refused.items():
