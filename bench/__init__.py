@@ -1,4 +1,4 @@
-"""Benchmarks. Run each from the checkout's root: docs/benchmarks.md has the commands."""
+"""Benchmarks. Run each from the checkout's root: docs/ has the commands beside their results."""
 
 import os
 

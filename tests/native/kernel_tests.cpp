@@ -5,34 +5,11 @@
 #include <set>
 #include <string>
 
+#include "dage_checks.h"
 #include "reference.h"
 
 namespace dagefast::testing {
 namespace {
-
-struct Failure {
-  int line;
-};
-
-#define EXPECT(condition)           \
-  if (!(condition)) throw Failure { \
-      __LINE__                      \
-    }
-
-template <class T>
-bool close(double got, double want, double scale = 1) {
-  return std::abs(got - want) <= (sizeof(T) == 4 ? 1e-4 : 1e-11) * (scale + std::abs(want));
-}
-
-// Runs kernel(out, threads) on one thread and on three, which must agree bit for bit.
-template <class T, class Kernel>
-std::vector<T> at_any_thread_count(int64_t size, Kernel kernel) {
-  std::vector<T> serial(size), threaded(size);
-  kernel(serial.data(), 1);
-  kernel(threaded.data(), 3);
-  EXPECT(serial == threaded);
-  return serial;
-}
 
 template <class T, class Rows>
 void check_feature_kernels(const cpu::FeatureKernels<T, Rows>& kernels, const Table<T>& x,
@@ -234,9 +211,13 @@ int run(int cases, const std::string& only) {
         check_features(set->f64, random);
         check_propagation(*set, set->f32, random);
         check_propagation(*set, set->f64, random);
+        check_anchors(set->f32, random);
+        check_anchors(set->f64, random);
+        check_layers(set->f32, random);
+        check_layers(set->f64, random);
         ++passed;
       } catch (const Failure& failure) {
-        std::printf("%s, seed %d: line %d failed\n", set->name, seed, failure.line);
+        std::printf("%s, seed %d: %s:%d failed\n", set->name, seed, failure.file, failure.line);
         ++failed;
       }
     }

@@ -1,4 +1,4 @@
-// Seeded inputs and plain double-precision references for the stand-alone kernel tests.
+// Assertions, seeded inputs and plain double-precision references for the stand-alone kernel tests.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +10,31 @@
 #include "cpu/kernels.h"
 
 namespace dagefast::testing {
+
+struct Failure {
+  const char* file;
+  int line;
+};
+
+#define EXPECT(condition)           \
+  if (!(condition)) throw Failure { \
+      __FILE__, __LINE__            \
+    }
+
+template <class T>
+bool close(double got, double want, double scale = 1) {
+  return std::abs(got - want) <= (sizeof(T) == 4 ? 1e-4 : 1e-11) * (scale + std::abs(want));
+}
+
+// Runs kernel(out, threads) on one thread and on three, which must agree bit for bit.
+template <class T, class Kernel>
+std::vector<T> at_any_thread_count(int64_t size, Kernel kernel) {
+  std::vector<T> serial(size), threaded(size);
+  kernel(serial.data(), 1);
+  kernel(threaded.data(), 3);
+  EXPECT(serial == threaded);
+  return serial;
+}
 
 using Random = std::mt19937_64;
 
@@ -68,6 +93,18 @@ double distance(const Table<T>& x, int64_t i, const Table<T>& y, int64_t j,
     total += weights[m] * gap * gap;
   }
   return total;
+}
+
+// The squared distance between two rows that are first scaled to unit length, unless zero.
+template <class T>
+double unit_distance(const Table<T>& x, int64_t i, const Table<T>& y, int64_t j) {
+  double xx = 0, yy = 0, xy = 0;
+  for (int64_t m = 0; m < x.cols; ++m) {
+    xx += x.at(i, m) * x.at(i, m);
+    yy += y.at(j, m) * y.at(j, m);
+    xy += x.at(i, m) * y.at(j, m);
+  }
+  return (xx > 0) + (yy > 0) - (xx * yy > 0 ? 2 * xy / std::sqrt(xx * yy) : 0);
 }
 
 // All rows of x by (distance from the query, index), less the row `skipped`.

@@ -9,6 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import dagefast.dage.estimator  # noqa: F401  (registers the operators that only DAGE uses)
 from dagefast.ops import _backend
 from dagefast.ops._inputs import as_rows
 from dagefast.ops._knn_graph import knn_graph
