@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from dagefast import __version__
-from dagefast.ops import _backend, _threads
+from dagefast.ops import _backend, _gpu, _modules, _threads
 
 
 def info() -> dict[str, Any]:
@@ -15,17 +15,37 @@ def info() -> dict[str, Any]:
 
     ``cpu`` is the instruction set in use: "avx512", "avx2", "neon", "baseline", or "reference"
     for plain PyTorch. ``cpu_available`` lists those that this machine can run, fastest first.
+    ``cuda_built`` says whether our CUDA kernels are installed, ``cuda_available`` whether torch
+    finds a GPU, and ``device`` what "auto" stands for. ``cuda`` has the details.
     """
     libraries = ("torch", "numpy", "scipy", "scikit-learn", "pandas")
     return {
         "cpu": _backend.current_name(),
-        "cpu_available": _backend.available(),
+        "cpu_available": list(_backend.runners),
         "threads": _threads.kernel_threads(),
-        "cuda_built": False,
+        "cuda_built": _gpu.is_built(),
         "cuda_available": torch.cuda.is_available(),
+        "cuda": _describe_cuda(),
+        "device": str(_gpu.automatic_device()),
         "versions": {
             "dagefast": __version__,
             "python": platform.python_version(),
             **{name: version(name) for name in libraries},
+        },
+    }
+
+
+def _describe_cuda() -> dict[str, Any]:
+    module, why_missing = _modules.load("cuda")
+    built = {"architectures": module.ARCHITECTURES} if module else {"not_built": why_missing}
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return {
+        **built,
+        "torch_built_for": torch.version.cuda,
+        "gpus": [torch.cuda.get_device_name(number) for number in range(count)],
+        # Those that this process has used.
+        "kernels": {
+            str(device): {name: fault or "in use" for name, fault in gpu.faults.items()}
+            for device, gpu in _gpu.in_use.items()
         },
     }

@@ -4,36 +4,56 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 os.environ["DAGEFAST_STRICT"] = "1"
 
 from dagefast.ops import _backend
-
-ROOT = Path(__file__).parent.parent
+from tests.cuda import devices
+from tests.tools import ROOT
 
 settings.register_profile(
     "seeded",
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=60,
+    max_examples=int(os.environ.get("DAGEFAST_EXAMPLES", 60)),  # fewer under a sanitizer
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=_backend.available())
+CUDA = ["emulated", *["gpu"] * torch.cuda.is_available()]
+
+
+def running_on(name):
+    with pytest.MonkeyPatch.context() as patch:
+        if name in CUDA:
+            patch.setitem(_backend.runners, name, devices.runner(name))
+        with _backend.using(name):
+            yield name
+
+
+@pytest.fixture(params=[*_backend.runners, *CUDA])
 def backend(request):
-    """Each instruction set that this machine runs, and then the twins."""
-    with _backend.using(request.param):
-        yield request.param
+    """Each instruction set that this machine runs, the twins, and the CUDA kernels."""
+    yield from running_on(request.param)
 
 
-@pytest.fixture(params=_backend.available()[:-1])
+@pytest.fixture(params=[*list(_backend.runners)[:-1], *CUDA])
 def native(request):
-    with _backend.using(request.param):
-        yield request.param
+    yield from running_on(request.param)
+
+
+@pytest.fixture(params=list(_backend.runners)[:-1])
+def instruction_set(request):
+    yield from running_on(request.param)
+
+
+@pytest.fixture
+def emulated():
+    yield from running_on("emulated")
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,12 @@
 
 namespace dagefast {
 
+DAGEFAST_INLINE uint64_t mix(uint64_t z) {
+  z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
+  z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
+  return z ^ (z >> 31);
+}
+
 class RandomStream {
  public:
   // key: (seed, step).
@@ -19,12 +25,6 @@ class RandomStream {
 
  private:
   static constexpr uint64_t kGolden = 0x9e3779b97f4a7c15;
-
-  DAGEFAST_INLINE static uint64_t mix(uint64_t z) {
-    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
-    z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
-    return z ^ (z >> 31);
-  }
 
   uint64_t origin_;
 };

@@ -5,13 +5,19 @@
 
 // Code outside an instruction set's namespace must not be emitted by that set's object: the linker
 // keeps one copy of an inline function, and could keep the one that needs AVX-512.
+#ifdef __CUDACC__
+#define DAGEFAST_INLINE __host__ __device__ __forceinline__
+#else
 #define DAGEFAST_INLINE [[gnu::always_inline]] inline
+#endif
 
 namespace dagefast {
 
 using std::int32_t;
 using std::int64_t;
 using std::uint64_t;
+
+DAGEFAST_INLINE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // A row-major matrix without padding.
 template <class T>
@@ -28,8 +34,7 @@ struct Pattern {
   const int64_t* indptr;   // (rows + 1)
   const int32_t* columns;  // (entries)
   int64_t rows;
-
-  DAGEFAST_INLINE int64_t entries() const { return indptr[rows]; }
+  int64_t entries;
 };
 
 template <class T>

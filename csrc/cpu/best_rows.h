@@ -6,6 +6,14 @@
 
 namespace dagefast::cpu::DAGEFAST_ISA {
 
+// Which queries a scan covers: ids[0 .. count), or 0 .. count if `ids` is null.
+struct Subset {
+  const int32_t* ids;
+  int64_t count;
+
+  int64_t operator[](int64_t slot) const { return ids ? ids[slot] : slot; }
+};
+
 template <class Key>
 struct Candidate {
   Key key;

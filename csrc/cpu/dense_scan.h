@@ -8,8 +8,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "common/distance_bounds.h"
+#include "cpu/best_rows.h"
 #include "cpu/buffer.h"
-#include "cpu/distance_bounds.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
 
@@ -182,23 +183,9 @@ class DenseScan {
     });
   }
 
-  // Any centre is correct. A median of a few rows keeps the bounds tight, even with outliers.
   static Buffer<double> choose_centre(const Rows& rows) {
-    constexpr int kSample = 9;
     Buffer<double> centre(rows.cols);
-    for (int64_t m = 0; m < rows.cols; ++m) {
-      T sample[kSample];
-      for (int s = 0; s < kSample; ++s) {
-        T value = rows.row(rows.rows * s / kSample)[m];
-        for (int t = 0; t < s; ++t) {  // an insertion sort without branches
-          const T lower = std::min(sample[t], value);
-          value = std::max(sample[t], value);
-          sample[t] = lower;
-        }
-        sample[s] = value;
-      }
-      centre[m] = sample[kSample / 2];
-    }
+    for (int64_t m = 0; m < rows.cols; ++m) centre[m] = centre_of_column(rows, m);
     return centre;
   }
 

@@ -26,7 +26,7 @@ DAGEFAST_INLINE void row_products(const T* left, Matrix<const T> right, const in
 template <class T>
 void edge_products(Pattern pattern, Matrix<const T> left, Matrix<const T> right, T* out,
                    int threads) {
-  threads = threads_for(pattern.entries() * left.cols, threads);
+  threads = threads_for(pattern.entries * left.cols, threads);
   parallel_chunks(pattern.rows, 128, threads, Schedule::kStatic, [&](int64_t begin, int64_t end) {
     [[maybe_unused]] const FlushSubnormals flush;
     for (int64_t i = begin; i < end; ++i) {

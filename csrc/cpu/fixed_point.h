@@ -24,7 +24,7 @@ class StripSolver {
         p_(graph.matrix()),
         system_(system),
         strip_(strip),
-        threads_(threads_for(p_.entries() * kWidth, threads)),
+        threads_(threads_for(p_.entries * kWidth, threads)),
         solution_(p_.rows),
         residual_(p_.rows),
         direction_(p_.rows),

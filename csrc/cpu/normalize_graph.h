@@ -11,7 +11,7 @@ namespace dagefast::cpu::DAGEFAST_ISA {
 // Calls visit(i, e) for each entry e, in row i. A row stays on one thread.
 template <class Visit>
 void for_each_entry(const Pattern& pattern, int threads, const Visit& visit) {
-  threads = threads_for(8 * pattern.entries(), threads);
+  threads = threads_for(8 * pattern.entries, threads);
   parallel_chunks(pattern.rows, 512, threads, Schedule::kStatic, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       for (int64_t e = pattern.indptr[i]; e < pattern.indptr[i + 1]; ++e) visit(i, e);

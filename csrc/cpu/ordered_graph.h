@@ -28,9 +28,9 @@ class OrderedGraph {
       : rows_(p.rows),
         original_(p.rows),
         indptr_(p.rows + 1),
-        columns_(p.entries() + kEntriesAhead),
-        values_(p.entries()) {
-    threads = threads_for(4 * p.entries(), threads);
+        columns_(p.entries + kEntriesAhead),
+        values_(p.entries) {
+    threads = threads_for(4 * p.entries, threads);
     if (p.rows > kBall && products >= 8) {
       list_by_balls(p);
     } else {
@@ -42,7 +42,7 @@ class OrderedGraph {
                       sort_by_length(p, begin, end);
                       for (int64_t i = begin; i < end; ++i) place[original_[i]] = int32_t(i);
                     });
-    for (int64_t e = 0; e < kEntriesAhead; ++e) columns_[p.entries() + e] = 0;
+    for (int64_t e = 0; e < kEntriesAhead; ++e) columns_[p.entries + e] = 0;
     indptr_[0] = 0;
     for (int64_t i = 0; i < p.rows; ++i) indptr_[i + 1] = indptr_[i] + length(p, original_[i]);
     parallel_chunks(
@@ -62,7 +62,7 @@ class OrderedGraph {
 
   // Its columns do not ascend within a row.
   Csr<T> matrix() const {
-    return {{indptr_.data(), columns_.data(), rows_}, values_.data(), rows_};
+    return {{indptr_.data(), columns_.data(), rows_, indptr_[rows_]}, values_.data(), rows_};
   }
   // The caller's number for row i of matrix().
   int64_t original(int64_t i) const { return original_[i]; }

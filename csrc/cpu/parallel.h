@@ -20,8 +20,6 @@ void parallel_for(int64_t count, int threads, Schedule schedule, const Task& tas
   run_tasks(count, threads, schedule, call, &task);
 }
 
-DAGEFAST_INLINE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 // Calls body(begin, end) on consecutive ranges of `chunk` items.
 template <class Body>
 void parallel_chunks(int64_t count, int64_t chunk, int threads, Schedule schedule,

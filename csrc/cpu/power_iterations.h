@@ -16,7 +16,7 @@ void iterate_strip(const OrderedGraph<T>& graph, const PowerSeries<T>& series, S
   const int64_t kept = series.history ? series.iterations + 1 : 1;
   const T mu = static_cast<T>(series.mu);
   const Buffer<Row> source(n), even(n), odd(n);
-  threads = threads_for(p.entries() * Row::kWidth, threads);
+  threads = threads_for(p.entries * Row::kWidth, threads);
 
   for (int64_t t = 0; t <= series.iterations; ++t) {
     const Row* previous = (t % 2 ? even : odd).data();

@@ -20,7 +20,7 @@ void sparse_product(SparseBatch<T> batch, Matrix<const T> weights, T* out, int t
   const RandomStream random(batch.key);
   const int64_t width = weights.cols;
   threads =
-      threads_for(batch.count * (1 + batch.x.entries() / (batch.x.rows + 1)) * width / 4, threads);
+      threads_for(batch.count * (1 + batch.x.entries / (batch.x.rows + 1)) * width / 4, threads);
   parallel_chunks(batch.count, 32, threads, Schedule::kStatic, [&](int64_t begin, int64_t end) {
     std::memset(out + begin * width, 0, (end - begin) * width * sizeof(T));
     for (int64_t slot = begin; slot < end; ++slot) {
@@ -35,7 +35,7 @@ void sparse_product(SparseBatch<T> batch, Matrix<const T> weights, T* out, int t
 
 // On one thread: rows share features, and a batch is little work.
 template <class T>
-void sparse_product_gradient(SparseBatch<T> batch, Matrix<const T> grad, T* out) {
+void sparse_product_gradient(SparseBatch<T> batch, Matrix<const T> grad, T* out, int) {
   const RandomStream random(batch.key);
   const int64_t width = grad.cols;
   if (batch.x.cols * width > 0) std::memset(out, 0, batch.x.cols * width * sizeof(T));

@@ -4,8 +4,9 @@
 
 #include <algorithm>
 
+#include "common/distance_bounds.h"
+#include "cpu/best_rows.h"
 #include "cpu/buffer.h"
-#include "cpu/distance_bounds.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
 
@@ -22,10 +23,10 @@ class SparseScan {
         units_(std::max(largest_coordinate(rows), largest_coordinate(queries)),
                longest_row(rows) + longest_row(queries)),
         starts_(rows.cols + 2, 0),
-        postings_(rows.entries()),
+        postings_(rows.entries),
         half_norms_(padded_rows_, kNoLimit) {
     // A counting sort by column. Filling moves starts_[m + 1] from the list's start to its end.
-    for (int64_t e = 0; e < rows.entries(); ++e) ++starts_[rows.columns[e] + int64_t{2}];
+    for (int64_t e = 0; e < rows.entries; ++e) ++starts_[rows.columns[e] + int64_t{2}];
     for (int64_t m = 0; m < rows.cols; ++m) starts_[m + 2] += starts_[m + 1];
     for (int32_t i = 0; i < rows.rows; ++i) {
       half_norms_[i] = half_norm(rows, i);
@@ -108,7 +109,7 @@ class SparseScan {
 
   double largest_coordinate(const Csr<T>& x) const {
     double largest = 0;
-    for (int64_t e = 0; e < x.entries(); ++e) largest = std::max(largest, std::abs(weighted(x, e)));
+    for (int64_t e = 0; e < x.entries; ++e) largest = std::max(largest, std::abs(weighted(x, e)));
     return largest;
   }
 

@@ -10,6 +10,7 @@ from typing import Any
 import click
 from rich.console import Console
 from rich.progress import Progress, TextColumn, TimeElapsedColumn
+from torch import OutOfMemoryError
 
 _SECONDS_BETWEEN_LINES = 60
 
@@ -38,7 +39,7 @@ def reporting() -> Iterator[list[str]]:
             yield shown
         except ValueError as error:
             raise BadInput(str(error)) from error
-        except (FloatingPointError, ImportError) as error:
+        except (FloatingPointError, ImportError, OutOfMemoryError) as error:
             raise click.ClickException(str(error)) from error
         except OSError as error:
             cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)

@@ -55,7 +55,7 @@ def _settings(context: click.Context, option: click.Parameter, pairs: tuple[str,
     metavar="SECONDS",
     help="Stop learning after this long, and label with the best so far.",
 )
-@click.option("--device", default="auto", metavar="NAME", help="auto, cpu or cuda.")
+@click.option("--device", default="auto", metavar="NAME", help="cpu, cuda, or auto: a GPU if any.")
 @click.option("--ignore", multiple=True, metavar="COLUMN", help="Do not learn from it. Repeatable.")
 @click.option("--id", "id_column", metavar="COLUMN", help="Names the rows; not learned from.")
 @click.option("--unlabeled", metavar="TEXT", help="The label that means none, beside empty cells.")

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -331,11 +331,11 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
 @contextmanager
 def _seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Dropout draws from torch's global generators. The caller gets them back as they were."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus), torch.cuda.device(device) if gpus else nullcontext():
         torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            with torch.cuda.device(device):
-                torch.cuda.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
         yield
 
 

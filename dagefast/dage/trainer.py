@@ -1,10 +1,11 @@
 """A student and its teacher: one step of equation 8, and all the state that steps change."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 
 import scipy.sparse as sp
 import torch
@@ -19,6 +20,7 @@ from dagefast.dage.optimizers import OPTIMIZERS
 from dagefast.dage.probe import probe
 from dagefast.dage.ramps import ramp_down, ramp_up
 from dagefast.dage.recipes import Recipe, Spreading
+from dagefast.dage.replay import Replayed
 from dagefast.dage.spreading import neighbour_graph, spread_targets
 from dagefast.dage.teacher import TeacherUpdate, measure_batch_statistics
 from dagefast.ops._anchor_graph import anchor_graph_op
@@ -79,6 +81,7 @@ class Trainer:
         self._zero = torch.zeros((), device=device)
         self._alpha = torch.zeros((), dtype=torch.float64, device=device)
         self.loss_sums = torch.zeros(len(LOSSES), device=device)  # until the reader zeroes them
+        self._replays: dict[str, Replayed] = {}
 
     def state(self) -> dict[str, Tensor]:
         """With `step` and the generator's state, all that the next steps depend on."""
@@ -113,15 +116,15 @@ class Trainer:
         if recipe.spreading and step % math.ceil(steps / recipe.spreading.rounds) == 0:
             self._spread(recipe.spreading)
         if recipe.embedding_weight and step % recipe.refresh == 0 and not self._anchors_join_batch:
-            with self._precision():
-                self._keep_anchors(infer(self.teacher, self.problem.inputs, self._anchors))
+            self._repeat("anchors", self._refresh_anchors)
         self._draw_batch()
         up, down = (share * steps for share in recipe.rate_ramps)
         self._rate.fill_(recipe.learning_rate * ramp_up(step, up) * ramp_down(step, down, steps))
         self._ramp.fill_(ramp_up(step, recipe.ramp_up * steps))
         # At first the plain mean of the students so far, so that the random start is forgotten.
         self._alpha.fill_(min(recipe.ema[step >= recipe.ramp_up * steps], step / (step + 1)))
-        self._learn(from_given_graph=self._links is not None and step < recipe.pretrain * steps)
+        pretrains = self._links is not None and step < recipe.pretrain * steps
+        self._repeat("pretrain" if pretrains else "learn", partial(self._learn, pretrains))
         self.step += 1
 
     def measure_batch_statistics(self, network: nn.Module, batches: int) -> None:
@@ -132,6 +135,19 @@ class Trainer:
                 yield inputs.batch(ids.to(inputs.device))
 
         measure_batch_statistics(network, draw())
+
+    def _repeat(self, name: str, part: Callable[[], None]) -> None:
+        """On a GPU, as a CUDA graph. But a user's backbone may branch on its values."""
+        device = self.problem.inputs.device
+        if device.type != "cuda" or self.problem.backbone is not None:
+            return part()
+        if name not in self._replays:
+            self._replays[name] = Replayed(device)
+        return self._replays[name](part)
+
+    def _refresh_anchors(self) -> None:
+        with self._precision():
+            self._keep_anchors(infer(self.teacher, self.problem.inputs, self._anchors))
 
     def _learn(self, from_given_graph: bool) -> None:
         """Never waits for the device: no shape or branch here depends on a tensor's values."""

@@ -15,6 +15,7 @@ from sklearn.utils import Tags, check_random_state
 
 from dagefast._process import is_forked
 from dagefast.encode.labels import split_labels
+from dagefast.ops import _gpu
 from dagefast.ops._inputs import require_real
 from dagefast.ops._threads import kernel_threads, using_threads
 
@@ -74,7 +75,7 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
 
     def _device(self) -> torch.device:
         if self.device == "auto":
-            return torch.device("cpu")
+            return _gpu.automatic_device()
         try:
             device = torch.device(self.device)
         except (RuntimeError, TypeError):
@@ -83,6 +84,8 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', not {self.device!r}")
         if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
             raise ValueError(f"device is {self.device!r}, but torch finds no such GPU")
+        if device.type == "cuda" and device.index is None:
+            return torch.device("cuda", torch.cuda.current_device())
         return device
 
     @contextmanager
@@ -93,6 +96,8 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
             torch.inference_mode(False),
             torch.enable_grad(),
             torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda", enabled=False),
+            _gpu.explaining_lack_of_memory("pass device='cpu', or for DAGE a smaller batch_size"),
         ):
             yield
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dagefast.encode.frames import Column, describe_columns, encode_frame
 from dagefast.encode.scaling import Scaling
-from dagefast.ops._inputs import as_rows
+from dagefast.ops._inputs import as_rows, off_cupy
 from dagefast.ops._rows import Rows
 
 
@@ -22,8 +22,7 @@ def check_features(X: Any) -> Any:
         if 0 in X.shape:
             raise ValueError(f"X is empty: it has {X.shape[0]} rows and {X.shape[1]} columns")
         return X
-    if isinstance(X, Tensor):
-        X = _from_tensor(X)
+    X = _from_tensor(X) if isinstance(X, Tensor) else off_cupy(X)
     x = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
     if x.dtype == object:  # a list that holds None
         x = x.astype(np.float64)

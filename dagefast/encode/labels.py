@@ -9,6 +9,8 @@ import pandas as pd
 from sklearn.utils import column_or_1d
 from torch import Tensor
 
+from dagefast.ops._inputs import off_cupy
+
 UNLABELED = -1
 
 
@@ -29,8 +31,7 @@ def split_labels(y: Any, unlabeled: Any) -> tuple[np.ndarray, np.ndarray]:
     """
     if y is None:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
-    if isinstance(y, Tensor):
-        y = y.detach().cpu().numpy()
+    y = y.detach().cpu().numpy() if isinstance(y, Tensor) else off_cupy(y)
     if isinstance(y, list | tuple) or isinstance(getattr(y, "dtype", None), pd.CategoricalDtype):
         y = np.array(y, dtype=object)  # NumPy would turn ["a", -1] into text
     elif isinstance(y, pd.Series) and not isinstance(y.dtype, np.dtype):

@@ -1,4 +1,4 @@
-"""dagefast's kernels, for NumPy arrays, SciPy sparse matrices and torch tensors.
+"""dagefast's kernels, for the arrays and sparse matrices of NumPy, SciPy, torch and CuPy.
 
 Each private module here holds one operation: its plain PyTorch twin, its native call, and its
 shape and gradient rules, registered together as ``torch.ops.dagefast.<name>``. The functions

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from dagefast.ops import _inputs
-from dagefast.ops._registry import register, views
+from dagefast.ops._registry import register
 from dagefast.ops._rows import Rows, blocks
-from dagefast.ops._threads import kernel_threads, safe_after_fork
+from dagefast.ops._threads import safe_after_fork
 
 
 def anchor_graph(x: Any, anchors: Any, s: int, o: int, beta: float = 1.0) -> tuple[Any, Any, Any]:
@@ -35,7 +35,7 @@ def anchor_graph(x: Any, anchors: Any, s: int, o: int, beta: float = 1.0) -> tup
     farthest : int64, (n, o)
         In no order of distance.
 
-    All are tensors if `x` is one, and NumPy arrays otherwise.
+    All are the kind of array that `x` is: NumPy, torch or CuPy.
 
     Examples
     --------
@@ -114,7 +114,7 @@ def _native(
     kernels: Any, x: Tensor, anchors: Tensor, s: int, o: int, beta: float
 ) -> tuple[Tensor, ...]:
     out = _empty(x, anchors, s, o, beta)
-    kernels.anchor_graph(*views(x, anchors), s, o, beta, *views(*out), kernel_threads())
+    kernels.anchor_graph(x, anchors, s, o, beta, *out)
     return out
 
 

@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dagefast.ops._registry import register, view, view_rows, views
+from dagefast.ops._registry import register
 from dagefast.ops._rows import Rows, blocks
-from dagefast.ops._threads import kernel_threads
 
 Parts = list[Tensor]
 
@@ -40,9 +39,7 @@ def _native_distances(
     kernels: Any, x: Parts, y: Parts, heads: Tensor, tails: Tensor, weights: Tensor
 ) -> Tensor:
     out = weights.new_empty(len(heads))
-    kernels.edge_distances(
-        view_rows(x), view_rows(y), *views(heads, tails, weights), view(out), kernel_threads()
-    )
+    kernels.edge_distances(x, y, heads, tails, weights, out)
     return out
 
 
@@ -50,9 +47,7 @@ def _native_gradient(
     kernels: Any, x: Parts, y: Parts, heads: Tensor, tails: Tensor, grad: Tensor, width: int
 ) -> Tensor:
     out = grad.new_empty(width)
-    kernels.bandwidth_gradient(
-        view_rows(x), view_rows(y), *views(heads, tails, grad), view(out), kernel_threads()
-    )
+    kernels.bandwidth_gradient(x, y, heads, tails, grad, out)
     return out
 
 

@@ -5,9 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dagefast.ops._registry import register, view, views
+from dagefast.ops._registry import register
 from dagefast.ops._rows import blocks, row_of_each_entry
-from dagefast.ops._threads import kernel_threads
 
 
 def edge_products_twin(indptr: Tensor, columns: Tensor, left: Tensor, right: Tensor) -> Tensor:
@@ -17,7 +16,7 @@ def edge_products_twin(indptr: Tensor, columns: Tensor, left: Tensor, right: Ten
 
 def _native(kernels: Any, indptr: Tensor, columns: Tensor, left: Tensor, right: Tensor) -> Tensor:
     out = left.new_empty(len(columns))
-    kernels.edge_products(*views(indptr, columns, left, right), view(out), kernel_threads())
+    kernels.edge_products(indptr, columns, left, right, out)
     return out
 
 

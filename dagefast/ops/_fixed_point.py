@@ -8,9 +8,8 @@ from torch import Tensor
 
 from dagefast.ops._edge_products import edge_products
 from dagefast.ops._power_iterations import Csr
-from dagefast.ops._registry import register, view, views
+from dagefast.ops._registry import register
 from dagefast.ops._rows import Rows
-from dagefast.ops._threads import kernel_threads
 
 
 def fixed_point_twin(
@@ -45,8 +44,7 @@ def _native(
     kernels: Any, p: Csr, source: Tensor, start: Tensor | None, mu: float, tol: float
 ) -> tuple[Tensor, Tensor]:
     out = source.new_empty(source.shape)
-    first = None if start is None else view(start)
-    error = kernels.fixed_point(*views(*p, source), first, mu, tol, view(out), kernel_threads())
+    error = kernels.fixed_point(p, source, start, mu, tol, out)
     return out, source.new_full((), error, dtype=torch.float64)
 
 

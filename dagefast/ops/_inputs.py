@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 import warnings
 from typing import Any
 
@@ -15,8 +16,10 @@ from dagefast.ops._rows import Rows, row_of_each_entry
 
 def as_tensor(array: Any, name: str) -> Tensor:
     """A real, dense tensor that shares the array's memory where it can. It is never written to."""
-    if sp.issparse(array):
+    if _is_sparse(array):
         array = array.toarray()
+    if cupy := _cupy_of(array):
+        array = torch.from_dlpack(cupy.ascontiguousarray(array))
     if not isinstance(array, Tensor):
         array = np.asarray(array)
         if array.dtype.kind not in "biuf":
@@ -38,7 +41,7 @@ def as_tensor(array: Any, name: str) -> Tensor:
 def as_rows(matrix: Any, name: str) -> Rows:
     """A matrix in its own number type, sparse if it was sparse."""
     is_sparse_tensor = isinstance(matrix, Tensor) and matrix.layout != torch.strided
-    if not is_sparse_tensor and not sp.issparse(matrix):
+    if not is_sparse_tensor and not _is_sparse(matrix):
         matrix = as_tensor(matrix, name)
     if matrix.ndim != 2:
         raise ValueError(f"{name} must have 2 dimensions, but its shape is {tuple(matrix.shape)}")
@@ -47,7 +50,7 @@ def as_rows(matrix: Any, name: str) -> Rows:
         owners, columns = matrix.indices().contiguous()
         indptr = torch.searchsorted(owners, torch.arange(len(matrix) + 1, device=owners.device))
         return Rows(as_tensor(matrix.values(), name), matrix.shape[1], (indptr, columns.int()))
-    if sp.issparse(matrix):
+    if _is_sparse(matrix):
         matrix = matrix.tocsr()
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
@@ -102,4 +105,29 @@ def require_real(value: Any, name: str, low: float, high: float, ends: str = "[]
 
 def like(original: Any, result: Tensor) -> Any:
     """`result` as the kind of array that the caller passed."""
-    return result if isinstance(original, Tensor) else result.detach().cpu().numpy()
+    if isinstance(original, Tensor):
+        return result
+    if cupy := _cupy_of(original):
+        return cupy.from_dlpack(result.detach())
+    return result.detach().cpu().numpy()
+
+
+def off_cupy(array: Any) -> Any:
+    """A CuPy array or sparse matrix as NumPy's or SciPy's, and anything else as it is."""
+    return array.get() if _cupy_of(array) else array
+
+
+def _cupy_of(array: Any) -> Any:
+    """The module cupy if this is one of its arrays or sparse matrices, and otherwise None."""
+    if isinstance(array, Tensor | np.ndarray) or not (cupy := sys.modules.get("cupy")):
+        return None
+    return cupy if isinstance(array, cupy.ndarray) or _is_cupy_sparse(array) else None
+
+
+def _is_cupy_sparse(array: Any) -> bool:
+    sparse = sys.modules.get("cupyx.scipy.sparse")
+    return sparse is not None and sparse.issparse(array)
+
+
+def _is_sparse(array: Any) -> bool:
+    return not isinstance(array, Tensor) and (sp.issparse(array) or _is_cupy_sparse(array))

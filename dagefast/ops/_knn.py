@@ -7,9 +7,9 @@ from torch import Tensor
 
 from dagefast.ops import _inputs
 from dagefast.ops._edge_distances import Parts, distance_gradients, edge_distances_twin, for_parts
-from dagefast.ops._registry import register, view, view_rows, views
+from dagefast.ops._registry import register
 from dagefast.ops._rows import Rows, blocks
-from dagefast.ops._threads import kernel_threads, safe_after_fork
+from dagefast.ops._threads import safe_after_fork
 
 
 def knn(x: Any, k: int, queries: Any = None, feature_weights: Any = None) -> tuple[Any, Any]:
@@ -31,7 +31,7 @@ def knn(x: Any, k: int, queries: Any = None, feature_weights: Any = None) -> tup
     distances : (q, k)
         Squared. Differentiable, with the neighbours held fixed.
 
-    Both are tensors if `x` is one, and NumPy arrays otherwise.
+    Both are the kind of array that `x` is: NumPy, torch or CuPy.
 
     Examples
     --------
@@ -140,8 +140,7 @@ def _native(
     kernels: Any, x: Parts, queries: Parts, weights: Tensor, k: int
 ) -> tuple[Tensor, Tensor]:
     out = _empty(x, queries, weights, k)
-    asked = view_rows(queries) if queries else None
-    kernels.knn(view_rows(x), asked, view(weights), k, *views(*out), kernel_threads())
+    kernels.knn(x, queries, weights, k, *out)
     return out
 
 

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dagefast.ops._registry import register, view, views
-from dagefast.ops._threads import kernel_threads
+from dagefast.ops._registry import register
 
 
 class Graph(NamedTuple):
@@ -47,7 +46,7 @@ def _empty(neighbours: Tensor, edges: Any) -> Graph:
 
 def _native(kernels: Any, neighbours: Tensor) -> tuple[Tensor, ...]:
     heads, tails, indptr, columns, edge_ids = room = _empty(neighbours, neighbours.numel())
-    edges = kernels.knn_graph(view(neighbours), *views(*room), kernel_threads())
+    edges = kernels.knn_graph(neighbours, *room)
     return heads[:edges], tails[:edges], indptr, columns[: 2 * edges], edge_ids[: 2 * edges]
 
 
@@ -55,5 +54,6 @@ knn_graph_op = register(
     "knn_graph(Tensor neighbours) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     twin=knn_graph_twin,
     native=_native,
+    has_cuda_kernel=False,  # it is a sort, which torch does well there
     fake=lambda neighbours: tuple(_empty(neighbours, torch.library.get_ctx().new_dynamic_size())),
 )

@@ -5,9 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dagefast.ops._registry import register, view, views
+from dagefast.ops._registry import register
 from dagefast.ops._rows import row_of_each_entry
-from dagefast.ops._threads import kernel_threads
 
 
 def _inverse_root_degrees(indptr: Tensor, weights: Tensor) -> Tensor:
@@ -36,13 +35,13 @@ def _empty(indptr: Tensor, columns: Tensor, weights: Tensor, *_: Tensor) -> Tens
 
 def _native(kernels: Any, *graph: Tensor) -> Tensor:
     out = _empty(*graph)
-    kernels.normalize_graph(*views(*graph), view(out), kernel_threads())
+    kernels.normalize_graph(graph, out)
     return out
 
 
 def _native_gradient(kernels: Any, *graph_and_grad: Tensor) -> Tensor:
     out = _empty(*graph_and_grad)
-    kernels.normalize_graph_gradient(*views(*graph_and_grad), view(out), kernel_threads())
+    kernels.normalize_graph_gradient(graph_and_grad[:3], graph_and_grad[3], out)
     return out
 
 

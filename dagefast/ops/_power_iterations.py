@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from dagefast.ops._edge_products import edge_products
-from dagefast.ops._registry import register, view, views
+from dagefast.ops._registry import register
 from dagefast.ops._rows import Rows
-from dagefast.ops._threads import kernel_threads
 
 Csr = list[Tensor]  # [indptr, columns, values] of a symmetric (n, n) matrix
 
@@ -38,9 +37,7 @@ def _run(
     kernels: Any, out: Tensor, p: Csr, start: Tensor, source: Tensor, mu: float, iterations: int
 ) -> Tensor:
     history = out.ndim == 3
-    kernels.power_iterations(
-        *views(*p, start, source), mu, iterations, history, view(out), kernel_threads()
-    )
+    kernels.power_iterations(p, start, source, mu, iterations, history, out)
     return out
 
 

@@ -7,8 +7,7 @@ from torch import Tensor
 
 from dagefast.ops import _inputs
 from dagefast.ops._random import uniform
-from dagefast.ops._registry import register, views
-from dagefast.ops._threads import kernel_threads
+from dagefast.ops._registry import register
 
 
 def sample_contexts(
@@ -108,9 +107,8 @@ def _empty(nearest: Tensor, weights: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 
 
 def _native(kernels: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
-    *tensors, r1, r2 = arguments
-    out = _empty(*tensors)
-    kernels.sample_contexts(*views(*tensors), r1, r2, *views(*out), kernel_threads())
+    out = _empty(*arguments)
+    kernels.sample_contexts(*arguments, *out)
     return out
 
 

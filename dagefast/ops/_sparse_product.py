@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from dagefast.ops._random import uniform
-from dagefast.ops._registry import register, view, views
+from dagefast.ops._registry import register
 from dagefast.ops._rows import Rows, row_of_each_entry
-from dagefast.ops._threads import kernel_threads
 
 
 class SparseBatch(NamedTuple):
@@ -40,14 +39,13 @@ def _empty(weights: Tensor, *batch: Any) -> Tensor:
 
 def _native(kernels: Any, weights: Tensor, *batch: Any) -> Tensor:
     out = _empty(weights, *batch)
-    rows = *views(*batch[:-1]), batch[-1]
-    kernels.sparse_product(rows, view(weights), view(out), kernel_threads())
+    kernels.sparse_product(batch, weights, out)
     return out
 
 
 def _native_gradient(kernels: Any, grad: Tensor, width: int, *batch: Any) -> Tensor:
     out = grad.new_empty(width, grad.shape[1])
-    kernels.sparse_product_gradient((*views(*batch[:-1]), batch[-1]), view(grad), view(out))
+    kernels.sparse_product_gradient(batch, grad, out)
     return out
 
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
+from dagefast.ops._gpu import current_stream, on_stream
 from dagefast.ops._rows import Rows
 from dagefast.ops._threads import only_kernels_threaded
 from dagefast.pglearn.descent import Descent, Task
@@ -30,7 +31,7 @@ class Effort:
 
 def search(task: Task, rows: Rows, proposals: Proposals, effort: Effort) -> list[Descent]:
     """Every configuration that was evaluated, the best first."""
-    recipe = task.recipe
+    recipe, stream = task.recipe, current_stream(rows.values.device)
     viewed: dict[UnitLength | None, Rows] = {None: rows}
     tried: list[Descent] = []
     live: list[Descent] = []
@@ -41,7 +42,8 @@ def search(task: Task, rows: Rows, proposals: Proposals, effort: Effort) -> list
 
     def advance(descent: Descent, steps: int) -> None:
         if time.monotonic() < effort.deadline or descent is tried[0]:
-            with only_kernels_threaded(max(1, effort.workers // recipe.population)):
+            threads = max(1, effort.workers // recipe.population)
+            with only_kernels_threaded(threads), on_stream(stream):
                 descent.advance(steps, lambda: time.monotonic() >= effort.deadline)
 
     done, total = 0, recipe.population * (2**recipe.rounds - 1)

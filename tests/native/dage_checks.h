@@ -6,7 +6,7 @@
 namespace dagefast::testing {
 
 template <class T>
-void check_sampler(const cpu::Kernels<T>& kernels, const cpu::AnchorGraph<T>& graph, int64_t n,
+void check_sampler(const Kernels<T, int>& kernels, const AnchorGraph<T>& graph, int64_t n,
                    int64_t m, Random& random) {
   const Table<int64_t> own(n, 1, [&] { return pick(random, {-1, 0, 1}); });
   const Table<int64_t> theirs(m, 1, [&] { return pick(random, {-1, 0, 1}); });
@@ -44,7 +44,7 @@ void check_sampler(const cpu::Kernels<T>& kernels, const cpu::AnchorGraph<T>& gr
 }
 
 template <class T>
-void check_anchors(const cpu::Kernels<T>& kernels, Random& random) {
+void check_anchors(const Kernels<T, int>& kernels, Random& random) {
   const int64_t n = pick(random, {1, 7, 9, 150}), m = pick(random, {1, 2, 15, 49, 64, 200});
   const int64_t d = pick(random, {1, 3, 16, 33}), has_ties = random() % 2;
   const auto draw = [&] { return has_ties ? double(random() % 3) - 1 : uniform(random) - 0.5; };
@@ -78,7 +78,7 @@ void check_anchors(const cpu::Kernels<T>& kernels, Random& random) {
 }
 
 template <class T>
-void check_layers(const cpu::Kernels<T>& kernels, Random& random) {
+void check_layers(const Kernels<T, int>& kernels, Random& random) {
   const int64_t d = pick(random, {1, 9, 70}), width = pick(random, {1, 7, 16, 26});
   const Table<T> x(20, d, [&] { return random() % 4 ? 0 : uniform(random); });
   const SparseTable<T> sparse(x);
@@ -91,7 +91,7 @@ void check_layers(const cpu::Kernels<T>& kernels, Random& random) {
     kernels.sparse_product(batch, weights.view(), out, threads);
   });
   std::vector<T> slopes(d * width);
-  kernels.sparse_product_gradient(batch, grad.view(), slopes.data());
+  kernels.sparse_product_gradient(batch, grad.view(), slopes.data(), 1);
   std::vector<double> want_product(product.size()), want_slopes(slopes.size());
   for (int64_t slot = 0; slot < ids.rows; ++slot) {
     for (int64_t at = 0; at < d * width; ++at) {
@@ -104,7 +104,8 @@ void check_layers(const cpu::Kernels<T>& kernels, Random& random) {
   for (size_t at = 0; at < slopes.size(); ++at) EXPECT(close<T>(slopes[at], want_slopes[at]));
 
   std::vector<T> student = weights.values, teacher = slopes;
-  kernels.update_teacher(student.data(), teacher.data(), d * width, 0.25, 0.9, 3);
+  const double alpha = 0.9;
+  kernels.update_teacher({student.data(), teacher.data(), d * width, 0.25, &alpha}, 3);
   for (int64_t at = 0; at < d * width; ++at) {
     EXPECT(close<T>(student[at], 0.75 * weights.values[at]));
     EXPECT(close<T>(teacher[at], 0.9 * slopes[at] + 0.1 * student[at]));

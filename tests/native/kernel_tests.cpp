@@ -2,6 +2,7 @@
 // sets that run only under emulation. Usage: kernel_tests [cases [instruction set]]
 #include <cstdio>
 #include <cstdlib>
+#include <numeric>
 #include <set>
 #include <string>
 
@@ -12,7 +13,7 @@ namespace dagefast::testing {
 namespace {
 
 template <class T, class Rows>
-void check_feature_kernels(const cpu::FeatureKernels<T, Rows>& kernels, const Table<T>& x,
+void check_feature_kernels(const FeatureKernels<T, Rows, int>& kernels, const Table<T>& x,
                            Rows x_view, const Table<T>& y, Rows y_view, Random& random) {
   std::vector<T> weights(x.cols);
   for (T& weight : weights) weight = T(pick(random, {0, 1, 1, 2, 8})) / 4;
@@ -62,7 +63,7 @@ void check_feature_kernels(const cpu::FeatureKernels<T, Rows>& kernels, const Ta
 }
 
 template <class T>
-void check_features(const cpu::Kernels<T>& kernels, Random& random) {
+void check_features(const Kernels<T, int>& kernels, Random& random) {
   const int64_t d = pick(random, {1, 2, 3, 7, 16, 17, 33, 65, 131, 259});
   const int64_t kind = random() % 5;
   const auto draw = [&]() -> double {
@@ -119,14 +120,17 @@ Graph check_knn_graph(const cpu::InstructionSet& set, Random& random) {
 
 // Returns P's entries.
 template <class T>
-std::vector<T> check_normalisation(const cpu::Kernels<T>& kernels, const Graph& graph,
+std::vector<T> check_normalisation(const Kernels<T, int>& kernels, const Graph& graph,
                                    Pattern pattern, Random& random) {
-  const int64_t entries = pattern.entries();
+  const int64_t entries = pattern.entries;
   const Table<T> by_edge(entries, 1, [&] { return 0.1 + uniform(random); });
   const Table<T> grad(entries, 1, [&] { return uniform(random); });
   std::vector<T> weights(entries);
   for (int64_t e = 0; e < entries; ++e) weights[e] = by_edge.values[graph.edge_ids[e]];
   const Csr<T> w{pattern, weights.data(), pattern.rows};
+  const auto checksums = at_any_thread_count<int64_t>(
+      w.rows, [&](int64_t* out, int threads) { kernels.graph_checksum(w, out, threads); });
+  EXPECT(std::accumulate(checksums.begin(), checksums.end(), uint64_t{0}) == 0);
   const auto p = at_any_thread_count<T>(
       entries, [&](T* out, int threads) { kernels.normalize_graph(w, out, threads); });
   const auto slopes = at_any_thread_count<T>(entries, [&](T* out, int threads) {
@@ -150,11 +154,11 @@ std::vector<T> check_normalisation(const cpu::Kernels<T>& kernels, const Graph& 
 }
 
 template <class T>
-void check_propagation(const cpu::InstructionSet& set, const cpu::Kernels<T>& kernels,
+void check_propagation(const cpu::InstructionSet& set, const Kernels<T, int>& kernels,
                        Random& random) {
   const Graph graph = check_knn_graph(set, random);
   const int64_t n = int64_t(graph.indptr.size()) - 1, c = pick(random, {1, 2, 5, 10, 16, 33, 67});
-  const Pattern pattern{graph.indptr.data(), graph.columns.data(), n};
+  const Pattern pattern{graph.indptr.data(), graph.columns.data(), n, graph.indptr[n]};
   const auto entries = check_normalisation(kernels, graph, pattern, random);
   const Csr<T> p{pattern, entries.data(), n};
   const Table<T> source(n, c, [&] { return random() % 9 == 0; });
@@ -187,7 +191,7 @@ void check_propagation(const cpu::InstructionSet& set, const cpu::Kernels<T>& ke
   want = spread(p, {solution.begin(), solution.end()}, source, mu);
   for (int64_t at = 0; at < n * c; ++at) EXPECT(close<T>(solution[at], want[at]));
 
-  const auto products = at_any_thread_count<T>(pattern.entries(), [&](T* out, int threads) {
+  const auto products = at_any_thread_count<T>(pattern.entries, [&](T* out, int threads) {
     kernels.edge_products(pattern, source.view(), start.view(), out, threads);
   });
   for (int64_t i = 0; i < n; ++i) {

@@ -80,7 +80,9 @@ struct SparseTable {
     values.shrink_to_fit();
   }
   Csr<T> view() const {
-    return {{indptr.data(), columns.data(), int64_t(indptr.size()) - 1}, values.data(), cols};
+    return {{indptr.data(), columns.data(), int64_t(indptr.size()) - 1, indptr.back()},
+            values.data(),
+            cols};
   }
 };
 

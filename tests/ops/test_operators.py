@@ -2,64 +2,17 @@
 
 import copy
 
-import numpy as np
 import pytest
-import scipy.sparse as sp
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import dagefast.dage.estimator  # noqa: F401  (registers the operators that only DAGE uses)
 from dagefast.ops import _backend
-from dagefast.ops._inputs import as_rows
-from dagefast.ops._knn_graph import knn_graph
+from dagefast.ops._samples import calls
 from dagefast.ops._threads import only_kernels_threaded
 
 OPS = torch.ops.dagefast
-
-
-def calls(seed, n, d, c, dtype, sparse):
-    """Arguments for each operator."""
-    rng = np.random.default_rng(seed)
-
-    def random(*shape):
-        return torch.tensor(rng.random(shape), dtype=dtype)
-
-    x = (random(n, d) * 4).floor() * (random(n, d) < 0.5)
-    x = as_rows(sp.csr_array(x.numpy()) if sparse else x, "x").parts
-    neighbours = torch.tensor(rng.integers(0, n, (n, 6)))
-    heads, tails, indptr, columns, edge_ids = knn_graph(neighbours)
-    w = [indptr, columns, (random(len(heads)) + 0.1)[edge_ids]]
-    p = [indptr, columns, OPS.normalize_graph(*w)]
-    tol = 1e-6 if dtype == torch.float32 else 1e-14
-    graph = OPS.anchor_graph(random(n, d) - 0.5, random(7, d) - 0.5, 3, 2 * (seed % 2), 1.0)
-    labels = [torch.tensor(rng.integers(-1, 3, size)) for size in (n, 7)]
-    csr = as_rows(sp.csr_array((random(n, d) * (random(n, d) < 0.5)).numpy()), "x").parts
-    batch = *csr, torch.tensor(rng.integers(0, n, 2 * n)), torch.tensor([seed, -1]), seed % 2 / 4
-    # Whole numbers on one axis each: the products are exact, so ties are too.
-    axes = torch.eye(d, dtype=dtype)[rng.integers(0, d, 70)] * (random(70, 1) * 4 - 2).round()
-    return {
-        "anchor_graph": (random(n, d) - 0.5, axes, 1 + seed % 20, 1 + seed % 70, 0.5),
-        "sample_contexts": (*graph, *labels, torch.tensor([seed, 3]), 0.5, 0.5),
-        "update_teacher": (
-            [random(n * c), random(d)],
-            [random(n * c), random(d)],
-            [0.1, 0],
-            torch.tensor(0.9, dtype=torch.float64),
-        ),
-        "sparse_product": (random(d, c), *batch),
-        "sparse_product_gradient": (random(2 * n, c), d, *batch),
-        "knn": (x, [], (random(d) * 4).floor(), min(5, n - 1)),
-        "knn_graph": (neighbours,),
-        "edge_distances": (x, x, heads, tails, random(d)),
-        "bandwidth_gradient": (x, x, heads, tails, random(len(heads)), d),
-        "normalize_graph": w,
-        "normalize_graph_gradient": (*w, random(len(columns))),
-        "power_iterations": (p, random(n, c), random(n, c), 0.9, 5),
-        "power_history": (p, random(n, c), random(n, c), 0.9, 3),
-        "fixed_point": (p, random(n, c), random(n, c), 0.7, tol),
-        "edge_products": (indptr, columns, random(n, c), random(n, c)),
-    }
 
 
 def run_all(arguments):
@@ -75,7 +28,6 @@ def test_every_operator_is_covered_here():
     assert ours == set(calls(0, 5, 2, 2, torch.float32, False))
 
 
-@settings(max_examples=60)
 @given(
     seed=st.integers(0, 2**16),
     n=st.sampled_from([2, 3, 25, 129, 300]),
@@ -95,7 +47,7 @@ def test_equals_its_twin(native, seed, n, d, c, dtype, sparse):
 
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_is_bit_identical_at_any_thread_count(native, dtype, sparse):
+def test_is_bit_identical_at_any_thread_count(instruction_set, dtype, sparse):
     arguments = calls(0, 2100, 37, 41, dtype, sparse)
     with only_kernels_threaded(1):
         want = run_all(arguments)
@@ -127,7 +79,7 @@ def test_has_sound_schema_shape_and_gradient_rules(sparse):
         assert set(outcome.values()) == {"SUCCESS"}
 
 
-def test_the_bindings_refuse_what_would_leave_an_array(native):
+def test_the_bindings_refuse_what_would_leave_an_array(instruction_set):
     arguments = calls(0, 20, 3, 2, torch.float32, sparse=False)
     x, _, heads, tails, weights = arguments["edge_distances"]
     indptr, columns, w = arguments["normalize_graph"]

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import pooch
-
 
 def folder(name: str) -> Path:
-    return Path(os.environ.get("DAGEFAST_DATA") or pooch.os_cache("dagefast")) / name
+    if given := os.environ.get("DAGEFAST_DATA"):
+        return Path(given) / name
+    import pooch  # only here and below: it loads a whole HTTP library
+
+    return Path(pooch.os_cache("dagefast")) / name
 
 
 def fetch(name: str, file: str, home: str, checksum: str) -> Path:
@@ -17,6 +19,8 @@ def fetch(name: str, file: str, home: str, checksum: str) -> Path:
     path = folder(name) / file
     if path.exists():
         return path
+    import pooch
+
     mirror = os.environ.get("DAGEFAST_MIRROR")
     url = f"{mirror.rstrip('/')}/{name}/{file}" if mirror else f"{home}/{file}"
     try:

@@ -12,23 +12,32 @@
 
 #include "common/views.h"
 
-namespace dagefast::cpu::DAGEFAST_ISA {
+namespace dagefast {
 
 constexpr float kNoLimit = std::numeric_limits<float>::infinity();
 
-// Which queries a scan covers: ids[0 .. count), or 0 .. count if `ids` is null.
-struct Subset {
-  const int32_t* ids;
-  int64_t count;
-
-  int64_t operator[](int64_t slot) const { return ids ? ids[slot] : slot; }
-};
+// Any centre is correct. A median of a few rows keeps the bounds tight, even with outliers.
+template <class T>
+DAGEFAST_INLINE T centre_of_column(const Matrix<const T>& x, int64_t m) {
+  constexpr int kSample = 9;
+  T sample[kSample];
+  for (int s = 0; s < kSample; ++s) {
+    T value = x.row(x.rows * s / kSample)[m];
+    for (int t = 0; t < s; ++t) {  // an insertion sort without branches
+      const T other = sample[t];
+      sample[t] = other < value ? other : value;
+      value = other < value ? value : other;
+    }
+    sample[s] = value;
+  }
+  return sample[kSample / 2];
+}
 
 template <class T>
 class BoundUnits {
  public:
   // `largest` is at least every |sqrt(weights) (x - centre)|. A dot product has `terms` terms.
-  BoundUnits(double largest, int64_t terms)
+  [[gnu::always_inline]] BoundUnits(double largest, int64_t terms)
       : shrink_(1 - std::expm1(double(2 * terms + 32) * 0x1p-24)) {
     if (!(8 * largest * largest * double(terms) <= std::numeric_limits<T>::max())) {
       throw std::overflow_error("the squared distances are too large for their type");
@@ -37,15 +46,15 @@ class BoundUnits {
     scale_ = std::ldexp(1.0, 40 - std::ilogb(largest > 0x1p-400 ? largest : 0x1p-400));
   }
 
-  double scale() const { return scale_; }
+  DAGEFAST_INLINE double scale() const { return scale_; }
 
   // The shrunken h of a row, from |z|^2. The constant covers products that underflow.
-  float half_norm(double squared_norm) const {
+  DAGEFAST_INLINE float half_norm(double squared_norm) const {
     return static_cast<float>(0.5 * shrink_ * squared_norm - 0x1p-100);
   }
 
   // A pair whose distance, rounded to T, is at most `distance` has a bound below this.
-  float limit(T distance) const {
+  DAGEFAST_INLINE float limit(T distance) const {
     const double padded = double(distance) * (1 + 0x1p-20) + std::numeric_limits<T>::min();
     const double value = 0.5 * padded * scale_ * scale_ + 0x1p-100;
     return value < 0x1p127 ? static_cast<float>(value) : kNoLimit;
@@ -56,4 +65,4 @@ class BoundUnits {
   double scale_;
 };
 
-}  // namespace dagefast::cpu::DAGEFAST_ISA
+}  // namespace dagefast

@@ -1,0 +1,122 @@
+"""Runs operations on a GPU: on torch's stream, with its allocator, and only after a trial."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from dagefast._process import is_forked
+from dagefast.ops import _modules, _samples
+from dagefast.ops._operation import Arguments, Operation, fall_back, run_twin
+
+
+@dataclass
+class Gpu:
+    module: Any
+    device: torch.device
+    faults: dict[str, str] = field(default_factory=dict)  # by operation, once tried; "" for none
+    _trying: threading.Lock = field(default_factory=threading.Lock)
+
+    def run(self, operation: Operation, arguments: Arguments) -> Any:
+        name = operation.name
+        if not operation.has_cuda_kernel:
+            return run_twin(operation, arguments)
+        if name not in self.faults and not self._is_capturing():  # a trial waits for the device
+            with self._trying:
+                if name not in self.faults:
+                    self.faults[name] = self._try(operation)
+        if not self.faults.get(name):
+            try:
+                return self._launch(operation, arguments)
+            except self.module.DeviceError as error:
+                self.faults[name] = f"failed ({error})"
+        fall_back(f"on {self.device}, its kernel {name} {self.faults[name]}")
+        return run_twin(operation, arguments)
+
+    def _launch(self, operation: Operation, arguments: Arguments) -> Any:
+        # Released on return, which is safe: torch hands memory on in the order of the stream.
+        scratch = []
+
+        def allocate(size: int) -> int:
+            scratch.append(torch.empty(size, dtype=torch.uint8, device=self.device))
+            return scratch[-1].data_ptr()
+
+        with self._stream() as (number, stream):
+            return operation.native(self.module.Kernels(number, stream, allocate), *arguments)
+
+    def _try(self, operation: Operation) -> str:
+        """What is wrong with the kernel, judged by its twin on the CPU."""
+        for arguments in _samples.for_trial(operation.name):
+            copies = _samples.copied_to(self.device, arguments)
+            try:
+                got = self._launch(operation, copies)
+            except self.module.DeviceError as error:
+                return f"failed ({error})"
+            want = run_twin(operation, arguments)
+            if not _samples.agree(*((copies, arguments) if want is None else (got, want))):
+                return "disagrees with PyTorch on a small input"
+        return ""
+
+    @contextmanager
+    def _stream(self) -> Iterator[tuple[int, int]]:
+        """The device's number and the current stream's handle. Kernels make that device current."""
+        with torch.cuda.device(self.device):
+            yield self.device.index, torch.cuda.current_stream().cuda_stream
+
+    def _is_capturing(self) -> bool:
+        return torch.cuda.is_current_stream_capturing()
+
+
+in_use: dict[torch.device, Gpu] = {}
+
+
+def run(operation: Operation, arguments: Arguments) -> Any:
+    module, why_missing = _modules.load("cuda")
+    if module is None:
+        fall_back(why_missing)
+        return run_twin(operation, arguments)
+    first = arguments[0]
+    device = (first if isinstance(first, torch.Tensor) else first[0]).device
+    if device.type != "cuda":
+        raise ValueError(f"{operation.name} got tensors on both the CPU and a GPU")
+    gpu = in_use.get(device) or in_use.setdefault(device, Gpu(module, device))
+    with explaining_lack_of_memory(f"{operation.name} needs fewer rows at a time, or the CPU"):
+        return gpu.run(operation, arguments)
+
+
+def is_built() -> bool:
+    return _modules.load("cuda")[0] is not None
+
+
+def automatic_device() -> torch.device:
+    """torch's current GPU, if there is one and our kernels for it are built; or else the CPU."""
+    if not is_forked() and torch.cuda.is_available() and is_built():
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu")
+
+
+def runs_no_twin(device: torch.device) -> bool:
+    """So far. Twins may wait for the device, which a CUDA graph cannot do."""
+    return is_built() and not (device in in_use and any(in_use[device].faults.values()))
+
+
+def current_stream(device: torch.device) -> Any:
+    return torch.cuda.current_stream(device) if device.type == "cuda" else None
+
+
+def on_stream(stream: Any) -> AbstractContextManager[Any]:
+    """For a worker thread, which would start on the default stream. None is the CPU's."""
+    return nullcontext() if stream is None else torch.cuda.stream(stream)
+
+
+@contextmanager
+def explaining_lack_of_memory(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        sizes = str(error).split(". ")[1:3]  # in torch's text: what was asked for, and what is free
+        message = ". ".join([f"the GPU ran out of memory: {remedy}", *sizes])
+        raise torch.OutOfMemoryError(message) from error

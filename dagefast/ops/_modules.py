@@ -1,0 +1,23 @@
+"""Finds the compiled modules."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import torch  # noqa: F401  (first, so that the CPU's module shares torch's OpenMP pool)
+
+_INTERFACE = 3  # kInterface in csrc/bindings/call.h
+
+
+@cache
+def load(device: str) -> tuple[Any, str]:
+    """The module for "cpu" or "cuda"; or None, the reason and the remedy."""
+    tools = " where nvcc is on the PATH" if device == "cuda" else ""
+    remedy = f"run `pip install .` in dagefast's source folder{tools} to build it"
+    try:
+        module = import_module(f"_dagefast_{device}")
+    except ImportError as error:
+        return None, f"its compiled module did not load ({error}); {remedy}"
+    if module.INTERFACE != _INTERFACE:
+        return None, f"its compiled module was built from another version; {remedy}"
+    return module, ""
