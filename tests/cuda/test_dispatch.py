@@ -73,7 +73,9 @@ def test_a_launch_error_gives_way_to_the_twin(gpu_whose_kernels, in_trial):
 
 def test_lack_of_scratch_memory_is_explained(emulated, monkeypatch):
     def empty(*_, **__):
-        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 9 GiB. GPU 0 has 1. Hint")
+        raise torch.OutOfMemoryError(
+            "CUDA out of memory. Tried to allocate 9 GiB. GPU 0 has 1. Hint"
+        )
 
     ops.knn(X, 1)
     monkeypatch.setattr(torch, "empty", empty)
@@ -99,7 +101,9 @@ def test_without_a_driver_the_module_imports_and_refuses_cleanly():
 
 
 def test_without_the_module_info_says_why(python):
-    hidden = "import sys; sys.modules['_dagefast_cuda'] = None; from dagefast.cli import main; main()"
+    hidden = (
+        "import sys; sys.modules['_dagefast_cuda'] = None; from dagefast.cli import main; main()"
+    )
     described = json.loads(python("-c", hidden, "info").stdout)
     assert (described["cuda_built"], described["device"]) == (False, "cpu")
     assert "nvcc" in described["cuda"]["not_built"]

@@ -66,6 +66,16 @@ def test_the_operators_tests_pass_under_the_sanitizer(variant, order):
         "DAGEFAST_EXAMPLES": "3",
     }
     tests = "tests/ops", "tests/cuda/test_geometry.py"
-    command = sys.executable, "-m", "pytest", "-qxs", *tests, "-k", "emulated", "-m", "not laborious"
+    command = (
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qxs",
+        *tests,
+        "-k",
+        "emulated",
+        "-m",
+        "not laborious",
+    )
     done = subprocess.run(command, cwd=tools.ROOT, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-6000:]

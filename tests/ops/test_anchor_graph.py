@@ -69,6 +69,7 @@ def test_the_operator_survives_the_nan_of_a_diverging_network(backend):
     assert farthest[:, 0].tolist() == [2, 2, 0]
 
 
+@pytest.mark.laborious
 def test_weights_meet_finite_differences(backend):
     draw = torch.Generator().manual_seed(0)
     x, anchors = (torch.randn(n, 4, generator=draw).double().requires_grad_() for n in (6, 9))

@@ -118,6 +118,7 @@ def test_no_queries_give_no_rows(backend):
 
 @pytest.mark.parametrize("with_queries", [False, True])
 @pytest.mark.parametrize("layout", [torch.Tensor.to_dense, torch.Tensor.to_sparse])
+@pytest.mark.laborious
 def test_distances_are_differentiable(backend, layout, with_queries):
     torch.manual_seed(0)
     inputs = [torch.rand(shape, dtype=torch.float64).add(0.1) for shape in [(9, 3), (4, 3), (3,)]]

@@ -70,6 +70,7 @@ def test_power_iterations_meet_the_dense_series(backend, iterations, seed, n, c,
 
 
 @pytest.mark.parametrize("iterations", [None, 0, 1, 5, 64, 65, 150])
+@pytest.mark.laborious
 def test_gradients_are_those_of_the_dense_computation(backend, iterations):
     w, y = (torch.tensor(a, requires_grad=True) for a in problem(1, 30, 5))
     probe = torch.tensor(np.random.default_rng(0).normal(size=y.shape))
@@ -83,6 +84,7 @@ def test_gradients_are_those_of_the_dense_computation(backend, iterations):
 
 @pytest.mark.filterwarnings("ignore:Sparse (CSR tensor support|invariant checks)")
 @pytest.mark.parametrize("iterations", [None, 7])
+@pytest.mark.laborious
 def test_gradients_meet_finite_differences_through_a_torch_csr_matrix(backend, iterations):
     w, y = problem(2, 12, 2)
     w = sp.csr_array(w)

@@ -15,6 +15,7 @@ def draw(nearest, weights, farthest, label=0, **settings):
 
 @pytest.mark.parametrize("farthest", [[5, 6], []])
 @pytest.mark.parametrize(("r1", "r2"), [(0.5, 0.2), (0.9, 0.7), (0.2, 1), (1, 0)])
+@pytest.mark.laborious
 def test_frequencies_match_algorithm_1(backend, r1, r2, farthest):
     contexts, signs = draw([3, 1, 4, 0], [0.6, 0.3, 0.1, 0], farthest, r1=r1, r2=r2)
     near = np.array([0, 0.3, 0, 0.6, 0.1, 0, 0, 0])
@@ -30,6 +31,7 @@ def test_frequencies_match_algorithm_1(backend, r1, r2, farthest):
 
 
 @pytest.mark.parametrize("settings", [{"r2": 1}, {"r2": 0, "label": -1}, {"r1": 1, "label": 7}])
+@pytest.mark.laborious
 def test_a_row_without_a_qualifying_anchor_gets_the_sign_0(backend, settings):
     contexts, signs = draw([0], [0.0], [], **settings)
     assert not signs.any()

@@ -1,0 +1,168 @@
+"""Whole fits away from the CPU: on a GPU if there is one, and on two imitations of one."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
+
+from dagefast import DAGE, PGLearn, ops
+from dagefast.dage.replay import Replayed
+from dagefast.dage.trainer import Trainer
+from dagefast.encode.classifier import SemiSupervisedClassifier
+from dagefast.pglearn import search
+from tests.cuda.second_device import DEVICE, SecondDevice
+from tests.samples import accuracy, citations, clusters, digits, hide_labels
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def problem(kind):
+    """x, the true classes, y, and a graph or None."""
+    if kind == "text":
+        return citations()
+    if kind == "islands":  # one has no label, and some rows repeat
+        x, truth = clusters([0, 1, 50], width=30)
+        return (
+            x[np.r_[:120, :3]],
+            truth[np.r_[:120, :3]],
+            np.r_[hide_labels(truth[:80], 3), [-1] * 43],
+            None,
+        )
+    x, truth, y = digits(300, per_class=5)
+    return x.reshape(-1, 8, 8).astype(np.uint8) if kind == "images" else x, truth, y, None
+
+
+def fit(method, recipe, kind, **settings):
+    x, truth, y, graph = problem(kind)
+    if method is PGLearn:
+        model = PGLearn(recipe, population=4, rounds=2, random_state=0, **settings).fit(x, y)
+        assert model.predict(x[:5]).shape == (5,)
+    else:
+        model = DAGE(recipe, random_state=0, **{"steps": 30} | settings).fit(x, y, graph)
+        assert len(model.predict(x, graph)) == len(model.transform(x))
+    return model, accuracy(model, truth, y)
+
+
+FITS = [
+    (PGLearn, "default", "table"),
+    (PGLearn, "default", "text"),
+    (PGLearn, "default", "islands"),
+    (PGLearn, "paper", "table"),
+    (PGLearn, "minent", "text"),
+    (DAGE, "default", "table"),
+    (DAGE, "default", "images"),
+    (DAGE, "default", "text"),
+    (DAGE, "paper", "text"),
+]
+pytestmark = pytest.mark.filterwarnings("ignore:.*(are unreached|no better than labels alone)")
+
+
+@pytest.mark.parametrize("case", FITS, ids=str)
+def test_no_fit_mixes_two_devices(monkeypatch, tmp_path, case):
+    want, _ = fit(*case, device="cpu")
+    mode = SecondDevice()
+    monkeypatch.setattr(SemiSupervisedClassifier, "_device", lambda self: DEVICE)
+    pool = partial(ThreadPoolExecutor, initializer=mode.__enter__)
+    monkeypatch.setattr(search, "ThreadPoolExecutor", pool)
+    with mode:
+        settings = {"checkpoint": tmp_path / "state", "resume": True} if case[0] is DAGE else {}
+        for _ in range(1 + bool(settings)):
+            got, _ = fit(*case, **settings)
+        with pytest.raises(RuntimeError, match="two devices"):
+            torch.ones(2, device=DEVICE) + torch.ones(2)
+    np.testing.assert_array_equal(got.transduction_, want.transduction_)
+
+
+def test_no_operator_mixes_two_devices():
+    x = np.random.default_rng(0).random((20, 20))
+    w = sp.csr_array(x + x.T)
+    with SecondDevice():
+        rows = torch.from_numpy(x).to(DEVICE)
+        results = (
+            *ops.knn(rows, 2, x, x[0]),
+            *ops.anchor_graph(rows, x, 2, 2),
+            ops.propagate(w, rows, 0.5),
+        )
+        assert {each.device for each in results} == {DEVICE}
+
+
+@pytest.mark.parametrize("case", [FITS[0], FITS[-1]], ids=str)
+def test_the_emulated_kernels_learn_as_the_cpus_do(request, case):
+    want, _ = fit(*case, device="cpu")
+    request.getfixturevalue("emulated")
+    got, _ = fit(*case, device="cpu")
+    np.testing.assert_allclose(got.label_distributions_, want.label_distributions_, atol=0.02)
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        shapes = tree_map(lambda x: x.shape if torch.is_tensor(x) else x, (args, kwargs))
+        self.calls.append((function.overloadpacket.__name__, str(shapes)))
+        return function(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize(
+    ("recipe", "kind", "settings"),
+    [
+        *((recipe, kind, {}) for _, recipe, kind in FITS[5:]),
+        ("paper", "images", {"network": "small_cnn", "scale": "image", "flip": True}),
+    ],
+)
+def test_a_dage_step_could_be_a_cuda_graph(monkeypatch, recipe, kind, settings):
+    """It makes the same calls each time, keeps its tensors, and moves no value to or from Python."""
+    recordings, repeat = {}, Trainer._repeat
+
+    def recorded(trainer, name, part):
+        with Recorder() as recorder:
+            repeat(trainer, name, part)
+        held = {**vars(trainer), **trainer.state()}
+        places = {key: t.data_ptr() for key, t in held.items() if torch.is_tensor(t)}
+        places = {key: at for key, at in places.items() if not key.endswith(("labeled", "queue"))}
+        assert recordings.setdefault(name, (recorder.calls, places)) == (recorder.calls, places)
+
+    monkeypatch.setattr(Trainer, "_repeat", recorded)
+    fit(DAGE, recipe, kind, device="cpu", compare=False, **settings)
+    names = {name for calls, _ in recordings.values() for name, _ in calls}
+    assert "addmm" in names
+    waits = "_local_scalar_dense", "lift_fresh", "nonzero", "repeat_interleave", "_unique2", "equal"
+    assert not names & set(waits)
+
+
+@needs_gpu
+@pytest.mark.parametrize("case", FITS, ids=str)
+def test_a_fit_on_the_gpu_is_as_good_as_on_the_cpu(case):
+    settings = {"steps": 200} if case[0] is DAGE else {}
+    with torch.cuda.stream(torch.cuda.Stream()):
+        model, on_gpu = fit(*case, **settings)
+    held = model._model.weights if case[0] is PGLearn else next(model.teacher_.parameters())
+    assert held.is_cuda
+    assert on_gpu > fit(*case, device="cpu", **settings)[1] - 0.15
+
+
+@needs_gpu
+def test_a_step_is_replayed_on_the_gpu():
+    x, total, calls = torch.rand(50, 4, device="cuda"), torch.zeros((), device="cuda"), []
+
+    def step():
+        calls.append(total.add_(torch.ops.dagefast.anchor_graph(x, x, 2, 2, 1.0)[1].sum()))
+
+    replayed = Replayed(x.device)
+    for _ in range(10):
+        replayed(step)
+    assert (len(calls), round(total.item())) == (4, 500)
+
+
+@needs_gpu
+def test_lack_of_memory_on_the_gpu_is_explained():
+    x = torch.rand(2**20, 1, device="cuda")
+    with pytest.raises(torch.OutOfMemoryError, match="the GPU ran out of memory: knn needs"):
+        ops.knn(x, len(x) - 1)
