@@ -16,7 +16,7 @@ from dagefast.pglearn.losses import class_shares, entropy_loss, ranking_loss
 from dagefast.pglearn.recipes import Recipe
 from dagefast.pglearn.views import UnitLength
 
-_TOLERANCE = 1e-3  # of the solves inside a step: the direction of the gradient needs no more
+TOLERANCE = 1e-3  # of the solves inside a step: the direction of the gradient needs no more
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def held_out_loss(
     strengths = unit_mass(degrees, holdout.seed_nodes)
     source = holdout.source(len(rows), strengths if recipe.balance else torch.ones_like(strengths))
     if recipe.iterations is None:
-        spread, _ = fixed_point(p, source, None, task.mu, _TOLERANCE)
+        spread, _ = fixed_point(p, source, None, task.mu, TOLERANCE)
     else:
         spread = power_iterations(p, source, source, task.mu, recipe.iterations)
     shares = class_shares(holdout.scores(spread))

@@ -1,0 +1,17 @@
+"""What this machine can do at best."""
+
+from functools import cache
+
+import torch
+
+from bench.speed.work import best_time
+
+
+@cache
+def per_second(unit: str) -> float:
+    """ "flops": those of a large sgemm. "bytes": those that a large copy reads and writes."""
+    if unit == "flops":
+        a, out = torch.rand(2048, 2048), torch.empty(2048, 2048)
+        return 2 * 2048**3 / best_time(lambda: torch.mm(a, a, out=out), 1)[0]
+    a, out = torch.rand(2**26), torch.zeros(2**26)
+    return 2 * a.nbytes / best_time(lambda: out.copy_(a), 0.5)[0]

@@ -1,0 +1,149 @@
+"""The table's rows for whole steps of the two methods."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from bench.data import data_path, keep_labels
+from bench.speed import inputs
+from bench.speed.peers import with_scipy
+from bench.speed.race import seconds_to_reach
+from bench.speed.work import THREADS, Inputs, Work
+from dagefast import DAGE
+from dagefast.dage.networks import infer
+from dagefast.dage.preprocess import check_rows
+from dagefast.dage.trainer import Problem, Trainer
+from dagefast.encode.labels import encode_labels
+from dagefast.io.public import read_dataset
+from dagefast.ops._rows import Rows
+from dagefast.ops._threads import only_kernels_threaded, using_threads
+from dagefast.pglearn import descent
+from dagefast.pglearn.graph import Kernel, Neighbourhood
+from dagefast.pglearn.holdout import Holdout
+from dagefast.pglearn.recipes import PAPER
+
+
+def _our_graph_step(k: int, mu: float, tol: float, **arrays: np.ndarray) -> Callable[[], Any]:
+    x, a, seeds, nodes, classes = (
+        torch.from_numpy(arrays[name]) for name in ("x", "a", "seeds", "nodes", "classes")
+    )
+    mixture, everyone = torch.ones(len(nodes), 1, seeds.shape[1]), torch.arange(len(nodes))
+    holdout = Holdout(*seeds.nonzero().T, nodes, classes, mixture, everyone)
+    task = descent.Task(holdout, nodes, a, mu, replace(PAPER, iterations=None))
+    rows, a = Rows(x, x.shape[1]), a.clone().requires_grad_()
+
+    def run() -> torch.Tensor:
+        with only_kernels_threaded(THREADS):
+            near = Neighbourhood.find(rows, a.detach(), k, Kernel())
+            return torch.autograd.grad(descent.held_out_loss(task, rows, near, Kernel(), a)[0], a)[
+                0
+            ]
+
+    return run
+
+
+def _check_gradient(result: Any, x: np.ndarray, a: np.ndarray, **task: Any) -> None:
+    """Against the adjoint, solved tightly. The slides' 50 iterations give about its direction."""
+    want, got = with_scipy.adjoint_step(x=x, a=a, **task | {"tol": 1e-6})(), np.asarray(result)
+    assert got @ want > 0.98 * np.linalg.norm(got) * np.linalg.norm(want)
+    assert 0.8 < np.linalg.norm(got) / np.linalg.norm(want) < 1.2
+
+
+def graph_step(name: str, rows: int, target: float, *peers: str) -> Work:
+    """The neighbours, the graph, the propagation, the ranking loss, and all d derivatives."""
+
+    def make(tiny: bool) -> Inputs:
+        x, truth = inputs.mnist(rows, tiny)
+        seeding, nodes = np.arange(0, len(x), 20), np.arange(10, len(x), 20)
+        seeds = np.zeros((len(x), 10), np.float32)
+        seeds[seeding, truth[seeding]] = 1
+        a = np.float32(np.random.default_rng(0).uniform(2, 4, x.shape[1]) / x.var(axis=0).sum())
+        settings = {"k": 10, "mu": 0.97, "tol": descent.TOLERANCE}
+        return {"x": x, "a": a, "seeds": seeds, "nodes": nodes, "classes": truth[nodes], **settings}
+
+    return Work(name, target, make, _our_graph_step, peers, _check_gradient)
+
+
+def _trainer(model: DAGE, x: Any, y: np.ndarray) -> tuple[Trainer, Any]:
+    """As DAGE.fit makes it, and the preprocessor."""
+    x, labels = check_rows(x), encode_labels(y, -1, len(y))
+    recipe, preprocess = model._plan(x, labels)
+    rows, codes = preprocess(x, torch.device("cpu")), torch.from_numpy(labels.codes)
+    torch.manual_seed(model.random_state)
+    problem = Problem(rows, codes, model._priors(labels), None, None, half_precision=False)
+    return Trainer(problem, recipe, model.random_state), preprocess
+
+
+def _our_text_steps(x: Any, y: np.ndarray, steps: int) -> Callable[[], Any]:
+    trainer, labeled = _trainer(DAGE("paper", random_state=0), x, y)[0], np.flatnonzero(y >= 0)
+
+    def run() -> float:
+        with using_threads(THREADS, for_torch=1):
+            for _ in range(steps):
+                trainer.advance()
+            logits = infer(
+                trainer.teacher, trainer.problem.inputs, torch.from_numpy(labeled)
+            ).logits
+        return float(np.mean(logits.argmax(1).numpy() == y[labeled]))
+
+    return run
+
+
+def _citeseer(tiny: bool) -> Inputs:
+    if tiny:
+        x = sp.csr_array(inputs.tf_idf("", tiny) > 0, dtype=np.float32)
+        return {"x": x, "y": np.r_[np.arange(12) % 3, np.full(288, -1)], "steps": 250}
+    data_path("planetoid")
+    dataset = read_dataset("citeseer")
+    return {"x": dataset.x[: dataset.n_train], "y": dataset.draw_labels(None, 0), "steps": 250}
+
+
+def _check_fit(accuracy: float, **_: Any) -> None:
+    assert accuracy > 0.9
+
+
+def our_image_race(x: np.ndarray, y: np.ndarray, seed: int, **goal: Any) -> tuple[float, float]:
+    trainer, preprocess = _trainer(DAGE(random_state=seed), x, y)
+
+    def predict(pixels: np.ndarray) -> torch.Tensor:
+        rows = preprocess(check_rows(pixels), torch.device("cpu"))
+        return infer(trainer.teacher, rows, torch.arange(len(rows))).logits
+
+    return seconds_to_reach(lambda _: trainer.advance(), predict, **goal)
+
+
+def image_race_inputs(tiny: bool) -> Inputs:
+    x, truth = inputs.mnist(70_000, tiny)
+    side, n = int(x.shape[1] ** 0.5), len(x) * 6 // 7
+    x = np.uint8(x.clip(0, 1) * 255 + 0.5).reshape(-1, side, side)
+    goal = {"goal": 0.3 if tiny else 0.97, "steps_between": 10 if tiny else 50, "patience": 600}
+    return {
+        "x": x[:n],
+        "y": keep_labels(truth[:n], 10, 0),
+        "seed": 0,
+        "test": x[n:],
+        "truth": truth[n:],
+        **goal,
+    }
+
+
+_ADJOINTS = "scipy.adjoint_step", "torch.autograd_step"
+TABLE = [
+    graph_step("PG-Learn step, MNIST 1,000", 1000, 5, *_ADJOINTS),
+    graph_step("PG-Learn step, MNIST 10,000", 10_000, 5, *_ADJOINTS),
+    graph_step(
+        "PG-Learn step, MNIST 1,000, against forward mode", 1000, 100, "scipy.forward_mode_step"
+    ),
+    Work(
+        "250 DAGE steps, Citeseer",
+        3,
+        _citeseer,
+        _our_text_steps,
+        ("training.text_steps",),
+        _check_fit,
+    ),
+]
