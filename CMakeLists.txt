@@ -32,7 +32,7 @@ if(DAGEFAST_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-add_library(dagefast_cpu STATIC csrc/cpu/dispatch.cpp csrc/cpu/parallel.cpp)
+add_library(dagefast_cpu STATIC csrc/cpu/dispatch.cpp csrc/cpu/memory.cpp csrc/cpu/parallel.cpp)
 find_package(OpenMP COMPONENTS CXX)
 if(OpenMP_CXX_FOUND)
   target_link_libraries(dagefast_cpu PRIVATE OpenMP::OpenMP_CXX)

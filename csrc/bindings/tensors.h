@@ -30,7 +30,9 @@ inline void require(bool condition, const char* name, const char* complaint) {
 // Looked up once, when the module loads, and never released.
 struct Torch {
   static Object name(const char* text) { return PyUnicode_InternFromString(text); }
-  static Object type(const char* text) { return py::getattr(py::module_::import("torch"), text).release(); }
+  static Object type(const char* text) {
+    return py::getattr(py::module_::import("torch"), text).release();
+  }
 
   Object dtype = name("dtype"), shape = name("shape"), data_ptr = name("data_ptr"),
          get_device = name("get_device"), is_contiguous = name("is_contiguous");

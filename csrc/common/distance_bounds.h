@@ -1,9 +1,10 @@
-// Cheap lower bounds on distances, from float32 dot products.
+// Cheap lower bounds on distances, from dot products.
 //
 // With z = scale sqrt(weights) (x - centre) and h = |z|^2 / 2,
 //     scale^2 distance / 2 = h_i + h_j - z_i . z_j.
-// Over d terms, rounding z and summing in float32 errs by less than (2 d + 32) 2^-24 (h_i + h_j),
-// in any order. Shrinking every h by that share therefore makes the computed value a lower bound.
+// Over d summands, rounding z and summing in float32 errs by less than (2 d + 32) 2^-24 (h_i +
+// h_j), in any order. Shrinking every h by that share therefore makes the computed value a lower
+// bound.
 #pragma once
 
 #include <cmath>
@@ -36,9 +37,10 @@ DAGEFAST_INLINE T centre_of_column(const Matrix<const T>& x, int64_t m) {
 template <class T>
 class BoundUnits {
  public:
-  // `largest` is at least every |sqrt(weights) (x - centre)|. A dot product has `terms` terms.
-  [[gnu::always_inline]] BoundUnits(double largest, int64_t terms)
-      : shrink_(1 - std::expm1(double(2 * terms + 32) * 0x1p-24)) {
+  // `largest` is at least every |sqrt(weights) (x - centre)|. A distance has `terms` terms, and a
+  // dot product `summands` in float32.
+  [[gnu::always_inline]] BoundUnits(double largest, int64_t terms, int64_t summands)
+      : shrink_(1 - std::expm1(double(2 * summands + 32) * 0x1p-24)) {
     if (!(8 * largest * largest * double(terms) <= std::numeric_limits<T>::max())) {
       throw std::overflow_error("the squared distances are too large for their type");
     }

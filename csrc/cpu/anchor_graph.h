@@ -98,13 +98,22 @@ class AnchorPanels {
 
 template <class T>
 void write_nearest(Candidate<T>* found, int64_t i, const AnchorGraph<T>& out) {
-  std::sort(found, found + out.s, ByKeyThenRow{});
+  constexpr int64_t kFew = 16;  // to rank by counting, which has no branch to mispredict
+  int64_t* nearest = out.nearest + i * out.s;
   T* weights = out.weights + i * out.s;
-  double total = 0;
+  if (out.s > kFew) std::sort(found, found + out.s, ByKeyThenRow{});
   for (int64_t at = 0; at < out.s; ++at) {
-    out.nearest[i * out.s + at] = found[at].row;
-    total += weights[at] = T(std::exp(double(found[0].key - found[at].key) / out.beta / out.beta));
+    int64_t rank = out.s > kFew ? at : 0;
+    for (int64_t other = 0; other < out.s && out.s <= kFew; ++other) {
+      rank += ByKeyThenRow{}(found[other], found[at]);
+    }
+    nearest[rank] = found[at].row;
+    weights[rank] = found[at].key;
   }
+  const double least = weights[0], sharpness = std::min(1 / out.beta / out.beta, 1e300);
+  double total = 0;
+  for (int64_t at = 0; at < out.s; ++at)
+    total += weights[at] = T(std::exp((least - weights[at]) * sharpness));
   for (int64_t at = 0; at < out.s; ++at) weights[at] *= T(1 / total);
 }
 
@@ -113,13 +122,14 @@ void anchor_graph(Matrix<const T> x, Matrix<const T> anchors, AnchorGraph<T> out
   constexpr int64_t kBlock = 8;
   const int64_t d = x.cols, m = anchors.rows, padded = LeastKeys<T>::padded(m);
   threads = threads_for(x.rows * m * (d + 16) / 8, threads);
+  prefer_huge_pages(out.farthest, x.rows * out.o * sizeof(int64_t));
   const AnchorPanels<T> panels(anchors, threads);
   const int64_t stride = std::max(padded, panels.padded());
-  const int64_t chunk = kBlock * std::clamp<int64_t>(x.rows / (kBlock * 16 * threads), 1, 32);
+  const int64_t chunk = kBlock * std::clamp<int64_t>(ceil_div(x.rows, kBlock * 4 * threads), 1, 32);
   parallel_chunks(x.rows, chunk, threads, Schedule::kDynamic, [&](int64_t begin, int64_t end) {
     const Buffer<T> units(kBlock * d, 0), block_keys(kBlock * stride);
     const Buffer<Candidate<T>> found(out.s);
-    const LeastKeys<T> least(m);
+    LeastKeys<T> least(m);
     for (int64_t first = begin; first < end; first += kBlock) {
       const int64_t rows = std::min(kBlock, end - first);
       for (int64_t r = 0; r < rows; ++r) unit_row(x.row(first + r), d, &units[r * d]);

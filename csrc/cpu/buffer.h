@@ -1,9 +1,9 @@
 #pragma once
 
+#include <cstdlib>
 #include <memory>
-#include <new>
 
-#include "common/views.h"
+#include "cpu/memory.h"
 
 namespace dagefast::cpu::DAGEFAST_ISA {
 
@@ -13,8 +13,7 @@ template <class T>
 class Buffer {
  public:
   // Leaves the values unset.
-  explicit Buffer(int64_t size)
-      : data_(static_cast<T*>(::operator new(size * sizeof(T), kAlignment))) {}
+  explicit Buffer(int64_t size) : data_(static_cast<T*>(allocate(size * sizeof(T)))) {}
 
   Buffer(int64_t size, T value) : Buffer(size) {
     for (int64_t i = 0; i < size; ++i) data()[i] = value;
@@ -24,9 +23,8 @@ class Buffer {
   T& operator[](int64_t i) const { return data()[i]; }
 
  private:
-  static constexpr std::align_val_t kAlignment{64};
   struct Free {
-    void operator()(T* data) const { ::operator delete(data, kAlignment); }
+    void operator()(T* data) const { std::free(data); }
   };
   std::unique_ptr<T, Free> data_;
 };

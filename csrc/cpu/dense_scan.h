@@ -1,4 +1,4 @@
-// Lower bounds for all pairs of dense rows, a tile at a time, handed straight to a collector.
+// Lower bounds for all pairs of rows, a tile at a time, handed straight to a collector.
 //
 // A collector has limits(), an array with a value for each query, padded to whole panels, and
 // offer(query, row, bound). It is offered every pair whose bound is below its query's limit, and
@@ -7,120 +7,113 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
-#include "common/distance_bounds.h"
-#include "cpu/best_rows.h"
-#include "cpu/buffer.h"
-#include "cpu/parallel.h"
-#include "cpu/simd.h"
+#include "cpu/panels.h"
 
 namespace dagefast::cpu::DAGEFAST_ISA {
 
-// A panel is kPanel rows stored feature by feature. A tile pairs two panels.
-constexpr int kPanelVectors = 3;
-constexpr int kPanel = kPanelVectors * kLanes<float>;
-// The queries whose sums fit in registers at once, beside one feature of the other panel.
-constexpr int kStripe = kRegisters == 16 ? 4 : kPanel % 8 == 0 ? 8 : 6;
-// The features of two panels that fit in the L1 cache.
-constexpr int kDepth = 3072 / kPanel;
+// The queries whose sums fit in registers at once, beside one pair of features of a panel.
+constexpr int kStripe = kRegisters == 16 ? 3 : kPanel % 8 == 0 ? 8 : 6;
 
-struct Panels {
-  int64_t count;
-  int64_t features;
-  Buffer<float> values;      // (count, features, kPanel); zero in the padding
-  Buffer<float> half_norms;  // (count, kPanel); infinite in the padding, which no limit admits
-};
-
+// The bounds between two panels.
 struct Tile {
   alignas(64) float bounds[kPanel][kPanel];  // (query, row)
   uint64_t hits[kPanel];                     // for each query, a bit for each row to offer
   uint64_t queries_hit;
 
   // With kMutual, a pair is also a hit if it is below the limit of its row.
-  template <bool kMutual>
-  void fill(const Panels& queries, int64_t qp, const Panels& rows, int64_t rp,
-            const float* limits) {
+  template <bool kMutual, bool kVnni>
+  [[gnu::noinline]] void fill(const Panels& queries, int64_t qp, const Panels& rows, int64_t rp,
+                              const float* limits) {
     constexpr int kStep = kLanes<float>;
-    const int64_t d = rows.features;
-    const float* left = queries.values.data() + qp * d * kPanel;
-    const float* right = rows.values.data() + rp * d * kPanel;
-    queries_hit = 0;
-    for (int64_t begin = 0; begin < d; begin += kDepth) {
-      const int64_t end = std::min(begin + kDepth, d);
+    const int64_t pairs = rows.pairs, first_query = qp * kPanel, first_row = rp * kPanel;
+    const int32_t *left = &queries.values[first_query * pairs],
+                  *right = &rows.values[first_row * pairs];
+    const float *query_steps = &queries.steps[first_query], *row_steps = &rows.steps[first_row];
+    const float *query_norms = &queries.half_norms[first_query],
+                *row_norms = &rows.half_norms[first_row];
+    uint64_t any_hit = 0;
+    for (int64_t begin = 0; begin < pairs; begin += kDepth) {
+      const int64_t end = std::min(begin + kDepth, pairs);
       for (int first = 0; first < kPanel; first += kStripe) {
-        Vec<float> sums[kStripe][kPanelVectors];
+        Vec<int32_t> sums[kStripe][kPanelVectors];
+        multiply<kVnni>(left + begin * kPanel + first, right + begin * kPanel, end - begin, sums);
 #pragma GCC unroll 8
-        for (int q = 0; q < kStripe; ++q) {
+        for (int s = 0; s < kStripe; ++s) {
+          const int q = first + s;
+          uint64_t bits = 0;
 #pragma GCC unroll 3
           for (int v = 0; v < kPanelVectors; ++v) {
-            sums[q][v] = begin > 0 ? load(bounds[first + q] + v * kStep)
-                                   : queries.half_norms[qp * kPanel + first + q] +
-                                         load(&rows.half_norms[rp * kPanel + v * kStep]);
+            const int r = v * kStep;
+            const Vec<float> products =
+                __builtin_convertvector(sums[s][v], Vec<float>) * load(row_steps + r);
+            const Vec<float> before =
+                begin > 0 ? load(bounds[q] + r) : query_norms[q] + load(row_norms + r);
+            const Vec<float> bound = before - query_steps[q] * products;
+            store(bounds[q] + r, bound);
+            Vec<float> limit = splat(limits[first_query + q]);
+            if constexpr (kMutual) {
+              const Vec<float> other = load(limits + first_row + r);
+              limit = limit > other ? limit : other;
+            }
+            bits |= lanes_below(bound, limit) << r;
           }
+          hits[q] = bits;
+          any_hit |= uint64_t{bits != 0} << q;
         }
-        for (int64_t m = begin; m < end; ++m) {
-          Vec<float> feature[kPanelVectors];
-#pragma GCC unroll 3
-          for (int v = 0; v < kPanelVectors; ++v) feature[v] = load(right + m * kPanel + v * kStep);
-#pragma GCC unroll 8
-          for (int q = 0; q < kStripe; ++q) {
-            const Vec<float> own = splat(left[m * kPanel + first + q]);
-#pragma GCC unroll 3
-            for (int v = 0; v < kPanelVectors; ++v) sums[q][v] -= own * feature[v];
-          }
-        }
-#pragma GCC unroll 8
-        for (int q = 0; q < kStripe; ++q) {
-#pragma GCC unroll 3
-          for (int v = 0; v < kPanelVectors; ++v) store(bounds[first + q] + v * kStep, sums[q][v]);
-        }
-        if (end == d) find_hits<kMutual>(first, limits + qp * kPanel, limits, rp);
       }
+      queries_hit = std::exchange(any_hit, 0);  // only the last pass's count
     }
   }
 
  private:
-  template <bool kMutual>
-  DAGEFAST_INLINE void find_hits(int first, const float* query_limits, const float* limits,
-                                 int64_t rp) {
-    constexpr int kStep = kLanes<float>;
+  // Not inlined, or the caller's constants would take registers from the sums.
+  template <bool kVnni>
+  [[gnu::noinline]] static void multiply(const int32_t* left, const int32_t* right, int64_t pairs,
+                                         Vec<int32_t> (&out)[kStripe][kPanelVectors]) {
+    Vec<int32_t> sums[kStripe * kPanelVectors] = {};
+    const int32_t* const end = right + pairs * kPanel;
+    do {
 #pragma GCC unroll 8
-    for (int q = first; q < first + kStripe; ++q) {
-      uint64_t bits = 0;
+      for (int q = 0; q < kStripe; ++q) {
 #pragma GCC unroll 3
-      for (int v = 0; v < kPanelVectors; ++v) {
-        Vec<float> limit = splat(query_limits[q]);
-        if constexpr (kMutual) {
-          const Vec<float> other = load(limits + rp * kPanel + v * kStep);
-          limit = limit > other ? limit : other;
+        for (int v = 0; v < kPanelVectors; ++v) {
+          Vec<int32_t>& sum = sums[q * kPanelVectors + v];
+          sum = add_pair_products<kVnni>(sum, splat(left[q]), load(right + v * kLanes<int32_t>));
         }
-        bits |= lanes_below(load(bounds[q] + v * kStep), limit) << (v * kStep);
       }
-      hits[q] = bits;
-      queries_hit |= uint64_t{bits != 0} << q;
-    }
+      left += kPanel;
+    } while ((right += kPanel) != end);
+#pragma GCC unroll 24
+    for (int at = 0; at < kStripe * kPanelVectors; ++at)
+      out[at / kPanelVectors][at % kPanelVectors] = sums[at];
   }
 };
 
-template <class T>
+template <class T, class Rows>
 class DenseScan {
-  using Rows = Matrix<const T>;
-
  public:
-  DenseScan(const Rows& rows, const Rows& queries, const T* weights, int threads)
-      : queries_(queries),
+  DenseScan(const Rows& rows, const Rows* queries, const T* weights, int threads)
+      : queries_(queries ? *queries : rows),
         threads_(threads),
-        centre_(choose_centre(rows)),
-        factors_(rows.cols),
-        units_(largest_coordinate(rows, queries, weights), rows.cols),
-        rows_(pack_rows(rows, weights)) {}
+        centre_(by_column([&](int64_t m) { return centre_of_column(rows, m); })),
+        roots_(by_column([&](int64_t m) { return T(std::sqrt(double(weights[m]))); })),
+        rows_(pack(rows, {nullptr, rows.rows})),
+        all_queries_(pack(queries_, {nullptr, queries ? queries->rows : 0})),
+        units_(std::max(rows_.largest(), all_queries_.largest()), rows.cols,
+               ceil_div(rows_.pairs, kDepth)) {
+    rows_.express_in(units_);
+  }
 
   const BoundUnits<T>& units() const { return units_; }
 
   // Offers every row to each query of the subset, which the collector knows by its slot.
   template <class Collector>
   void scan(Subset subset, Collector& collector) const {
-    const Panels queries = pack(queries_, subset);
+    const Panels some = pack(queries_, {subset.ids, subset.ids ? subset.count : 0});
+    const Panels& queries = subset.ids ? some : all_queries_;
+    queries.express_in(units_);
     // Jumping about keeps sorted rows from arriving each one nearer than the last.
     const int64_t runs = ceil_div(rows_.count, kRun);
     int64_t jump = runs * 5 / 8 + 1;
@@ -164,14 +157,18 @@ class DenseScan {
 
   // Panels to a task: few enough for the L2 cache, and to give every thread several tasks.
   int64_t block_panels(int64_t panels) const {
-    const int64_t cached = std::clamp<int64_t>(65536 / (rows_.features * kPanel), 4, 32);
+    const int64_t cached = std::clamp<int64_t>(98304 / (rows_.pairs * kPanel), 4, 32);
     return std::clamp<int64_t>(panels / (8 * threads_), 1, cached);
   }
 
   template <bool kMutual, class Collector>
   void visit(const Panels& queries, int64_t qp, int64_t rp, Collector& collector) const {
     Tile tile;
-    tile.fill<kMutual>(queries, qp, rows_, rp, collector.limits());
+    if (has_vnni()) {
+      tile.fill<kMutual, true>(queries, qp, rows_, rp, collector.limits());
+    } else {
+      tile.fill<kMutual, false>(queries, qp, rows_, rp, collector.limits());
+    }
     for_each_bit(tile.queries_hit, [&](int q) {
       uint64_t hits = tile.hits[q];
       if (kMutual && qp == rp) hits &= ~uint64_t{1} << q;  // above the diagonal
@@ -183,68 +180,22 @@ class DenseScan {
     });
   }
 
-  static Buffer<double> choose_centre(const Rows& rows) {
-    Buffer<double> centre(rows.cols);
-    for (int64_t m = 0; m < rows.cols; ++m) centre[m] = centre_of_column(rows, m);
-    return centre;
-  }
-
-  double largest_coordinate(const Rows& rows, const Rows& queries, const T* weights) const {
-    const int64_t d = rows.cols;
-    const Buffer<double> reach(d, 0);
-    const auto cover = [&](const Rows& x) {
-      for (int64_t i = 0; i < x.rows; ++i) {
-        for (int64_t m = 0; m < d; ++m) {
-          const double gap = std::abs(x.row(i)[m] - centre_[m]);
-          reach[m] = gap > reach[m] ? gap : reach[m];
-        }
-      }
-    };
-    cover(rows);
-    if (queries.data != rows.data || queries.rows > rows.rows) cover(queries);
-    double largest = 0;
-    for (int64_t m = 0; m < d; ++m) {
-      largest = std::max(largest, reach[m] * std::sqrt(double(weights[m])));
-    }
-    return largest;
-  }
-
-  Panels pack_rows(const Rows& rows, const T* weights) {
-    for (int64_t m = 0; m < rows.cols; ++m) {
-      factors_[m] = units_.scale() * std::sqrt(double(weights[m]));
-    }
-    return pack(rows, {nullptr, rows.rows});
+  template <class Value>
+  Buffer<T> by_column(const Value& value) const {
+    Buffer<T> values(queries_.cols);
+    for (int64_t m = 0; m < queries_.cols; ++m) values[m] = value(m);
+    return values;
   }
 
   Panels pack(const Rows& x, Subset subset) const {
-    const int64_t count = ceil_div(subset.count, kPanel), d = x.cols;
-    Panels panels{count, d, Buffer<float>(count * d * kPanel), Buffer<float>(count * kPanel)};
-    parallel_for(count, threads_, Schedule::kStatic, [&](int64_t panel) {
-      const int64_t first = panel * kPanel;
-      const int64_t filled = std::min<int64_t>(kPanel, subset.count - first);
-      const T* sources[kPanel];
-      for (int r = 0; r < filled; ++r) sources[r] = x.row(subset[first + r]);
-      double norms[kPanel] = {};
-      for (int64_t m = 0; m < d; ++m) {
-        float* to = &panels.values[(panel * d + m) * kPanel];
-        const double centre = centre_[m], factor = factors_[m];
-        for (int r = 0; r < filled; ++r)
-          to[r] = static_cast<float>((sources[r][m] - centre) * factor);
-        for (int64_t r = filled; r < kPanel; ++r) to[r] = 0;
-        for (int r = 0; r < kPanel; ++r) norms[r] += double(to[r]) * to[r];
-      }
-      for (int r = 0; r < kPanel; ++r) {
-        panels.half_norms[first + r] = r < filled ? units_.half_norm(norms[r]) : kNoLimit;
-      }
-    });
-    return panels;
+    return {x, subset, centre_.data(), roots_.data(), threads_};
   }
 
   const Rows queries_;
   const int threads_;
-  const Buffer<double> centre_, factors_;  // (features)
+  const Buffer<T> centre_, roots_;   // (features)
+  const Panels rows_, all_queries_;  // the latter is empty in a self-join
   const BoundUnits<T> units_;
-  const Panels rows_;
 };
 
 }  // namespace dagefast::cpu::DAGEFAST_ISA

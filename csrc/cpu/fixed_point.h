@@ -69,19 +69,31 @@ class StripSolver {
     });
   }
 
-  // Calls body(i, sums) for each row, and returns the total of what it adds to `sums`.
+  struct Sums {
+    Row first, second;
+  };
+
+  // Calls body(i, first, second) for each row, and returns the totals of what it adds to the two.
   template <class Body>
-  Row sum_over_rows(const Body& body) const {
+  Sums sum_twice(const Body& body) const {
     for_each_row_chunk(p_.rows, threads_, [&](int64_t begin, int64_t end) {
-      Row sums{};
-      for (int64_t i = begin; i < end; ++i) body(i, sums);
-      partial_sums_[begin / kChunkRows] = sums;
+      Row first{}, second{};
+      for (int64_t i = begin; i < end; ++i) body(i, first, second);
+      partial_sums_[begin / kChunkRows] = {first, second};
     });
-    Row total{};
+    Sums total{};
     for (int64_t chunk = 0; chunk < ceil_div(p_.rows, kChunkRows); ++chunk) {
-      for (int v = 0; v < N; ++v) total.part[v] += partial_sums_[chunk].part[v];
+      for (int v = 0; v < N; ++v) {
+        total.first.part[v] += partial_sums_[chunk].first.part[v];
+        total.second.part[v] += partial_sums_[chunk].second.part[v];
+      }
     }
     return total;
+  }
+
+  template <class Body>
+  Row sum_over_rows(const Body& body) const {
+    return sum_twice([&](int64_t i, Row& sums, Row&) { body(i, sums); }).first;
   }
 
   // Powers of two that bring each column of the source near 1, so that squares stay in range.
@@ -137,43 +149,34 @@ class StripSolver {
     const double patience = std::min(std::sqrt(condition) * std::numeric_limits<T>::digits, 1e6);
     for_each_row([&](int64_t i) { direction_[i] = residual_[i]; });
     for (int64_t iteration = 0; iteration < patience; ++iteration) {
-      const Row curvatures = sum_over_rows([&](int64_t i, Row& sums) {
+      const auto [curvatures, image_norms] = sum_twice([&](int64_t i, Row& first, Row& second) {
         const Row spread = product_row(p_, i, direction_.data());
         for (int v = 0; v < N; ++v) {
           const Vec<T> along = direction_[i].part[v], image = along - mu * spread.part[v];
           image_[i].part[v] = image;
-          sums.part[v] += along * image;
+          first.part[v] += along * image;
+          second.part[v] += image * image;
         }
       });
-      Row steps{};  // zero for a column that is done
+      // The next norm is step^2 |image|^2 - norm. Knowing it now saves a pass over the rows.
+      Row steps{}, momenta{};  // zero for a column that is done
       for (int c = 0; c < kWidth; ++c) {
-        const bool open = norms.at(c) > goals.at(c) && curvatures.at(c) > 0;
-        if (open) steps.set(c, norms.at(c) / curvatures.at(c));
+        if (!(norms.at(c) > goals.at(c) && curvatures.at(c) > 0)) continue;
+        steps.set(c, norms.at(c) / curvatures.at(c));
+        momenta.set(c, std::max(steps.at(c) * image_norms.at(c) / curvatures.at(c) - 1, T(0)));
       }
-      const Row next_norms = sum_over_rows([&, steps](int64_t i, Row& sums) {
+      norms = sum_over_rows([&, steps, momenta](int64_t i, Row& sums) {
         for (int v = 0; v < N; ++v) {
-          const Vec<T> r = residual_[i].part[v] - steps.part[v] * image_[i].part[v];
-          residual_[i].part[v] = r;
+          const Vec<T> along = direction_[i].part[v];
+          const Vec<T> r = residual_[i].part[v] -= steps.part[v] * image_[i].part[v];
+          solution_[i].part[v] += steps.part[v] * along;
+          direction_[i].part[v] = r + momenta.part[v] * along;
           sums.part[v] += r * r;
         }
       });
-      Row momenta{};
       bool any_open = false;
-      for (int c = 0; c < kWidth; ++c) {
-        if (steps.at(c) > 0 && next_norms.at(c) > goals.at(c)) {
-          momenta.set(c, next_norms.at(c) / norms.at(c));
-          any_open = true;
-        }
-      }
-      for_each_row([&, steps, momenta](int64_t i) {
-        for (int v = 0; v < N; ++v) {
-          const Vec<T> along = direction_[i].part[v];
-          solution_[i].part[v] += steps.part[v] * along;
-          direction_[i].part[v] = residual_[i].part[v] + momenta.part[v] * along;
-        }
-      });
+      for (int c = 0; c < kWidth; ++c) any_open |= steps.at(c) > 0 && norms.at(c) > goals.at(c);
       if (!any_open) return;
-      norms = next_norms;
     }
   }
 
@@ -184,7 +187,7 @@ class StripSolver {
   const int threads_;
   const Buffer<Row> solution_, residual_, direction_;
   const Buffer<Row> image_;  // (I - mu P) direction
-  const Buffer<Row> partial_sums_;
+  const Buffer<Sums> partial_sums_;
   Row scales_{};
   Row has_source_{};  // 1 or 0: a column without a source is zero, whatever its start
 };

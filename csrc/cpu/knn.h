@@ -1,4 +1,4 @@
-// Exact nearest neighbours, at the speed of a float32 matrix product and without its memory.
+// Exact nearest neighbours, faster than a float32 matrix product and without its memory.
 //
 //  1. A scan computes a lower bound for every pair, and each query keeps a shortlist of the rows
 //     with the lowest bounds: a few more than k.
@@ -48,9 +48,8 @@ class Shortlists {
   const Buffer<float> limits_;
 };
 
-template <class T, class Rows>
+template <class T, class Rows, class Scan>
 class NeighbourSearch {
-  using Scan = std::conditional_t<std::is_same_v<Rows, Csr<T>>, SparseScan<T>, DenseScan<T>>;
   using Nearest = BestRows<T, ByKeyThenRow>;
 
  public:
@@ -62,7 +61,7 @@ class NeighbourSearch {
         weights_(weights),
         out_(out),
         threads_(threads_for(rows.rows * (queries_.rows + terms_per_pair(rows)) * 8, threads)),
-        scan_(rows_, queries_, weights, threads_) {}
+        scan_(rows_, queries, weights, threads_) {}
 
   void run() const {
     const int64_t count = queries_.rows;
@@ -131,6 +130,7 @@ class NeighbourSearch {
         for (int64_t at = 0; at < k; ++at) heap[at] = Candidate<T>::none();
         const auto list = shortlists.of(query);
         list.sort();
+        for (int64_t at = 0; at < k; ++at) prefetch_row(rows_, list.heap[at].row);
         int64_t at = 0;
         for (; at < length && list.heap[at].key < limit(nearest.worst().key); ++at) {
           nearest.offer(measure(query, list.heap[at].row));
@@ -164,9 +164,28 @@ class NeighbourSearch {
   const Scan scan_;
 };
 
+// Whether sparse rows share so many columns that multiplying all their zeros too costs less.
+template <class T>
+bool is_faster_dense(const Csr<T>& rows, const Csr<T>* queries) {
+  constexpr double kDenseProductsPerPosting = 3 * kLanes<float>;  // in the same time
+  const Csr<T>& asked = queries ? *queries : rows;
+  const Buffer<int32_t> counts(rows.cols, 0);
+  for (int64_t e = 0; e < rows.entries; ++e) ++counts[rows.columns[e]];
+  double postings = 0;
+  for (int64_t e = 0; e < asked.entries; ++e) postings += counts[asked.columns[e]];
+  constexpr double kRoundingOfRow = 200;  // products, for each feature
+  const double pairs = double(asked.rows) / (queries ? 1 : 2) + kRoundingOfRow;
+  return double(rows.rows) * pairs * double(rows.cols) < kDenseProductsPerPosting * postings;
+}
+
 template <class T, class Rows>
 void knn(Rows rows, const Rows* queries, const T* weights, Neighbours<T> out, int threads) {
-  NeighbourSearch<T, Rows>(rows, queries, weights, out, threads).run();
+  if constexpr (std::is_same_v<Rows, Csr<T>>) {
+    if (!is_faster_dense(rows, queries)) {
+      return NeighbourSearch<T, Rows, SparseScan<T>>(rows, queries, weights, out, threads).run();
+    }
+  }
+  NeighbourSearch<T, Rows, DenseScan<T, Rows>>(rows, queries, weights, out, threads).run();
 }
 
 }  // namespace dagefast::cpu::DAGEFAST_ISA

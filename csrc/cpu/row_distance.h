@@ -17,6 +17,19 @@ int64_t terms_per_pair(const Csr<T>& x) {
   return 1 + 2 * x.entries / (x.rows + 1);
 }
 
+// Its beginning: the hardware follows from there.
+template <class T>
+DAGEFAST_INLINE void prefetch_row(const Matrix<const T>& x, int64_t i) {
+  __builtin_prefetch(x.row(i));
+  __builtin_prefetch(x.row(i) + (x.cols > 16 ? 16 : 0));
+}
+
+template <class T>
+DAGEFAST_INLINE void prefetch_row(const Csr<T>& x, int64_t i) {
+  __builtin_prefetch(x.columns + x.indptr[i]);
+  __builtin_prefetch(x.values + x.indptr[i]);
+}
+
 // Summed in the type Sum. Never inlined, so that every caller gets the same roundings.
 template <class Sum, class T>
 [[gnu::noinline]] Sum row_distance(const Csr<T>& x, int64_t i, const Csr<T>& y, int64_t j,

@@ -22,9 +22,9 @@ class LeastKeys {
   explicit LeastKeys(int64_t size) : size_(size), marks_(padded(size) / 64), bracket_(size) {}
 
   // Calls visit(index) for the chosen keys, in ascending order of index. The keys lie within
-  // [-kReach, kReach], and kPadding follows them up to padded(size).
+  // (-kReach / 2, kReach / 2), and kPadding follows them up to padded(size).
   template <class Visit>
-  DAGEFAST_INLINE void select(const T* keys, int64_t want, const Visit& visit) const {
+  DAGEFAST_INLINE void select(const T* keys, int64_t want, const Visit& visit) {
     mark(keys, want);
     for (int64_t word = 0; word * 64 < size_; ++word) {
       for_each_bit(marks_[word], [&](int bit) { visit(word * 64 + bit); });
@@ -42,16 +42,33 @@ class LeastKeys {
     int64_t below;
   };
 
-  void mark(const T* keys, int64_t want) const {
-    Threshold low, high;
-    open_bracket(keys, want, low, high);
-    for (int counts = 0; counts < kMostCounts && high.below - low.below > kFewEnough; ++counts) {
+  void mark(const T* keys, int64_t want) {
+    Threshold low{-kReach, 0}, high{kReach, size_};  // low.below <= want <= high.below
+    const auto probe = [&](T value) {
+      const Threshold found{value, count_below(keys, value)};
+      if (found.below <= want) low = found;
+      if (found.below >= want) high = found;
+      return found;
+    };
+    if (want <= kStep) {
+      high.value = above_least_of_lanes(keys, want);
+      high.below = count_below(keys, high.value);
+    } else {
+      // Rows are alike, so start from the last one's cut, and stride until the cut is passed.
+      Threshold last = probe(cut_);
+      for (T stride = spacing_; low.value == -kReach || high.value == kReach; stride *= 2) {
+        const T ahead = T(want - last.below + (last.below < want ? 2 : -2));
+        last = probe(std::clamp(last.value + stride * ahead, -kReach / 2, kReach / 2));
+      }
+      const T width = high.value - low.value;
+      if (width > 0) spacing_ += (width / T(high.below - low.below) - spacing_) / 4;
+      cut_ += (low.value + width / 2 - cut_) / 4;
+    }
+    const int64_t few = kFewEnough + (want <= kStep ? want : 0);
+    for (int counts = 0; counts < kMostCounts && high.below - low.below > few; ++counts) {
       // Interpolation, pulled towards the middle so that both ends move.
       const T share = (T(want - low.below) + T(0.5)) / T(high.below - low.below + 1);
-      const T guess = low.value + (high.value - low.value) * (T(0.15) + T(0.7) * share);
-      const Threshold probe{guess, count_below(keys, guess)};
-      (probe.below <= want ? low : high) = probe;
-      if (probe.below == want) high = probe;
+      probe(low.value + (high.value - low.value) * (T(0.15) + T(0.7) * share));
     }
     Candidate<T>* const first = bracket_.data();
     Candidate<T>* last = first;
@@ -62,10 +79,10 @@ class LeastKeys {
                    [&](int bit) { *last++ = {keys[word * 64 + bit], int32_t(word * 64 + bit)}; });
     }
     const int64_t missing = want - low.below;
-    if (last - first > kFewEnough) std::nth_element(first, first + missing, last, ByKeyThenRow{});
+    if (last - first > few) std::nth_element(first, first + missing, last, ByKeyThenRow{});
     for (const Candidate<T>* each = first; each < last; ++each) {
       int64_t rank = each - first;
-      if (last - first <= kFewEnough) {
+      if (last - first <= few) {
         rank = 0;
         for (const Candidate<T>* other = first; other < last; ++other) {
           rank += ByKeyThenRow{}(*other, *each);
@@ -75,35 +92,29 @@ class LeastKeys {
     }
   }
 
-  // Afterwards low.below <= want <= high.below.
-  void open_bracket(const T* keys, int64_t want, Threshold& low, Threshold& high) const {
-    const Vec<T> reach = splat(kReach);
-    Vec<T> least = reach, most = -reach;
-    for (int64_t j = 0; j < size_; j += kStep) {
-      const Vec<T> v = load(keys + j), real = v < reach ? v : -reach;
-      least = v < least ? v : least;
-      most = real > most ? real : most;
+  // Each lane's least is a key of its own. So `want` keys, and seldom many more, lie below this.
+  T above_least_of_lanes(const T* keys, int64_t want) const {
+    Vec<T> even = splat(kReach), odd = even;
+    for (int64_t j = 0; j < size_; j += 2 * kStep) {
+      even = load(keys + j) < even ? load(keys + j) : even;
+      odd = load(keys + j + kStep) < odd ? load(keys + j + kStep) : odd;
     }
-    // Each lane has a key of its own, so a few keys lie at or below the largest lane minimum.
-    const Vec<T> enough = want <= kStep ? least : most;
-    low = {kReach, 0};
-    high.value = -kReach;
-    for (int l = 0; l < kStep; ++l) {
-      low.value = std::min(low.value, least[l]);
-      high.value = std::max(high.value, enough[l]);
-    }
-    high.value += T(1e-6);
-    high.below = want <= kStep ? count_below(keys, high.value) : size_;
+    const Vec<T> least = even < odd ? even : odd;
+    Vec<T> ranks{};
+    for (int l = 0; l < kStep; ++l) ranks = splat(least[l]) < least ? ranks + 1 : ranks;
+    return lane_max<T>(ranks < T(want) ? least : splat(-kReach)) + T(1e-6);
   }
 
   int64_t count_below(const T* keys, T threshold) const {
     const Vec<T> limit = splat(threshold);
-    decltype(limit < limit) even{}, odd{};
-    for (int64_t j = 0; j < size_; j += 2 * kStep) {
-      even -= load(keys + j) < limit;
-      odd -= load(keys + j + kStep) < limit;
+    using Counts = decltype(limit < limit);
+    Counts counts[4] = {};
+    for (int64_t j = 0; j < size_; j += 4 * kStep) {
+      for (int v = 0; v < 4; ++v)
+        counts[v] = count_lanes_below<T>(counts[v], load(keys + j + v * kStep), limit);
     }
-    return lane_sum<std::decay_t<decltype(even[0])>>(even + odd);
+    return lane_sum<std::decay_t<decltype(Counts{}[0])>>((counts[0] + counts[1]) +
+                                                         (counts[2] + counts[3]));
   }
 
   DAGEFAST_INLINE static uint64_t bits_below(const T* keys, T threshold) {
@@ -115,6 +126,8 @@ class LeastKeys {
   const int64_t size_;
   const Buffer<uint64_t> marks_;
   const Buffer<Candidate<T>> bracket_;
+  // Running means, which only steer the search: of the cut, and of the gap between keys there.
+  T cut_ = 0, spacing_ = 1 / T(size_);
 };
 
 }  // namespace dagefast::cpu::DAGEFAST_ISA

@@ -29,6 +29,8 @@ constexpr int kLanes = kVectorBytes / sizeof(T);
 template <class T, int N>
 struct VectorOf {
   typedef T type __attribute__((vector_size(N * sizeof(T))));
+  // For loads and stores. Through memcpy, GCC would keep AVX-512's vectors on the stack.
+  typedef T unaligned __attribute__((vector_size(N * sizeof(T)), aligned(sizeof(T)), may_alias));
 };
 
 template <class T, int N = kLanes<T>>
@@ -36,26 +38,48 @@ using Vec = typename VectorOf<T, N>::type;
 
 template <class T>
 DAGEFAST_INLINE Vec<T> load(const T* from) {
-  Vec<T> v;
-  std::memcpy(&v, from, sizeof v);
-  return v;
+  return *reinterpret_cast<const typename VectorOf<T, kLanes<T>>::unaligned*>(from);
 }
 
 // Loads as many values as a vector of Wide holds, and converts them.
 template <class Wide, class T>
 DAGEFAST_INLINE Vec<Wide> load_as(const T* from) {
-#if DAGEFAST_VECTOR_BYTES == 32 && defined(__AVX__)
   // GCC 12 would convert the two halves apart.
+#if DAGEFAST_VECTOR_BYTES == 64 && defined(__AVX512F__)
+  if constexpr (sizeof(Wide) > sizeof(T)) return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
+#elif DAGEFAST_VECTOR_BYTES == 32 && defined(__AVX__)
   if constexpr (sizeof(Wide) > sizeof(T)) return _mm256_cvtps_pd(_mm_loadu_ps(from));
 #endif
-  Vec<T, kLanes<Wide>> v;
-  std::memcpy(&v, from, sizeof v);
-  return __builtin_convertvector(v, Vec<Wide>);
+  using Narrow = typename VectorOf<T, kLanes<Wide>>::unaligned;
+  return __builtin_convertvector(*reinterpret_cast<const Narrow*>(from), Vec<Wide>);
 }
 
 template <class T>
 DAGEFAST_INLINE void store(T* to, Vec<T> v) {
-  std::memcpy(to, &v, sizeof v);
+  *reinterpret_cast<typename VectorOf<T, kLanes<T>>::unaligned*>(to) = v;
+}
+
+// The first `count` lanes, or all of them; the others are zero.
+template <class T>
+DAGEFAST_INLINE Vec<T> load_some(const T* from, int64_t count) {
+  if (count >= kLanes<T>) return load(from);
+#if DAGEFAST_VECTOR_BYTES == 64 && defined(__AVX512F__)
+  return Vec<T>(_mm512_maskz_loadu_epi32(__mmask16((1 << count * sizeof(T) / 4) - 1), from));
+#else
+  Vec<T> v{};
+  std::memcpy(&v, from, count * sizeof(T));
+  return v;
+#endif
+}
+
+template <class T>
+DAGEFAST_INLINE void store_some(T* to, int64_t count, Vec<T> v) {
+  if (count >= kLanes<T>) return store(to, v);
+#if DAGEFAST_VECTOR_BYTES == 64 && defined(__AVX512F__)
+  _mm512_mask_storeu_epi32(to, __mmask16((1 << count * sizeof(T) / 4) - 1), __m512i(v));
+#else
+  std::memcpy(to, &v, count * sizeof(T));
+#endif
 }
 
 template <class T>
@@ -63,15 +87,60 @@ DAGEFAST_INLINE Vec<T> splat(T value) {
   return value - Vec<T>{};  // unlike adding zero, this compiles to the broadcast alone
 }
 
-template <class T, int N = kLanes<T>>
-DAGEFAST_INLINE T lane_sum(Vec<T, N> v) {
+// Folds the upper half of the lanes onto the lower, until one is left.
+template <class T, int N, class Combine>
+DAGEFAST_INLINE T fold_lanes(Vec<T, N> v, const Combine& combine) {
   if constexpr (N == 2) {
-    return v[0] + v[1];
+    return combine(v[0], v[1]);
   } else {
-    Vec<T, N / 2> halves[2];
-    std::memcpy(halves, &v, sizeof v);
-    return lane_sum<T, N / 2>(halves[0] + halves[1]);
+    const union {
+      Vec<T, N> whole;
+      Vec<T, N / 2> halves[2];
+    } parts{v};
+    return fold_lanes<T, N / 2>(combine(parts.halves[0], parts.halves[1]), combine);
   }
+}
+
+template <class T>
+DAGEFAST_INLINE T lane_sum(Vec<T> v) {
+  return fold_lanes<T, kLanes<T>>(v, [](auto a, auto b) { return a + b; });
+}
+
+template <class T>
+DAGEFAST_INLINE T lane_max(Vec<T> v) {
+  return fold_lanes<T, kLanes<T>>(v, [](auto a, auto b) { return a > b ? a : b; });
+}
+
+// Whether this processor multiplies pairs and adds them in one instruction.
+inline bool has_vnni() {
+#ifdef __AVX512BW__
+  return __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
+}
+
+// Each lane of a and b holds two int16. Adds a.low b.low + a.high b.high to the lane of `sums`.
+template <bool kVnni>
+DAGEFAST_INLINE Vec<int32_t> add_pair_products(Vec<int32_t> sums, Vec<int32_t> a, Vec<int32_t> b) {
+  using Ints = Vec<int32_t>;
+#if DAGEFAST_VECTOR_BYTES == 64 && defined(__AVX512BW__)
+  if constexpr (kVnni) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+  }
+  return sums + Ints(_mm512_madd_epi16(__m512i(a), __m512i(b)));
+#elif DAGEFAST_VECTOR_BYTES == 32 && defined(__AVX2__)
+  return sums + Ints(_mm256_madd_epi16(__m256i(a), __m256i(b)));
+#elif DAGEFAST_VECTOR_BYTES == 16 && defined(__x86_64__)
+  return sums + Ints(_mm_madd_epi16(__m128i(a), __m128i(b)));
+#elif DAGEFAST_VECTOR_BYTES == 16 && defined(__aarch64__)
+  const Ints low = vmlal_s16(sums, vmovn_s32(a), vmovn_s32(b));
+  return vmlal_s16(low, vshrn_n_s32(a, 16), vshrn_n_s32(b, 16));
+#else
+  const auto low = [](const Ints& v) { return ((v & 0xffff) ^ 0x8000) - 0x8000; };
+  return sums + low(a) * low(b) + (a >> 16) * (b >> 16);
+#endif
 }
 
 // Bit l is set where a[l] < b[l].
@@ -95,6 +164,13 @@ DAGEFAST_INLINE uint64_t lanes_below(Vec<double> a, Vec<double> b) {
   uint64_t bits = 0;
   for (int l = 0; l < kLanes<double>; ++l) bits |= uint64_t{a[l] < b[l]} << l;
   return bits;
+}
+
+// Adds 1 to each lane of `counts` where a < b.
+template <class T, class Counts>
+DAGEFAST_INLINE Counts count_lanes_below(Counts counts, Vec<T> a, Vec<T> b) {
+  if constexpr (kVectorBytes == 64) return a < b ? counts + 1 : counts;  // one masked addition
+  return counts - (a < b);
 }
 
 template <class Visit>

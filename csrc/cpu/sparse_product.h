@@ -12,7 +12,12 @@ DAGEFAST_INLINE void add_scaled(T scale, const T* from, T* to, int64_t size) {
   int64_t m = 0;
   for (; m + kLanes<T> <= size; m += kLanes<T>)
     store(to + m, load(to + m) + scale * load(from + m));
-  for (; m < size; ++m) to[m] += scale * from[m];
+  if constexpr (kVectorBytes == 64) {  // where part of a vector costs no more than all of it
+    store_some(to + m, size - m,
+               load_some(to + m, size - m) + scale * load_some(from + m, size - m));
+  } else {
+    for (; m < size; ++m) to[m] += scale * from[m];
+  }
 }
 
 template <class T>

@@ -15,13 +15,13 @@ namespace dagefast::cpu::DAGEFAST_ISA {
 template <class T>
 class SparseScan {
  public:
-  SparseScan(const Csr<T>& rows, const Csr<T>& queries, const T* weights, int threads)
-      : queries_(queries),
+  SparseScan(const Csr<T>& rows, const Csr<T>* queries, const T* weights, int threads)
+      : queries_(queries ? *queries : rows),
         weights_(weights),
         threads_(threads),
         padded_rows_(ceil_div(rows.rows, kGroup) * kGroup),
-        units_(std::max(largest_coordinate(rows), largest_coordinate(queries)),
-               longest_row(rows) + longest_row(queries)),
+        units_(std::max(largest_coordinate(rows), largest_coordinate(queries_)),
+               longest_row(rows) + longest_row(queries_), longest_row(queries_)),
         starts_(rows.cols + 2, 0),
         postings_(rows.entries),
         half_norms_(padded_rows_, kNoLimit) {

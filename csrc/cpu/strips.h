@@ -17,12 +17,15 @@ struct StripRow {
   static constexpr int kWidth = N * kLanes<T>;
   Vec<T> part[N];
 
-  static StripRow read(const T* from, int64_t count) {
-    StripRow row{};
-    std::memcpy(row.part, from, count * sizeof(T));
+  DAGEFAST_INLINE static StripRow read(const T* from, int64_t count) {
+    StripRow row;
+    for (int v = 0; v < N; ++v)
+      row.part[v] = load_some(from + v * kLanes<T>, count - v * kLanes<T>);
     return row;
   }
-  void write(T* to, int64_t count) const { std::memcpy(to, part, count * sizeof(T)); }
+  DAGEFAST_INLINE void write(T* to, int64_t count) const {
+    for (int v = 0; v < N; ++v) store_some(to + v * kLanes<T>, count - v * kLanes<T>, part[v]);
+  }
 
   T at(int column) const { return part[column / kLanes<T>][column % kLanes<T>]; }
   void set(int column, T value) { part[column / kLanes<T>][column % kLanes<T>] = value; }
@@ -50,20 +53,20 @@ void for_each_strip(int64_t columns, const Body& body) {
 // Row i of P F, where P is an OrderedGraph's matrix.
 template <class T, int N>
 DAGEFAST_INLINE StripRow<T, N> product_row(const Csr<T>& p, int64_t i, const StripRow<T, N>* f) {
-  StripRow<T, N> sum{};
-  const auto add = [&](int64_t e) {
+  StripRow<T, N> sum{}, other{};  // two chains hide the latency of the additions
+  const auto add = [&](StripRow<T, N>& to, int64_t e) {
+    if (p.rows > kBall) __builtin_prefetch(f + p.columns[e + kEntriesAhead]);
     const StripRow<T, N>& neighbour = f[p.columns[e]];
-    for (int v = 0; v < N; ++v) sum.part[v] += p.values[e] * neighbour.part[v];
+    for (int v = 0; v < N; ++v) to.part[v] += p.values[e] * neighbour.part[v];
   };
   const int64_t end = p.indptr[i + 1];
-  if (p.rows <= kBall) {
-    for (int64_t e = p.indptr[i]; e < end; ++e) add(e);
-  } else {
-    for (int64_t e = p.indptr[i]; e < end; ++e) {
-      __builtin_prefetch(f + p.columns[e + kEntriesAhead]);
-      add(e);
-    }
+  int64_t e = p.indptr[i];
+  for (; e + 1 < end; e += 2) {
+    add(sum, e);
+    add(other, e + 1);
   }
+  if (e < end) add(sum, e);
+  for (int v = 0; v < N; ++v) sum.part[v] += other.part[v];
   return sum;
 }
 

@@ -47,13 +47,33 @@ def register(
         )
     operator = getattr(torch.ops.dagefast, name).default
 
+    recorded = gradient and "[]" not in schema and _recorded(operation, *gradient)
+
     def call(*args: Any) -> Any:
-        # The dispatcher takes longer than a small kernel, and has nothing to add to this case.
-        if not torch.compiler.is_compiling() and _are_plain(args, torch.is_grad_enabled()):
-            return _backend.run(operation, args)
+        # The dispatcher takes longer than a small kernel, and has nothing to add to these cases.
+        if not torch.compiler.is_compiling():
+            if _are_plain(args, torch.is_grad_enabled()):
+                return _backend.run(operation, args)
+            if recorded and _are_plain(args, records=False):
+                return recorded(*args)
         return operator(*args)
 
     return call
+
+
+def _recorded(operation: Operation, setup: Rule, rule: Rule) -> Rule:
+    """The operation on the CPU, under autograd. Its arguments must hold no list of tensors."""
+
+    class Recorded(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, *args: Any) -> Any:
+            output = _backend.run(operation, args)
+            setup(ctx, args, output)
+            return output
+
+        backward = staticmethod(rule)
+
+    return Recorded.apply
 
 
 def _are_plain(args: Iterable[Any], records: bool) -> bool:

@@ -27,7 +27,8 @@ void dense_knn(Matrix<const T> rows, const Matrix<const T>* queries, const T* we
   const auto reach = [&](const Matrix<const T>& x) {
     return largest_coordinate(stream, CentredRows<T>{x, centre, roots, 1});
   };
-  const BoundUnits<T> units(std::max(reach(rows), queries ? reach(asked) : 0), rows.cols);
+  const BoundUnits<T> units(std::max(reach(rows), queries ? reach(asked) : 0), rows.cols,
+                            rows.cols);
 
   const auto pack = [&](const Matrix<const T>& x, int side) {
     const CentredRows<T> scaled{x, centre, roots, units.scale()};
