@@ -7,6 +7,7 @@ from bench.speed import limits
 from bench.speed.work import THREADS
 
 _LIBRARIES = {"sklearn": "scikit-learn", "scipy": "SciPy", "training": "torch"}
+_REMARKS = {"cosine_knn": " (cosine)"}
 _rows: list[dict] = []
 
 
@@ -31,6 +32,11 @@ def row_of_the_table(benchmark: object) -> None:
     _rows.append(benchmark.extra_info)
 
 
+def _library(peer: str) -> str:
+    library, _, remark = peer.partition(".")
+    return _LIBRARIES.get(library, library) + _REMARKS.get(remark, f" ({remark})" * (" " in remark))
+
+
 def _duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
 
@@ -40,15 +46,16 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     write, rows = terminalreporter.write_line, [row for row in _rows if row.get("peers")]
     if not rows:
         return
-    write("\n| work | dagefast | fastest peer | ratio | target | share of the limit |")
+    write("\n| work | dagefast | fastest peer | other peers | target | share of the limit |")
     write("| --- " * 6 + "|")
     for row in rows:
-        peer, seconds = min(row["peers"].items(), key=lambda each: each[1])
-        library, comma, remark = peer.partition(",")
-        library = library.partition(".")[0]
-        peer = f"{_duration(seconds)} ({_LIBRARIES.get(library, library)}{comma}{remark})"
-        ratio, (unit, share) = seconds / row["ours"], row["share"] or (None, None)
-        cells = [row["name"], _duration(row["ours"]), peer, f"{ratio:.1f}×"]
+        by_speed = sorted(row["peers"].items(), key=lambda each: each[1])
+        ratios = [
+            f"**{seconds / row['ours']:.1f}×** {_library(peer)}" for peer, seconds in by_speed
+        ]
+        others = ", ".join(ratios[1:]).replace("*", "")
+        ratio, (unit, share) = by_speed[0][1] / row["ours"], row["share"] or (None, None)
+        cells = [row["name"], _duration(row["ours"]), ratios[0], others]
         cells += [f"{row['target']}×" + ", missed" * (ratio < row["target"])]
         cells += [f"{share:.0%} of {'sgemm' if unit == 'flops' else 'bandwidth'}" if unit else ""]
         write("| " + " | ".join(cells) + " |")

@@ -33,7 +33,7 @@ def fit(
         settings = dataset.paper_settings | settings
     n, began = dataset.n_train, time.process_time()
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the comparison
-        model = DAGE(random_state=seed, **settings).fit(
+        model = DAGE(random_state=seed, **{"device": "cpu"} | settings).fit(
             dataset.x[:n], dataset.draw_labels(labels, seed)
         )
     seconds = time.process_time() - began

@@ -47,9 +47,8 @@ def fit(method: str, data: str, seed: int, settings: dict[str, Any]) -> dict[str
     if method == "feat":
         linear = LogisticRegression(max_iter=1000).fit(train[y >= 0], y[y >= 0])
         return {"teacher": 100 * linear.score(test, truth), "seconds": 0}
-    model = DAGE(
-        "paper" if method == "paper" else "default", n_jobs=1, random_state=seed, **settings
-    )
+    recipe = "paper" if method == "paper" else "default"
+    model = DAGE(recipe, n_jobs=1, device="cpu", random_state=seed, **settings)
     began = time.process_time()
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the comparison
         if method == "whole":

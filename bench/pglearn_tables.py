@@ -1,6 +1,5 @@
 """The three tables of PG-Learn's slides, on its authors' splits, beside the published figures."""
 
-import time
 import warnings
 from itertools import product
 from pathlib import Path
@@ -55,13 +54,11 @@ PUBLISHED = {
 
 def fit(recipe: str, data: str, percent: int, noise: str, split: int) -> dict[str, Any]:
     x, truth, y = slides_task(data, percent, split, noise)
-    began = time.process_time()
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of unreached rows
-        model = PGLearn(recipe, n_jobs=1, random_state=split).fit(x, y)
+        model = PGLearn(recipe, n_jobs=1, device="cpu", random_state=split).fit(x, y)
     shares = model.feature_weights_ * x.var(axis=0)
     return {
         "accuracy": np.mean((model.transduction_ == truth)[y == -1]),
-        "seconds": time.process_time() - began,
         "noise_share": 0 if noise == "none" else shares[len(shares) // 2 :].sum() / shares.sum(),
     }
 
@@ -84,14 +81,13 @@ def print_by_data(title: str, runs: pd.DataFrame, published: dict[str, tuple[flo
     for recipe, own in runs.groupby("recipe", sort=False):
         cells = [accuracy_cell(runs[runs.data == name], recipe) for name in SLIDES_SETS]
         cells += [accuracy_cell(runs, recipe), f"{ranks[recipe]:.1f}"]
-        cells += [f"{own.seconds.median():.1f}"]
         if is_noisy:
             cells += [f"{own.noise_share.mean():.3f} ({own.noise_share.max():.3f})"]
         rows.append([recipe, *cells])
     for name, figures in published.items():
         cells = [f"{figure:.3f}" for figure in (*figures, np.mean(figures))]
-        rows.append([f"*published {name}*", *cells, *[""] * (2 + is_noisy)])
-    header = ["", *map(str.upper, SLIDES_SETS), "mean", "rank", "CPU s"]
+        rows.append([f"*published {name}*", *cells, *[""] * (1 + is_noisy)])
+    header = ["", *map(str.upper, SLIDES_SETS), "mean", "rank"]
     print_table(title, header + ["noise share (worst)"] * is_noisy, rows)
 
 

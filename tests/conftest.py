@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 os.environ["DAGEFAST_STRICT"] = "1"
 
-from dagefast.ops import _backend
+from dagefast.ops import _backend, _gpu
 from tests.cuda import devices
 from tests.tools import ROOT
 
@@ -56,6 +56,13 @@ def emulated():
     yield from running_on("emulated")
 
 
+@pytest.fixture(autouse=True)
+def on_the_cpu_outside_cuda_tests(request, monkeypatch):
+    """Many tests expect the same bits twice, which torch does not promise on a GPU."""
+    if request.path.parent.name != "cuda":
+        monkeypatch.setattr(_gpu, "automatic_device", lambda: torch.device("cpu"))
+
+
 @pytest.fixture(scope="session")
 def data():
     """Finds a file of the real data, or skips."""
@@ -77,7 +84,7 @@ def python():
         return subprocess.run(
             [sys.executable, *map(str, arguments)],
             cwd=ROOT,
-            env=os.environ | environment,
+            env=os.environ | {"CUDA_VISIBLE_DEVICES": ""} | environment,
             capture_output=True,
             text=True,
             timeout=300,

@@ -48,6 +48,6 @@ def test_race(benchmark, tiny, peers):
             "training.image_race", inputs | {"patience": 3 * ours}, 0
         )
         assert tiny or accuracy > 0.9
-        stopped = "" if accuracy >= inputs["goal"] else f", stopped at {accuracy:.1%}"
-        times[f"training{stopped}"] = seconds
+        stopped = "" if accuracy >= inputs["goal"] else f"stopped at {accuracy:.1%}"
+        times[f"training.{stopped}"] = seconds
     describe(benchmark, "DAGE to 97% on MNIST, 100 labels", 2, ours, times)

@@ -119,21 +119,23 @@ void write_nearest(Candidate<T>* found, int64_t i, const AnchorGraph<T>& out) {
 
 template <class T>
 void anchor_graph(Matrix<const T> x, Matrix<const T> anchors, AnchorGraph<T> out, int threads) {
-  constexpr int64_t kBlock = 8;
+  constexpr int64_t kStep = 8;  // rows: a multiple of AnchorPanels::kRows
   const int64_t d = x.cols, m = anchors.rows, padded = LeastKeys<T>::padded(m);
   threads = threads_for(x.rows * m * (d + 16) / 8, threads);
   prefer_huge_pages(out.farthest, x.rows * out.o * sizeof(int64_t));
   const AnchorPanels<T> panels(anchors, threads);
   const int64_t stride = std::max(padded, panels.padded());
-  const int64_t chunk = kBlock * std::clamp<int64_t>(ceil_div(x.rows, kBlock * 4 * threads), 1, 32);
+  const int64_t chunk = kStep * std::clamp<int64_t>(ceil_div(x.rows, kStep * threads), 1, 32);
+  // Few rows at a time keep their keys in the L1 cache. But anchors beyond the L2 cache want more.
+  const int64_t block = std::min(chunk, kStep * std::clamp<int64_t>(m * d / 65536, 1, 8));
   parallel_chunks(x.rows, chunk, threads, Schedule::kDynamic, [&](int64_t begin, int64_t end) {
-    const Buffer<T> units(kBlock * d, 0), block_keys(kBlock * stride);
+    const Buffer<T> units(block * d, 0), block_keys(block * stride);
     const Buffer<Candidate<T>> found(out.s);
     LeastKeys<T> least(m);
-    for (int64_t first = begin; first < end; first += kBlock) {
-      const int64_t rows = std::min(kBlock, end - first);
+    for (int64_t first = begin; first < end; first += block) {
+      const int64_t rows = std::min(block, end - first);
       for (int64_t r = 0; r < rows; ++r) unit_row(x.row(first + r), d, &units[r * d]);
-      panels.fill_keys(units.data(), kBlock, block_keys.data(), stride);
+      panels.fill_keys(units.data(), ceil_div(rows, kStep) * kStep, block_keys.data(), stride);
       for (int64_t i = first; i < first + rows; ++i) {
         T* keys = &block_keys[(i - first) * stride];
         for (int64_t j = m; j < padded; ++j) keys[j] = least.kPadding;

@@ -60,9 +60,9 @@ struct BestRows {
     heap[at] = candidate;
   }
 
-  // Puts the best first, after which this is no longer a heap.
-  void sort() const {
-    for (int64_t end = size - 1; end > 0; --end) {
+  // Sorts the `count` worst to the end, after which this is no longer a heap.
+  void put_worst_last(int64_t count) const {
+    for (int64_t end = size - 1; end > 0 && end >= size - count; --end) {
       const Candidate<Key> last = heap[end];
       heap[end] = worst();
       replace_worst(last, end);

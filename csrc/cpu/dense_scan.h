@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "cpu/panels.h"
+#include "cpu/regions.h"
 
 namespace dagefast::cpu::DAGEFAST_ISA {
 
@@ -97,9 +98,10 @@ class DenseScan {
   DenseScan(const Rows& rows, const Rows* queries, const T* weights, int threads)
       : queries_(queries ? *queries : rows),
         threads_(threads),
-        centre_(by_column([&](int64_t m) { return centre_of_column(rows, m); })),
-        roots_(by_column([&](int64_t m) { return T(std::sqrt(double(weights[m]))); })),
-        rows_(pack(rows, {nullptr, rows.rows})),
+        centre_(by_column([rows](int64_t m) { return centre_of_column(rows, m); })),
+        roots_(by_column([&](int64_t m) { return T(__builtin_sqrt(weights[m])); })),
+        regions_(rows, centre_.data(), roots_.data(), queries == nullptr),
+        rows_(pack(rows, order())),
         all_queries_(pack(queries_, {nullptr, queries ? queries->rows : 0})),
         units_(std::max(rows_.largest(), all_queries_.largest()), rows.cols,
                ceil_div(rows_.pairs, kDepth)) {
@@ -107,6 +109,9 @@ class DenseScan {
   }
 
   const BoundUnits<T>& units() const { return units_; }
+
+  // The rows as they are scanned. scan_self knows each query by its slot in this order.
+  Subset order() const { return regions_.order(); }
 
   // Offers every row to each query of the subset, which the collector knows by its slot.
   template <class Collector>
@@ -131,7 +136,8 @@ class DenseScan {
                     });
   }
 
-  // Offers every row to every other, computing each pair once. Blocks of panels meet as in a
+  // Offers every row to every other, computing each pair once. Blocks of panels first meet
+  // themselves and the next, which tightens the limits of ordered rows. Then they meet as in a
   // round-robin tournament: in round r, a meets r - a, so no block plays twice in a round.
   template <class Collector>
   void scan_self(Collector& collector) const {
@@ -140,14 +146,21 @@ class DenseScan {
     const auto meet = [&](int64_t a, int64_t b) {
       for (int64_t rp = start(b); rp < start(b + 1); ++rp) {
         const int64_t end = std::min(start(a + 1), rp + 1);
-        for (int64_t qp = start(a); qp < end; ++qp) visit<true>(rows_, qp, rp, collector);
+        for (int64_t qp = end - 1; qp >= start(a); --qp) {  // the nearest first
+          if (regions_.are_apart(qp, rp, collector.limits(), units_.scale())) continue;
+          visit<true>(rows_, qp, rp, collector);
+        }
       }
     };
     parallel_for(blocks, threads_, Schedule::kDynamic, [&](int64_t a) { meet(a, a); });
+    for (int odd = 0; odd < 2; ++odd) {
+      parallel_for((blocks - odd) / 2, threads_, Schedule::kDynamic,
+                   [&](int64_t pair) { meet(2 * pair + odd, 2 * pair + odd + 1); });
+    }
     for (int64_t round = 0; round < blocks; ++round) {
       parallel_for(blocks, threads_, Schedule::kDynamic, [&](int64_t a) {
         const int64_t b = (round + blocks - a) % blocks;
-        if (a < b) meet(a, b);
+        if (a + 1 < b) meet(a, b);
       });
     }
   }
@@ -169,13 +182,14 @@ class DenseScan {
     } else {
       tile.fill<kMutual, false>(queries, qp, rows_, rp, collector.limits());
     }
+    const Subset ids = order();
     for_each_bit(tile.queries_hit, [&](int q) {
       uint64_t hits = tile.hits[q];
       if (kMutual && qp == rp) hits &= ~uint64_t{1} << q;  // above the diagonal
       for_each_bit(hits, [&](int r) {
         const auto query = int32_t(qp * kPanel + q), row = int32_t(rp * kPanel + r);
-        collector.offer(query, row, tile.bounds[q][r]);
-        if (kMutual) collector.offer(row, query, tile.bounds[q][r]);
+        collector.offer(query, int32_t(ids[row]), tile.bounds[q][r]);
+        if (kMutual) collector.offer(row, int32_t(ids[query]), tile.bounds[q][r]);
       });
     });
   }
@@ -183,7 +197,8 @@ class DenseScan {
   template <class Value>
   Buffer<T> by_column(const Value& value) const {
     Buffer<T> values(queries_.cols);
-    for (int64_t m = 0; m < queries_.cols; ++m) values[m] = value(m);
+    T* __restrict to = values.data();
+    for (int64_t m = 0, d = queries_.cols; m < d; ++m) to[m] = value(m);
     return values;
   }
 
@@ -193,7 +208,8 @@ class DenseScan {
 
   const Rows queries_;
   const int threads_;
-  const Buffer<T> centre_, roots_;   // (features)
+  const Buffer<T> centre_, roots_;  // (features)
+  const Regions regions_;
   const Panels rows_, all_queries_;  // the latter is empty in a self-join
   const BoundUnits<T> units_;
 };

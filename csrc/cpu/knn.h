@@ -74,7 +74,10 @@ class NeighbourSearch {
     if (open == 0) return;
     Rescan rescan(*this, {ids.data(), open});
     scan_.scan({ids.data(), open}, rescan);
-    for (int64_t slot = 0; slot < open; ++slot) write(ids[slot], rescan.of(slot));
+    for (int64_t slot = 0; slot < open; ++slot) {
+      rescan.of(slot).put_worst_last(out_.k);
+      write(ids[slot], rescan.of(slot).heap);
+    }
   }
 
  private:
@@ -124,19 +127,24 @@ class NeighbourSearch {
     }
     Buffer<bool> settled(count);
     parallel_chunks(count, 64, threads_, Schedule::kDynamic, [&](int64_t begin, int64_t end) {
-      const Buffer<Candidate<T>> heap(k);
-      const Nearest nearest{heap.data(), k};
-      for (int64_t query = begin; query < end; ++query) {
-        for (int64_t at = 0; at < k; ++at) heap[at] = Candidate<T>::none();
-        const auto list = shortlists.of(query);
-        list.sort();
-        for (int64_t at = 0; at < k; ++at) prefetch_row(rows_, list.heap[at].row);
-        int64_t at = 0;
-        for (; at < length && list.heap[at].key < limit(nearest.worst().key); ++at) {
-          nearest.offer(measure(query, list.heap[at].row));
+      const Buffer<Candidate<T>> nearest(k + 1);
+      for (int64_t slot = begin; slot < end; ++slot) {
+        const int64_t query = scan_.order()[slot];
+        Candidate<float>* list = shortlists.of(slot).heap;
+        shortlists.of(slot).put_worst_last(length - k);
+        for (int64_t at = 0; at < k; ++at) prefetch_row(rows_, list[at].row);
+        for (int64_t at = 0; at < k; ++at) nearest[at] = measure(query, list[at].row);
+        std::sort(nearest.data(), nearest.data() + k, ByKeyThenRow{});
+        int64_t at = k;
+        for (; at < length && list[at].key < limit(nearest[k - 1].key); ++at) {
+          const Candidate<T> next = measure(query, list[at].row);
+          int64_t to = k;
+          for (; to > 0 && ByKeyThenRow{}(next, nearest[to - 1]); --to)
+            nearest[to] = nearest[to - 1];
+          nearest[to] = next;
         }
         settled[query] = at < length || length == available;
-        write(query, nearest);
+        write(query, nearest.data());
       }
     });
     return settled;
@@ -145,14 +153,15 @@ class NeighbourSearch {
   float limit(T distance) const { return scan_.units().limit(distance); }
 
   Candidate<T> measure(int64_t query, int32_t row) const {
-    return {static_cast<T>(row_distance<double>(queries_, query, rows_, row, weights_)), row};
+    const T distance = static_cast<T>(row_distance<double>(queries_, query, rows_, row, weights_));
+    return {distance == distance ? distance : Candidate<T>::none().key,
+            row};  // NaN cannot be sorted
   }
 
-  void write(int64_t query, Nearest nearest) const {
-    nearest.sort();
+  void write(int64_t query, const Candidate<T>* nearest) const {
     for (int64_t at = 0; at < out_.k; ++at) {
-      out_.indices[query * out_.k + at] = nearest.heap[at].row;
-      out_.distances[query * out_.k + at] = nearest.heap[at].key;
+      out_.indices[query * out_.k + at] = nearest[at].row;
+      out_.distances[query * out_.k + at] = nearest[at].key;
     }
   }
 

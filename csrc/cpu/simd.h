@@ -65,9 +65,12 @@ DAGEFAST_INLINE Vec<T> load_some(const T* from, int64_t count) {
   if (count >= kLanes<T>) return load(from);
 #if DAGEFAST_VECTOR_BYTES == 64 && defined(__AVX512F__)
   return Vec<T>(_mm512_maskz_loadu_epi32(__mmask16((1 << count * sizeof(T) / 4) - 1), from));
+#elif DAGEFAST_VECTOR_BYTES == 32 && defined(__AVX2__)
+  const auto wanted = Vec<int32_t>{0, 1, 2, 3, 4, 5, 6, 7} < int32_t(count * sizeof(T) / 4);
+  return Vec<T>(_mm256_maskload_epi32(reinterpret_cast<const int*>(from), __m256i(wanted)));
 #else
   Vec<T> v{};
-  std::memcpy(&v, from, count * sizeof(T));
+  for (int l = 0; l < kLanes<T> - 1; ++l) v[l] = l < count ? from[l] : 0;
   return v;
 #endif
 }

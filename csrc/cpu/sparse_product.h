@@ -2,8 +2,7 @@
 #pragma once
 
 #include "common/sparse_batch.h"
-#include "cpu/parallel.h"
-#include "cpu/simd.h"
+#include "cpu/strips.h"
 
 namespace dagefast::cpu::DAGEFAST_ISA {
 
@@ -26,15 +25,20 @@ void sparse_product(SparseBatch<T> batch, Matrix<const T> weights, T* out, int t
   const int64_t width = weights.cols;
   threads =
       threads_for(batch.count * (1 + batch.x.entries / (batch.x.rows + 1)) * width / 4, threads);
-  parallel_chunks(batch.count, 32, threads, Schedule::kStatic, [&](int64_t begin, int64_t end) {
-    std::memset(out + begin * width, 0, (end - begin) * width * sizeof(T));
-    for (int64_t slot = begin; slot < end; ++slot) {
-      const int64_t i = batch.ids[slot];
-      for (int64_t e = batch.x.indptr[i]; e < batch.x.indptr[i + 1]; ++e) {
-        add_scaled(batch.value(random, slot, e), weights.row(batch.x.columns[e]),
-                   out + slot * width, width);
+  for_each_strip<T>(width, [&](Strip strip, auto vectors) {
+    using Row = StripRow<T, decltype(vectors)::value>;
+    parallel_chunks(batch.count, 32, threads, Schedule::kStatic, [&](int64_t begin, int64_t end) {
+      for (int64_t slot = begin; slot < end; ++slot) {
+        const int64_t i = batch.ids[slot];
+        Row sum{};
+        for (int64_t e = batch.x.indptr[i]; e < batch.x.indptr[i + 1]; ++e) {
+          const Row row = Row::read(weights.row(batch.x.columns[e]) + strip.first, strip.count);
+          const T value = batch.value(random, slot, e);
+          for (int v = 0; v < vectors; ++v) sum.part[v] += value * row.part[v];
+        }
+        sum.write(out + slot * width + strip.first, strip.count);
       }
-    }
+    });
   });
 }
 

@@ -37,6 +37,7 @@ class SparseScan {
   }
 
   const BoundUnits<T>& units() const { return units_; }
+  Subset order() const { return {nullptr, queries_.rows}; }
 
   template <class Collector>
   void scan(Subset subset, Collector& collector) const {

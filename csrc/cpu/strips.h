@@ -1,4 +1,4 @@
-// What the propagation kernels share. They work on a few columns of F at a time, a strip, padded
+// What the sparse products share. They work on a few columns of F at a time, a strip, padded
 // to whole vectors: a row of a sparse product then lives in registers and needs no remainder loop.
 #pragma once
 

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from dagefast.ops._rows import Rows, row_of_each_entry
 
@@ -19,7 +20,7 @@ def as_tensor(array: Any, name: str) -> Tensor:
     if _is_sparse(array):
         array = array.toarray()
     if cupy := _cupy_of(array):
-        array = torch.from_dlpack(cupy.ascontiguousarray(array))
+        array = from_dlpack(cupy.ascontiguousarray(array))
     if not isinstance(array, Tensor):
         array = np.asarray(array)
         if array.dtype.kind not in "biuf":
@@ -46,6 +47,14 @@ def as_rows(matrix: Any, name: str) -> Rows:
     if matrix.ndim != 2:
         raise ValueError(f"{name} must have 2 dimensions, but its shape is {tuple(matrix.shape)}")
     if is_sparse_tensor:
+        if matrix.layout == torch.sparse_csr and not matrix.requires_grad:
+            indptr, columns = matrix.crow_indices().long(), matrix.col_indices().int()
+            if _ascends_in_rows(indptr, columns):
+                return Rows(as_tensor(matrix.values(), name), matrix.shape[1], (indptr, columns))
+            where = torch.stack([row_of_each_entry(indptr), columns.long()])
+            matrix = torch.sparse_coo_tensor(
+                where, matrix.values(), matrix.shape, check_invariants=False
+            )
         matrix = matrix.to_sparse_coo().coalesce()
         owners, columns = matrix.indices().contiguous()
         indptr = torch.searchsorted(owners, torch.arange(len(matrix) + 1, device=owners.device))
@@ -58,6 +67,14 @@ def as_rows(matrix: Any, name: str) -> Rows:
         pattern = as_tensor(matrix.indptr, name).long(), as_tensor(matrix.indices, name).int()
         return Rows(as_tensor(matrix.data, name), matrix.shape[1], pattern)
     return Rows(matrix, matrix.shape[1])
+
+
+def _ascends_in_rows(indptr: Tensor, columns: Tensor) -> bool:
+    """torch asks this of a CSR tensor, but does not check it."""
+    starts_a_row = columns.new_zeros(len(columns) + 1, dtype=torch.bool).index_fill_(
+        0, indptr, True
+    )
+    return bool(((columns[1:] > columns[:-1]) | starts_a_row[1:-1]).all())
 
 
 def result_type(*tensors: Tensor) -> torch.dtype:

@@ -118,7 +118,7 @@ class Recorder(TorchDispatchMode):
     ],
 )
 def test_a_dage_step_could_be_a_cuda_graph(monkeypatch, recipe, kind, settings):
-    """It makes the same calls each time, keeps its tensors, and moves no value to or from Python."""
+    """It makes the same calls each time, keeps its tensors, and takes no value to the host."""
     recordings, repeat = {}, Trainer._repeat
 
     def recorded(trainer, name, part):

@@ -73,7 +73,7 @@ void check_features(const Kernels<T, int>& kernels, Random& random) {
     if (kind == 3) return 4'200'000 + double(random() % 16);   // far from the origin
     return uniform(random) - 0.5;
   };
-  Table<T> x(pick(random, {2, 3, 11, 24, 25, 49, 97, 150}), d, draw);
+  Table<T> x(pick(random, {2, 3, 11, 24, 25, 49, 97, d < 8 ? 400 : 150}), d, draw);
   const Table<T> y(pick(random, {1, 5, 13, 50}), d, draw);
   if (kind == 3) {  // two groups far apart, so that no centre suits both
     for (int64_t i = 0; i < x.rows; i += 2) x.at(i, 0) *= -1;

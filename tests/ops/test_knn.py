@@ -19,6 +19,13 @@ DRAWS = {
     ),
     "tiny": lambda rng, shape: rng.normal(size=shape) * 1e-12,
     "huge": lambda rng, shape: rng.normal(size=shape) * 1e12,
+    "uneven rows": lambda rng, shape: (
+        rng.normal(size=shape) * 10 ** rng.uniform(-4, 4, (shape[0], 1))
+    ),
+    "uneven columns": lambda rng, shape: (
+        rng.normal(size=shape) * 10 ** rng.uniform(-4, 4, shape[1])
+    ),
+    "signs": lambda rng, shape: rng.choice([-1, 1], (shape[0], 1)) + rng.random(shape) / 1000,
     "sorted": lambda rng, shape: np.sort(rng.normal(size=shape), axis=0),
 }
 
@@ -44,7 +51,7 @@ def test_points_on_a_line(backend):
 @given(
     seed=st.integers(0, 2**16),
     n=st.sampled_from([2, 3, 12, 23, 24, 25, 49, 97, 200]),
-    d=st.sampled_from([1, 2, 3, 8, 15, 17, 33, 129, 257]),
+    d=st.sampled_from([1, 2, 3, 8, 15, 17, 33, 129, 257, 600]),
     k=st.sampled_from([1, 2, 10, 30, 200]),
     q=st.sampled_from([None, None, 1, 26]),
     dtype=st.sampled_from([np.float32, np.float64]),
@@ -61,6 +68,14 @@ def test_equals_brute_force(backend, kind, seed, n, d, k, q, dtype, layout):
     assert_array_equal(indices, want_indices)
     assert distances.dtype == dtype
     assert_allclose(distances, want_distances, rtol=1e-6 if dtype == np.float32 else 1e-13)
+
+
+@pytest.mark.parametrize("kind", DRAWS)
+@pytest.mark.parametrize(("d", "k"), [(1, 1), (2, 60), (3, 5), (9, 5)])
+def test_many_rows_in_few_dimensions(instruction_set, kind, d, k):
+    """Here distant regions are skipped."""
+    x = DRAWS[kind](np.random.default_rng(d), (700, d)).astype(np.float32)
+    assert_array_equal(ops.knn(x, k)[0], brute_force(x, k)[0])
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.int64])
@@ -109,6 +124,13 @@ def test_repeated_and_unsorted_sparse_entries_are_summed_on_a_copy(backend):
     x = sp.csr_array(([1.0, 2.0, 1.0, 5.0], [1, 0, 1, 0], [0, 3, 4, 4]), shape=(3, 2))
     assert ops.knn(x, 1)[1].ravel().tolist() == [8, 13, 8]
     assert x.indices.tolist() == [1, 0, 1, 0]
+
+
+@pytest.mark.filterwarnings("ignore:Sparse (CSR tensor support|invariant checks)")
+@pytest.mark.parametrize("columns", [[0, 1, 0], [1, 0, 0]])
+def test_a_torch_csr_tensor_may_have_unsorted_columns(columns):
+    x = torch.sparse_csr_tensor([0, 2, 3, 3], columns, [2.0, 2.0, 5.0], (3, 2))
+    assert ops.knn(x, 1)[1].ravel().tolist() == [8, 13, 8]
 
 
 def test_no_queries_give_no_rows(backend):

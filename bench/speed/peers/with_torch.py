@@ -59,7 +59,7 @@ def _solve(p: Tensor, source: Tensor, mu: float, tol: float) -> Tensor:
 def propagate(w: Any, y: Any, mu: float, iterations: int | None) -> Callable[[], Any]:
     y = torch.as_tensor(y)
     indptr, columns, values = (
-        torch.as_tensor(a).to(y.device) for a in (w.indptr, w.indices, w.data)
+        torch.as_tensor(a, device=y.device) for a in (w.indptr, w.indices, w.data)
     )
 
     def run() -> Tensor:
