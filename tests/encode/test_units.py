@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from dagefast.encode.features import Encoder
+from dagefast.encode.units import share_units
+
+rng = np.random.default_rng(0)
+COUNTS = rng.poisson(np.r_[3, 2, np.full(400, 0.08)], (300, 402))  # two words are in most texts
+CATEGORIES = np.eye(300)[rng.integers(0, 300, 300)]
+
+
+@pytest.mark.parametrize(
+    ("x", "shared"),
+    [
+        (COUNTS, True),
+        (COUNTS > 0, True),
+        (np.c_[rng.normal(40, 10, 300), CATEGORIES], False),
+    ],
+)
+def test_sparse_texts_are_told_from_sparse_tables(x, shared):
+    encoder, rows = Encoder.fit_transform(sp.csr_array(x, dtype=float))
+    assert rows.pattern is not None
+    assert share_units(rows, encoder.scaling) == shared
