@@ -8,15 +8,17 @@ from dagefast import _process  # noqa: F401  (notes the process before any fork)
 if TYPE_CHECKING:
     from dagefast import dage, ops
     from dagefast._info import info
+    from dagefast.auto.estimator import AutoLabeler
     from dagefast.dage.estimator import DAGE
     from dagefast.encode.splits import LabeledKFold
     from dagefast.pglearn.estimator import PGLearn
 
 __version__ = "0.1.0"
-__all__ = ["DAGE", "LabeledKFold", "PGLearn", "dage", "info", "ops"]
+__all__ = ["DAGE", "AutoLabeler", "LabeledKFold", "PGLearn", "dage", "info", "ops"]
 
 # Imported on first use: torch takes seconds to load, and `dagefast --help` needs none of it.
 _HOMES = {
+    "AutoLabeler": "auto.estimator",
     "DAGE": "dage.estimator",
     "LabeledKFold": "encode.splits",
     "PGLearn": "pglearn.estimator",

@@ -4,11 +4,20 @@ from typing import Any
 
 import numpy as np
 
+from dagefast.auto.estimator import AutoLabeler
 from dagefast.cli.console import note, progress_bar
-from dagefast.cli.request import Request
+from dagefast.cli.request import Model, Request
 from dagefast.cli.sources import Source
 from dagefast.dage.estimator import DAGE
 from dagefast.pglearn.estimator import PGLearn
+
+
+def fit_auto(model: AutoLabeler, source: Source) -> dict[str, Any]:
+    with progress_bar("Hearing the candidates") as progress:
+        model.fit(source.x, source.labels, source.groups, graph=source.graph, progress=progress)
+    note(model.summary_)
+    priors = dict(zip(map(str, model.classes_.tolist()), model.priors_.tolist(), strict=True))
+    return {"blend": {"summary": model.summary_, "weights": model.weights_, "priors": priors}}
 
 
 def fit_pglearn(model: PGLearn, source: Source) -> dict[str, Any]:
@@ -41,11 +50,9 @@ def fit_dage(model: DAGE, source: Source, request: Request) -> dict[str, Any]:
     return {"training": training}
 
 
-def error_rates(
-    model: PGLearn | DAGE, x: Any, truth: np.ndarray, predicted: np.ndarray
-) -> dict[str, float]:
+def error_rates(model: Model, x: Any, truth: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     """In percent, as the paper gives them."""
-    labels = {"graph": predicted}
+    labels = {"graph" if isinstance(model, PGLearn) else "blend": predicted}
     if isinstance(model, DAGE):
         labels = {"teacher": predicted, "student": model.predict(x, student=True)}
     return {name: round(100 * float(np.mean(each != truth)), 2) for name, each in labels.items()}

@@ -4,9 +4,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from dagefast.auto.estimator import AutoLabeler
 from dagefast.dage.estimator import DAGE
 from dagefast.io import run_folder
 from dagefast.pglearn.estimator import PGLearn
+
+Model = AutoLabeler | PGLearn | DAGE
 
 _FLAG_FOR = {
     "random_state": "--seed",
@@ -32,12 +35,21 @@ class Request:
     device: str
     ignore: tuple[str, ...]
     id_column: str | None
+    group: str | None
     unlabeled: str | None
     resume: bool
     tensorboard: bool
 
-    def estimator(self) -> PGLearn | DAGE:
-        model = DAGE(self.recipe) if self.method == "dage" else PGLearn(self.recipe)
+    def estimator(self) -> Model:
+        model: Model
+        if self.method != "auto":
+            if self.group is not None:
+                raise ValueError("--group belongs to --method auto")
+            model = DAGE(self.recipe) if self.method == "dage" else PGLearn(self.recipe)
+        elif self.recipe != "default":
+            raise ValueError(f"--recipe {self.recipe} needs --method pglearn or --method dage")
+        else:
+            model = AutoLabeler()
         # The readers have emptied the unlabeled cells, so no marker is left.
         model.set_params(
             time_limit=self.time_limit, unlabeled=None, device=self.device, random_state=self.seed
@@ -53,12 +65,15 @@ class Request:
         for name in self.settings:
             if name not in known:
                 hint = f"use {_FLAG_FOR[name]}" if name in _FLAG_FOR else f"try {', '.join(known)}"
-                raise ValueError(f"--set knows no {name!r}: {hint}")
+                raise ValueError(f"--set knows no {name!r} for --method {self.method}: {hint}")
         return model.set_params(**self.settings)
 
-    def flags(self, model: PGLearn | DAGE) -> dict[str, Any]:
+    def flags(self, model: Model) -> dict[str, Any]:
         """By the flags' own names, so that they can be typed again."""
         flags = asdict(self) | {"out": str(self.out)}
         flags["set"], flags["id"] = flags.pop("settings"), flags.pop("id_column")
         del flags["resume"], flags["tensorboard"]  # they change no result
-        return flags | {name: getattr(model, name) for name in ("recipe", "time_limit", "device")}
+        in_use = model.get_params()  # --set may have changed these
+        return flags | {
+            name: in_use.get(name, flags[name]) for name in ("recipe", "time_limit", "device")
+        }

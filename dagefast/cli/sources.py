@@ -11,7 +11,7 @@ import pandas as pd
 
 from dagefast.cli.request import Request
 from dagefast.io import public, run_folder
-from dagefast.io.labeled_table import split_table
+from dagefast.io.labeled_table import find_columns, split_table
 from dagefast.io.table import read_table
 
 
@@ -23,6 +23,7 @@ class Source:
     record: dict[str, Any]  # for run.json
     notes: list[str] = field(default_factory=list)
     graph: Any = None
+    groups: Any = None
     test: tuple[Any, np.ndarray] | None = None  # rows that the fit never sees, and their classes
     paper_settings: dict[str, Any] = field(default_factory=dict)
 
@@ -38,17 +39,20 @@ def read_source(request: Request) -> Source:
         raise ValueError("a table needs --label, the name of its partly filled label column")
     if request.n_labels is not None:
         raise ValueError("--n-labels belongs to the public data sets: a table brings its labels")
-    left_out = [*request.ignore, *([request.id_column] if request.id_column else [])]
+    left_out = [*request.ignore, *filter(None, (request.id_column, request.group))]
     table = split_table(read_table(path), request.label, left_out, request.unlabeled)
     run_folder.refuse_losses(request.out, path, table.cells)
     record = {"data_sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
-    return Source(table.cells, table.features, table.labels, record, table.notes)
+    groups = None
+    if request.group:
+        groups = table.cells.iloc[:, find_columns(table.cells, request.group)[0]].str.strip()
+    return Source(table.cells, table.features, table.labels, record, table.notes, groups=groups)
 
 
 def _public(request: Request) -> Source:
-    if request.label or request.ignore or request.id_column or request.unlabeled:
+    if request.label or request.ignore or request.id_column or request.group or request.unlabeled:
         raise ValueError(
-            f"{request.data} has no columns for --label, --ignore, --id or --unlabeled"
+            f"{request.data} has no columns for --label, --ignore, --id, --group or --unlabeled"
         )
     dataset = public.read_dataset(request.data)
     if dataset.shortfall:
@@ -59,7 +63,7 @@ def _public(request: Request) -> Source:
         for code in dataset.draw_labels(request.n_labels, request.seed).tolist()
     ]
     cells = {"row": rows, "split": np.where(rows < n, "train", "test"), "true_label": dataset.truth}
-    is_flat = request.method != "dage" and dataset.x.ndim > 2
+    is_flat = request.method == "pglearn" and dataset.x.ndim > 2
     x = dataset.x.reshape(len(rows), -1) if is_flat else dataset.x
     return Source(
         pd.DataFrame(cells),

@@ -32,13 +32,13 @@ def _settings(context: click.Context, option: click.Parameter, pairs: tuple[str,
     help="The folder for predictions.csv and run.json.",
 )
 @click.option(
-    "--method", type=click.Choice(["pglearn", "dage"]), default="pglearn", help="How to learn."
+    "--method", type=click.Choice(["auto", "pglearn", "dage"]), default="auto", help="How to learn."
 )
 @click.option(
     "--recipe",
     default="default",
     metavar="NAME",
-    help="default (our best), paper (as published), or for pglearn: grid, rand_d, minent.",
+    help="For pglearn and dage: default, or paper. For pglearn also grid, rand_d, minent.",
 )
 @click.option(
     "--set",
@@ -58,6 +58,9 @@ def _settings(context: click.Context, option: click.Parameter, pairs: tuple[str,
 @click.option("--device", default="auto", metavar="NAME", help="cpu, cuda, or auto: a GPU if any.")
 @click.option("--ignore", multiple=True, metavar="COLUMN", help="Do not learn from it. Repeatable.")
 @click.option("--id", "id_column", metavar="COLUMN", help="Names the rows; not learned from.")
+@click.option(
+    "--group", metavar="COLUMN", help="For auto: names subjects, whose rows belong together."
+)
 @click.option("--unlabeled", metavar="TEXT", help="The label that means none, beside empty cells.")
 @click.option("--resume", is_flag=True, help="For dage: go on from the checkpoint in DIR.")
 @click.option("--tensorboard", is_flag=True, help="For dage: log the losses to DIR/tensorboard.")

@@ -27,7 +27,8 @@ def run(request: Request) -> None:
         if isinstance(model, DAGE):
             learned = fits.fit_dage(model, source, request)
         else:
-            learned = fits.fit_pglearn(model, source)
+            fit = fits.fit_pglearn if request.method == "pglearn" else fits.fit_auto
+            learned = fit(model, source)
             status[np.flatnonzero(model.unreached_)] = "unreached"
         status[np.flatnonzero([label != "" for label in source.labels])] = "given"
 

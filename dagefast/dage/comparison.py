@@ -34,6 +34,7 @@ def compare(trainer: Trainer, held_out: Tensor) -> dict[str, float]:
         consistency_weight=0,
         pseudo_label_weight=0,
         spreading=None,
+        learn_graph=False,
         steps=trainer.step,
         batch_size=size,
         labels_in_batch=size,

@@ -66,6 +66,9 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
     embedding_weight, consistency_weight : lambda 1 and lambda 2 of equation 8
     pseudo_label_weight : float
         Of the loss on pseudo-labels that are spread over the graph.
+    learn_graph : bool
+        Whether PG-Learn learns bandwidths for the latent features, in each round of spreading. They
+        then shape the anchor graph, and the graph over which pseudo-labels spread.
     priors : mapping or sequence of positive numbers, optional
         The classes' shares of all rows, to which those pseudo-labels are drawn.
     compare : bool
@@ -130,6 +133,7 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
         embedding_weight: float | None = None,
         consistency_weight: float | None = None,
         pseudo_label_weight: float | None = None,
+        learn_graph: bool | None = None,
         priors: Any = None,
         compare: bool | None = None,
         precision: str = "auto",
@@ -165,6 +169,7 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
         self.embedding_weight = embedding_weight
         self.consistency_weight = consistency_weight
         self.pseudo_label_weight = pseudo_label_weight
+        self.learn_graph = learn_graph
         self.priors = priors
         self.compare = compare
         self.precision = precision

@@ -82,8 +82,12 @@ class ImageInputs(Inputs):
         return x.flatten(1) if self._flatten else x
 
     def comparable_rows(self, ids: Tensor, embeddings: Tensor) -> Rows:
-        centred = (embeddings.float() - embeddings.float().mean(0)).nan_to_num(0, 0, 0)
-        return Rows(torch.nn.functional.normalize(centred), centred.shape[1])
+        return centred_unit_rows(embeddings)
+
+
+def centred_unit_rows(features: Tensor) -> Rows:
+    centred = (features.float() - features.float().mean(0)).nan_to_num(0, 0, 0)
+    return Rows(torch.nn.functional.normalize(centred), centred.shape[1])
 
 
 @dataclass(frozen=True)

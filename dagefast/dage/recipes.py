@@ -45,6 +45,7 @@ class Recipe:
     consistency_weight: float  # lambda 2
     pseudo_label_weight: float
     spreading: Spreading | None
+    learn_graph: bool  # PG-Learn weighs the latent features, for the spreading and for the anchors
 
     # The schedule. The run takes `steps`, or `epochs` if that is fewer and not below `least_steps`.
     steps: int | None
@@ -83,6 +84,7 @@ PAPER_IMAGES = Recipe(  # Table 2
     consistency_weight=8.0,
     pseudo_label_weight=0.0,
     spreading=None,
+    learn_graph=False,
     steps=None,
     epochs=400,
     least_steps=1,

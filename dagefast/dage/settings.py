@@ -31,7 +31,7 @@ _CHECKS: dict[str, Any] = {
     **dict.fromkeys(("r1", "r2", "pretrain", "weight_decay"), _share),
     **dict.fromkeys(("embedding_weight", "consistency_weight", "pseudo_label_weight"), _weight),
     **dict.fromkeys(("beta", "learning_rate"), _positive),
-    "compare": _switch,
+    **dict.fromkeys(("compare", "learn_graph"), _switch),
 }
 
 
@@ -57,10 +57,19 @@ def choose_recipe(arguments: dict[str, Any], kind: Kind, n: int, labeled: int) -
         raise ValueError(
             "a CNN, flip and scale='image' need images: (n, height, width[, channels])"
         )
+    if recipe.learn_graph and "pseudo_label_weight" not in changes:
+        recipe = replace(recipe, pseudo_label_weight=1.0)
     if recipe.pseudo_label_weight == 0:
+        if recipe.learn_graph:
+            raise ValueError(
+                "learn_graph makes pseudo-labels: it needs a pseudo_label_weight above 0"
+            )
         recipe = replace(recipe, spreading=None)
     elif recipe.spreading is None:
         recipe = replace(recipe, spreading=RECIPES["default"][kind].spreading)
+    if recipe.learn_graph and recipe.spreading:  # the first round has no latent space to learn on
+        rounds = max(recipe.spreading.rounds, 3)
+        recipe = replace(recipe, spreading=replace(recipe.spreading, rounds=rounds))
 
     anchors, batch_size = min(recipe.anchors, n), recipe.batch_size
     in_batch = usual.labels_in_batch and max(

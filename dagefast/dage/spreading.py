@@ -8,15 +8,27 @@ from dagefast.dage.recipes import Spreading
 from dagefast.ops._fixed_point import fixed_point
 from dagefast.ops._power_iterations import Csr
 from dagefast.ops._rows import Rows
+from dagefast.pglearn.descent import Configuration
 from dagefast.pglearn.graph import Kernel, Neighbourhood
+from dagefast.pglearn.holdout import Seeds
+from dagefast.pglearn.learn import descend
+from dagefast.pglearn.recipes import DEFAULT
 
 _K, _KERNEL = 10, Kernel(sharpness=4.0)
-_TOLERANCE = 1e-4
+_TOLERANCE, _DESCENT_STEPS = 1e-4, 6
 
 
-def neighbour_graph(rows: Rows) -> Csr:
+def learn_bandwidths(rows: Rows, codes: Tensor, classes: int, seed: int) -> Tensor:
+    """One descent of PG-Learn, from equal weights. codes: (n,), -1 where there is no label."""
+    labeled = (codes >= 0).nonzero()[:, 0]
+    seeds = Seeds(labeled, codes[labeled], rows.values.new_ones(classes), classes)
+    start = Configuration("equal", rows.values.new_ones(rows.width), _K, _KERNEL)
+    return descend(rows, seeds, start, _DESCENT_STEPS, DEFAULT, seed).weights
+
+
+def neighbour_graph(rows: Rows, weights: Tensor | None = None) -> Csr:
     """Normalised."""
-    weights = rows.values.new_ones(rows.width)
+    weights = rows.values.new_ones(rows.width) if weights is None else weights
     near = Neighbourhood.find(rows, weights, _K, _KERNEL)
     exponents, _ = near.exponents(near.distances(rows, weights), _KERNEL)
     return near.normalize(torch.exp(-exponents.clamp(max=60)))[0]
@@ -48,8 +60,13 @@ def spread_targets(
 
 def balance(scores: Tensor, priors: Tensor, strength: float) -> Tensor:
     """Rows that sum to 1, with the columns' sums drawn towards the priors (strength 1: onto)."""
+    return F.normalize(scores * balancing_factors(scores, priors, strength), p=1, eps=1e-30)
+
+
+def balancing_factors(scores: Tensor, priors: Tensor, strength: float) -> Tensor:
+    """One for each class, by Sinkhorn's iteration."""
     factors = torch.ones_like(priors)
-    for _ in range(30):  # Sinkhorn's iteration
+    for _ in range(30):
         totals = (scores @ factors).clamp(min=1e-30)
         factors = (priors * len(scores) / (scores.T @ (1 / totals)).clamp(min=1e-6)).pow(strength)
-    return F.normalize(scores * factors, p=1, eps=1e-30)
+    return factors

@@ -14,14 +14,14 @@ from torch import Tensor, nn
 from dagefast.dage import given_graph, losses
 from dagefast.dage.augment import Augmentation
 from dagefast.dage.backbones import Batch
-from dagefast.dage.inputs import Inputs
+from dagefast.dage.inputs import Inputs, centred_unit_rows
 from dagefast.dage.networks import Outputs, TextNetwork, build_network, infer
 from dagefast.dage.optimizers import OPTIMIZERS
 from dagefast.dage.probe import probe
 from dagefast.dage.ramps import ramp_down, ramp_up
 from dagefast.dage.recipes import Recipe, Spreading
 from dagefast.dage.replay import Replayed
-from dagefast.dage.spreading import neighbour_graph, spread_targets
+from dagefast.dage.spreading import learn_bandwidths, neighbour_graph, spread_targets
 from dagefast.dage.teacher import TeacherUpdate, measure_batch_statistics
 from dagefast.ops._anchor_graph import anchor_graph_op
 from dagefast.ops._sample_contexts import sample_contexts_op
@@ -57,6 +57,7 @@ class Trainer:
         width = infer(self.teacher, inputs, self._anchors[:1]).features.shape[1]
         self._anchor_features = torch.zeros(recipe.anchors, width, device=device)
         self._anchor_labels = torch.zeros_like(self._anchors)
+        self._feature_factors = torch.ones(width, device=device)  # the roots of f's bandwidths
         # Where nothing tells training from evaluation, one pass serves the batch and the anchors.
         self._anchors_join_batch = (
             recipe.refresh == 1
@@ -90,6 +91,7 @@ class Trainer:
             "teacher": self.teacher.state_dict(),
             "optimizer": {str(at): tensor for at, tensor in enumerate(self._optimizer.state)},
             "anchors": {"features": self._anchor_features, "labels": self._anchor_labels},
+            "latent": {"factors": self._feature_factors},
             "rows": {"targets": self._targets, "pool": self._pool, "queue": self._queue},
         }
         return {f"{group}.{name}": t for group, each in groups.items() for name, t in each.items()}
@@ -193,6 +195,8 @@ class Trainer:
             graph = nearest, weights, nearest[:, :0]
         else:
             features, anchors = teacher.features.float(), self._anchor_features
+            if recipe.learn_graph:
+                features, anchors = (each * self._feature_factors for each in (features, anchors))
             graph = anchor_graph_op(features, anchors, recipe.s, recipe.o, recipe.beta)
         own = _pseudo_labels(teacher, labels)
         return sample_contexts_op(*graph, own, self._anchor_labels, self._key, recipe.r1, recipe.r2)
@@ -234,8 +238,14 @@ class Trainer:
         with self._precision():
             outputs = infer(self.teacher, inputs, self._pool)
         rows = inputs.comparable_rows(self._pool, outputs.embeddings)
-        graph = self._graph or neighbour_graph(rows)
         believed, codes = outputs.logits.float().softmax(1), self.codes[self._pool]
+        if self.recipe.learn_graph and self.step > 0:
+            latent = centred_unit_rows(torch.cat([outputs.features, outputs.embeddings], dim=1))
+            weights = learn_bandwidths(latent, codes, believed.shape[1], seed=self.step)
+            self._feature_factors.copy_(weights[: len(self._feature_factors)].sqrt())
+            graph = self._graph or neighbour_graph(latent, weights)
+        else:
+            graph = self._graph or neighbour_graph(rows)
         first, last = settings.trust
         if first and self.step < self.steps / 2:
             believed = probe(graph, rows, codes, believed.shape[1])

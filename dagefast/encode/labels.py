@@ -83,6 +83,16 @@ def encode_labels(y: Any, unlabeled: Any, rows: int) -> Labels:
     return Labels(classes, codes)
 
 
+def encode_groups(groups: Any, rows: int) -> np.ndarray:
+    """A code for each row. A row whose group is missing or "" is a group of its own."""
+    groups = groups.cpu().numpy() if isinstance(groups, Tensor) else off_cupy(groups)
+    cells = np.asarray(groups, dtype=object)
+    if cells.shape != (rows,):
+        raise ValueError(f"X has {rows} rows, but groups has the shape {cells.shape}")
+    codes = pd.factorize(pd.Series(cells).replace("", None))[0]
+    return np.where(codes >= 0, codes, rows + np.arange(rows))
+
+
 def encode_priors(priors: Any, classes: np.ndarray) -> np.ndarray:
     """Class shares that sum to 1, from a mapping by class or a sequence in the classes' order."""
     names = classes.tolist()

@@ -24,11 +24,11 @@ class LabeledTable:
 def split_table(
     cells: pd.DataFrame, label: str, left_out: Sequence[str] = (), marker: str | None = None
 ) -> LabeledTable:
-    label_at, *others = _find(cells, label)
+    label_at, *others = find_columns(cells, label)
     if others:
         raise ValueError(f"{1 + len(others)} columns are named {label!r}: rename all but one")
     labels, notes = read_labels(cells.iloc[:, label_at], marker)
-    skipped = {label_at, *(at for name in left_out for at in _find(cells, name))}
+    skipped = {label_at, *(at for name in left_out for at in find_columns(cells, name))}
     features = cells.iloc[:, [at for at in range(cells.shape[1]) if at not in skipped]]
     kept, categories = [], []
     for at, column in enumerate(describe_columns(features)):
@@ -53,7 +53,8 @@ def split_table(
     )
 
 
-def _find(cells: pd.DataFrame, name: str) -> list[int]:
+def find_columns(cells: pd.DataFrame, name: str) -> list[int]:
+    """The places of those so named, or else so named but for spaces or case."""
     names = list(cells.columns)
     found = [at for at, own in enumerate(names) if own == name]
     found = found or [at for at, own in enumerate(names) if own.strip() == name.strip()]

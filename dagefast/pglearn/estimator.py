@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor
 
 from dagefast.encode.classifier import SemiSupervisedClassifier
 from dagefast.encode.features import Encoder, check_features
@@ -114,11 +115,11 @@ class PGLearn(SemiSupervisedClassifier):
             labels = encode_labels(y, self.unlabeled, x.shape[0])
             priors = None if self.priors is None else encode_priors(self.priors, labels.classes)
             encoder, rows = Encoder.fit_transform(x)
-            problem = Problem(rows.to(device), encoder.scaling, labels, priors)
+            problem = Problem.of(rows.to(device), encoder.scaling, labels, priors, recipe)
             outcome = learn(problem, recipe, self._seed(), effort)
             validate_data(self, x, skip_check_array=True)
-            self._keep(encoder, labels, outcome)
-        _warn_of_gaps(labels, outcome, self.unreached_)
+            self._keep(encoder, labels, outcome, problem.node_of_row)
+        warn_of_gaps(labels, outcome, self.unreached_)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -126,7 +127,7 @@ class PGLearn(SemiSupervisedClassifier):
         check_is_fitted(self)
         x = validate_data(self, check_features(X), skip_check_array=True, reset=False)
         with self._computing():
-            rows = self._encoder.transform(x).to(self._model.weights.device)
+            rows = self._encoder.transform(x).to(self._model.reached.device)
             return self._model.predict(rows).cpu().numpy()
 
     def _recipe(self) -> Recipe:
@@ -141,8 +142,8 @@ class PGLearn(SemiSupervisedClassifier):
             changes["mu"] = require_real(self.mu, "mu", 0, 1, "()")
         return replace(RECIPES[self.recipe], **changes)
 
-    def _keep(self, encoder: Encoder, labels: Labels, outcome: Outcome) -> None:
-        model, nodes = outcome.model, outcome.node_of_row
+    def _keep(self, encoder: Encoder, labels: Labels, outcome: Outcome, nodes: Tensor) -> None:
+        model = outcome.model
         distributions = model.distributions[nodes].cpu().numpy()
         given = np.flatnonzero(labels.codes != UNLABELED)
         distributions[given] = 0  # a copy of the row may carry another label
@@ -153,10 +154,10 @@ class PGLearn(SemiSupervisedClassifier):
         self.transduction_ = labels.classes[distributions.argmax(axis=1)]
         self.unreached_ = ~model.reached[nodes].cpu().numpy()
         with np.errstate(over="ignore"):
-            weights = model.factor * model.weights.double().cpu().numpy()
+            weights = model.nodes.factor * model.nodes.weights.double().cpu().numpy()
             self.feature_weights_ = weights * encoder.scaling.factors**2
         self.feature_weight_names_ = encoder.feature_names
-        self.k_, self.mu_ = model.k, outcome.mu
+        self.k_, self.mu_ = model.nodes.k, outcome.mu
         self.search_ = [_describe(descent) for descent in outcome.tried]
 
 
@@ -172,7 +173,7 @@ def _describe(descent: Descent) -> dict[str, Any]:
     }
 
 
-def _warn_of_gaps(labels: Labels, outcome: Outcome, unreached: np.ndarray) -> None:
+def warn_of_gaps(labels: Labels, outcome: Outcome, unreached: np.ndarray) -> None:
     alone = labels.classes[labels.counts == 1].tolist()
     if alone:
         names = ", ".join(map(repr, alone[:10])) + (", ..." if len(alone) > 10 else "")

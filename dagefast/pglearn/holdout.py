@@ -5,7 +5,7 @@ Propagation is linear, so one solve holds out every bundle in turn: a validating
 columns of each class, all but its own.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -27,6 +27,9 @@ class Seeds:
     @property
     def counts(self) -> Tensor:
         return self.classes.bincount(minlength=self.n_classes)
+
+    def take(self, which: Tensor) -> "Seeds":
+        return replace(self, nodes=self.nodes[which], classes=self.classes[which])
 
     def mass_per_label(self, counts: Tensor) -> Tensor:
         """For `counts` (..., c) seeding labels in each class."""

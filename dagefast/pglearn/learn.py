@@ -22,43 +22,72 @@ from dagefast.pglearn.starts import Starts
 
 @dataclass(frozen=True)
 class Problem:
-    rows: Rows
+    rows: Rows  # of the nodes: identical rows share one
+    node_of_row: Tensor
     scaling: Scaling
-    labels: Labels
-    priors: np.ndarray | None
+    seeds: Seeds
+
+    @classmethod
+    def of(
+        cls, rows: Rows, scaling: Scaling, labels: Labels, priors: np.ndarray | None, recipe: Recipe
+    ) -> "Problem":
+        rows, node_of_row = _merge_copies(rows)
+        if priors is None and recipe.balance:
+            priors = likely_class_sizes(labels.counts)
+        codes = torch.from_numpy(labels.codes).to(node_of_row.device)
+        mass = None if priors is None else torch.from_numpy(priors / priors.mean()).to(rows.values)
+        given = codes != UNLABELED
+        seeds = Seeds(node_of_row[given], codes[given], mass, len(labels.classes))
+        return cls(rows, node_of_row, scaling, seeds)
 
 
 @dataclass(frozen=True)
 class Outcome:
     model: GraphModel
-    node_of_row: Tensor
     chosen: Configuration
     mu: float
     tried: list[Descent]  # the best first; empty if the labels could validate nothing
 
 
 def learn(problem: Problem, recipe: Recipe, seed: int, effort: Effort) -> Outcome:
-    rows, node_of_row = _merge_copies(problem.rows)
-    seeds = _seeds(problem, node_of_row, recipe)
-    rng = np.random.default_rng(seed)
+    rows, seeds, rng = problem.rows, problem.seeds, np.random.default_rng(seed)
     sample, sample_seeds = _sample(rows, seeds, recipe.sample_rows, rng)
     starts = Starts.of(sample, problem.scaling, sample_seeds, seed)
     proposals = PROPOSALS[recipe.proposals](starts, recipe, seed)
-    holdout = Holdout.draw(sample_seeds, recipe.folds, rng)
-    if holdout.can_rank and len(rows) > 1:
-        unlabeled = _others(len(sample), sample_seeds.nodes)
-        task = Task(holdout, unlabeled, starts.given, _mu(recipe, sample, sample_seeds), recipe)
+    if task := _task(sample, sample_seeds, starts.given, recipe, rng):
         tried = search(task, sample, proposals, effort)
         chosen = replace(tried[0].configuration, weights=tried[0].weights)
     else:
         tried, chosen = [], proposals.untested()
-    mu = _mu(recipe, rows, seeds)
-    return Outcome(
-        GraphModel.build(rows, seeds, chosen, mu, recipe), node_of_row, chosen, mu, tried
-    )
+    mu = usual_mu(recipe, rows, seeds)
+    return Outcome(GraphModel.build(rows, seeds, chosen, mu, recipe), chosen, mu, tried)
 
 
-def _mu(recipe: Recipe, rows: Rows, seeds: Seeds) -> float:
+def descend(
+    rows: Rows, seeds: Seeds, start: Configuration, steps: int, recipe: Recipe, seed: int
+) -> Configuration:
+    """One descent, without a search. Where the labels can validate nothing, the start."""
+    rng = np.random.default_rng(seed)
+    sample, seeds = _sample(rows, seeds, recipe.sample_rows, rng)
+    task = _task(sample, seeds, torch.ones_like(start.weights), recipe, rng)
+    if task is None or steps == 0:
+        return start
+    descent = Descent(task, start, start.view(sample) if start.view else sample)
+    descent.advance(steps)
+    return replace(start, weights=descent.weights)
+
+
+def _task(
+    rows: Rows, seeds: Seeds, variances: Tensor, recipe: Recipe, rng: np.random.Generator
+) -> Task | None:
+    holdout = Holdout.draw(seeds, recipe.folds, rng)
+    if not holdout.can_rank or len(rows) == 1:
+        return None
+    unlabeled = _others(len(rows), seeds.nodes)
+    return Task(holdout, unlabeled, variances, usual_mu(recipe, rows, seeds), recipe)
+
+
+def usual_mu(recipe: Recipe, rows: Rows, seeds: Seeds) -> float:
     """The rarer the labels, the further each must travel."""
     if recipe.mu is not None:
         return recipe.mu
@@ -85,19 +114,6 @@ def _merge_copies(rows: Rows) -> tuple[Rows, Tensor]:
     if len(places) < len(rows):
         rows = rows.take(torch.from_numpy(np.unique(node_of_row, return_index=True)[1]).to(device))
     return rows, torch.from_numpy(node_of_row).to(device)
-
-
-def _seeds(problem: Problem, node_of_row: Tensor, recipe: Recipe) -> Seeds:
-    codes = torch.from_numpy(problem.labels.codes).to(node_of_row.device)
-    mass = problem.priors
-    if mass is None and recipe.balance:
-        mass = likely_class_sizes(problem.labels.counts)
-    return Seeds(
-        node_of_row[codes != UNLABELED],
-        codes[codes != UNLABELED],
-        None if mass is None else torch.from_numpy(mass / mass.mean()).float().to(codes.device),
-        len(problem.labels.classes),
-    )
 
 
 def _sample(

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dagefast.encode.components import principal_components
 from dagefast.encode.scaling import Scaling
 from dagefast.encode.units import share_units, unit_variance_weights
 from dagefast.ops._rows import Rows
@@ -46,14 +47,8 @@ class Starts:
         """
         n, d = len(self.rows), self.rows.width
         rank = max(1, min(_COMPONENTS, d // 3, n // 8))
-        x, means = self.rows.tensor(), self.rows.column_sums() / n
-        rng = np.random.default_rng(self.seed)
-        loadings = torch.from_numpy(rng.standard_normal((d, min(rank + 8, d, n)))).to(means)
-        for _ in range(3):  # subspace iteration, centring on the fly so that x stays sparse
-            basis = torch.linalg.qr(x @ loadings - means @ loadings).Q
-            loadings = x.t() @ basis - means[:, None] * basis.sum(0)
-        directions, sizes, _ = torch.linalg.svd(loadings, full_matrices=False)
-        explained = (directions[:, :rank] * sizes[:rank]).square().sum(1)
+        means, directions, sizes = principal_components(self.rows, rank, self.seed)
+        explained = (directions * sizes).square().sum(1)
         total = self.rows.squared().column_sums() - n * means.square()
         return (explained / total.clamp(min=1e-6 * n)).clamp(1e-3, 1)
 
@@ -71,14 +66,17 @@ class Starts:
 
     @cached_property
     def relevance(self) -> Tensor:
-        """The share of each column's variance that lies between the classes, beyond chance."""
-        labeled, classes = self.rows.take(self.labels.nodes), self.labels.classes
-        count, c = len(classes), self.labels.n_classes
-        members = torch.nn.functional.one_hot(classes, c).to(labeled.values)
-        sums = labeled.tensor().t() @ members  # (d, c)
-        offset = sums.sum(1).square() / count
-        between = (sums.square() / members.sum(0).clamp(min=1)).sum(1) - offset
-        total = labeled.squared().column_sums() - offset
-        chance = (c - 1) / max(count - 1, c)
-        shares = (between / total.clamp(min=1e-6) - chance) / (1 - chance)
-        return shares.clamp(0.02, 1)
+        return class_relevance(self.rows.take(self.labels.nodes), self.labels)
+
+
+def class_relevance(labeled: Rows, labels: Seeds) -> Tensor:
+    """The share of each column's variance that lies between the classes, beyond chance."""
+    count, c = len(labeled), labels.n_classes
+    members = torch.nn.functional.one_hot(labels.classes, c).to(labeled.values)
+    sums = labeled.tensor().t() @ members  # (d, c)
+    offset = sums.sum(1).square() / count
+    between = (sums.square() / members.sum(0).clamp(min=1)).sum(1) - offset
+    total = labeled.squared().column_sums() - offset
+    chance = (c - 1) / max(count - 1, c)
+    shares = (between / total.clamp(min=1e-6) - chance) / (1 - chance)
+    return shares.clamp(0.02, 1)

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from dagefast.cli import main
 from tests.samples import clusters, hide_labels
 
+PGLEARN = "--method", "pglearn"
 ADDED = ["predicted_label", "label_confidence", "label_status"]
 
 
@@ -46,8 +47,15 @@ def record(table):
     return json.loads((table.parent / "run" / "run.json").read_text())
 
 
-def test_every_row_comes_back_as_typed_with_a_label(table):
-    result = train(table)
+def test_the_default_says_what_it_chose_and_holds_groups_out_together(table):
+    assert re.search("Note: Chose a blend led by .* 8 held-out labels", train(table).stderr)
+    assert sum(record(table)["blend"]["weights"].values()) == pytest.approx(1)
+    assert "Used the fixed blend" in train(table, "--group", "site").stderr  # a site is a class
+
+
+@pytest.mark.parametrize("method", ["auto", "pglearn"])
+def test_every_row_comes_back_as_typed_with_a_label(table, method):
+    result = train(table, "--method", method)
     assert result.exit_code == 0
     given, written = read(table), read(table.parent / "run" / "predictions.csv")
     assert [row[:-3] for row in written] == given
@@ -62,7 +70,9 @@ def test_every_row_comes_back_as_typed_with_a_label(table):
 
 
 def test_the_record_is_enough_to_repeat_the_run(table):
-    train(table, "--seed", 7, "--recipe", "paper", "--set", "rounds=1", "--ignore", "site")
+    train(
+        table, *PGLEARN, "--seed", 7, "--recipe", "paper", "--set", "rounds=1", "--ignore", "site"
+    )
     first, before = record(table), read(table.parent / "run" / "predictions.csv")
     assert {"settings", "versions", "backend", "seconds"} <= set(first)
     flags = []
@@ -88,18 +98,18 @@ def test_the_record_is_enough_to_repeat_the_run(table):
     ],
 )
 def test_a_flag_has_its_effect(table, flags, effect):
-    train(table, *flags)
+    train(table, *PGLEARN, *flags)
     assert effect(record(table))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("delimiter", [";", "\t"])
 def test_other_delimiters_and_marks_give_the_same_file(table, delimiter, encoding):
-    train(table, "--set", "rounds=1")
+    train(table, *PGLEARN, "--set", "rounds=1")
     want, rows = read(table.parent / "run" / "predictions.csv"), read(table)
     with table.open("w", newline="", encoding=encoding) as file:
         csv.writer(file, delimiter=delimiter).writerows(rows)
-    train(table, "--set", "rounds=1")
+    train(table, *PGLEARN, "--set", "rounds=1")
     assert read(table.parent / "run" / "predictions.csv") == want
 
 
@@ -123,9 +133,11 @@ GOOD = b"x,kind\n1,a\n2,b\n3,\n"
         (b"x,kind,label_status\n1,a,\n", [], "which the run adds"),
         (GOOD, ["--ignore", "y"], "no column is named 'y'"),
         (GOOD, ["--set", "depth=3"], "--set knows no 'depth'"),
-        (GOOD, ["--set", "k=many"], "k must be an integer"),
+        (GOOD, [*PGLEARN, "--set", "k=many"], "k must be an integer"),
         (GOOD, ["--set", "k"], "NAME=VALUE"),
-        (GOOD, ["--recipe", "best"], "recipe must be one of"),
+        (GOOD, [*PGLEARN, "--recipe", "best"], "recipe must be one of"),
+        (GOOD, ["--recipe", "paper"], "needs --method pglearn or"),
+        (GOOD, [*PGLEARN, "--group", "x"], "belongs to --method auto"),
         (GOOD, ["--unlabeled", "b"], "only one class, 'a'"),
         (GOOD, ["--resume"], "belong to --method dage"),
         (GOOD, ["--n-labels", "2"], "a table brings its labels"),

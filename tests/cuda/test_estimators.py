@@ -10,7 +10,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
-from dagefast import DAGE, PGLearn, ops
+from dagefast import DAGE, AutoLabeler, PGLearn, ops
+from dagefast.auto import committee
 from dagefast.dage.replay import Replayed
 from dagefast.dage.trainer import Trainer
 from dagefast.encode.classifier import SemiSupervisedClassifier
@@ -42,6 +43,11 @@ def fit(method, recipe, kind, **settings):
     if method is PGLearn:
         model = PGLearn(recipe, population=4, rounds=2, random_state=0, **settings).fit(x, y)
         assert model.predict(x[:5]).shape == (5,)
+    elif method is AutoLabeler:
+        model = AutoLabeler(random_state=0, **settings).fit(
+            x, y, np.arange(len(y)) // 2, graph=graph
+        )
+        assert model.predict(x[:5]).shape == (5,)
     else:
         model = DAGE(recipe, random_state=0, **{"steps": 30} | settings).fit(x, y, graph)
         assert len(model.predict(x, graph)) == len(model.transform(x))
@@ -54,6 +60,8 @@ FITS = [
     (PGLearn, "default", "islands"),
     (PGLearn, "paper", "table"),
     (PGLearn, "minent", "text"),
+    (AutoLabeler, None, "table"),
+    (AutoLabeler, None, "text"),
     (DAGE, "default", "table"),
     (DAGE, "default", "images"),
     (DAGE, "default", "text"),
@@ -68,7 +76,8 @@ def test_no_fit_mixes_two_devices(monkeypatch, tmp_path, case):
     mode = SecondDevice()
     monkeypatch.setattr(SemiSupervisedClassifier, "_device", lambda self: DEVICE)
     pool = partial(ThreadPoolExecutor, initializer=mode.__enter__)
-    monkeypatch.setattr(search, "ThreadPoolExecutor", pool)
+    for module in (search, committee):
+        monkeypatch.setattr(module, "ThreadPoolExecutor", pool)
     with mode:
         settings = {"checkpoint": tmp_path / "state", "resume": True} if case[0] is DAGE else {}
         for _ in range(1 + bool(settings)):
@@ -113,7 +122,8 @@ class Recorder(TorchDispatchMode):
 @pytest.mark.parametrize(
     ("recipe", "kind", "settings"),
     [
-        *((recipe, kind, {}) for _, recipe, kind in FITS[5:]),
+        *((recipe, kind, {}) for _, recipe, kind in FITS[-4:]),
+        ("default", "table", {"learn_graph": True}),
         ("paper", "images", {"network": "small_cnn", "scale": "image", "flip": True}),
     ],
 )
@@ -143,8 +153,7 @@ def test_a_fit_on_the_gpu_is_as_good_as_on_the_cpu(case):
     settings = {"steps": 200} if case[0] is DAGE else {}
     with torch.cuda.stream(torch.cuda.Stream()):
         model, on_gpu = fit(*case, **settings)
-    held = model._model.weights if case[0] is PGLearn else next(model.teacher_.parameters())
-    assert held.is_cuda
+    assert model._device().type == "cuda"
     assert on_gpu > fit(*case, device="cpu", **settings)[1] - 0.15
 
 

@@ -131,6 +131,7 @@ def test_unlabeled_rows_from_elsewhere_are_said_to_be_no_help():
         {"precision": "bfloat16"},
         {"time_limit": 1e-9},
         {"random_state": 1},
+        {"learn_graph": True},
     ],
     ids=str,
 )

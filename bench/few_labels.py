@@ -1,0 +1,91 @@
+"""The few-label suite: ten tasks, as dagefast gets them and as its peers do."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from scipy.io import loadmat
+from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.preprocessing import StandardScaler
+
+from bench.data import data_path, keep_labels
+
+LABELS_A_CLASS = {
+    "letter": 5,
+    "adult": 50,
+    "penguins": 3,
+    "isolet": 3,
+    "cancer": 5,
+    "mnist": 5,
+    "cifar10": 4,
+    "banking77": 3,
+    "basehock": 10,
+    "digits": 1,
+}
+_TABLES = {"letter": "Letter", "adult": "gtlt", "penguins": "species"}
+_EMBEDDINGS = {"cifar10": "cifar10_dinov2", "banking77": "banking77_minilm"}
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    x: Any  # as it comes: a data frame, an array or a sparse matrix
+    truth: np.ndarray  # class codes
+    y: np.ndarray  # -1 where hidden
+
+    @property
+    def for_peers(self) -> Any:
+        """Tables standardised and one-hot encoded, and word counts as TF-IDF."""
+        if sp.issparse(self.x):
+            return TfidfTransformer().fit_transform(self.x)
+        if not isinstance(self.x, pd.DataFrame):
+            return self.x
+        numbers = self.x.select_dtypes("number")
+        scaled = StandardScaler().fit_transform(numbers.fillna(numbers.median()))
+        categories = [pd.get_dummies(self.x[name]) for name in self.x if name not in numbers]
+        return np.hstack([scaled, *categories]).astype(float)
+
+
+@cache
+def load(name: str) -> tuple[Any, np.ndarray]:
+    """All rows, and their classes."""
+    if name in _TABLES:
+        table = pd.read_csv(data_path(f"tables/{name}.csv")).dropna(axis=1, how="all")
+        return table.drop(columns=_TABLES[name]), table[_TABLES[name]].to_numpy()
+    if name in _EMBEDDINGS:
+        content = np.load(data_path(f"embeddings/{_EMBEDDINGS[name]}.npz"))
+        return content["x"].astype(np.float32), content["y"]
+    if name in ("isolet", "basehock"):
+        content = loadmat(
+            data_path("tables/isolet.mat" if name == "isolet" else "text/basehock.mat")
+        )
+        x = content["X"].astype(np.float64)
+        return x if name == "isolet" else sp.csr_array(x), content["Y"].ravel()
+    if name == "mnist":
+        content = np.load(data_path("mnist/mnist.npz"))
+        return content["x_test"].reshape(-1, 784) / 255, content["y_test"]
+    if name == "cancer":
+        x, truth = load_breast_cancer(return_X_y=True, as_frame=True)
+        return x, truth.to_numpy()
+    x, truth = load_digits(return_X_y=True)
+    return x / 16, truth
+
+
+def draw_task(name: str, seed: int, balanced: bool = True, rows: int = 3000) -> Task:
+    """Unless `balanced`, as many labels at random, but with at least one in each class."""
+    x, classes = load(name)
+    rng = np.random.default_rng([seed, 1])
+    kept = rng.permutation(len(classes))[:rows]
+    truth = np.unique(classes[kept], return_inverse=True)[1]
+    y = keep_labels(truth, LABELS_A_CLASS[name], seed)
+    if not balanced:
+        order, count = rng.permutation(len(truth)), np.sum(y >= 0)
+        firsts = np.unique(truth[order], return_index=True)[1]
+        chosen = np.r_[order[firsts], np.delete(order, firsts)][:count]
+        y = np.where(np.isin(np.arange(len(truth)), chosen), truth, -1)
+    x = x.iloc[kept].reset_index(drop=True) if isinstance(x, pd.DataFrame) else x[kept]
+    return Task(name, x, truth, y)

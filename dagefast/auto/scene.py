@@ -1,0 +1,97 @@
+"""What the candidates share: the rows in each view, and a neighbour search in three of them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from dagefast.auto.views import (
+    LEAST_WIDTH_FOR_UNIT_LENGTH,
+    Projection,
+    Reshaping,
+    at_unit_length,
+    choose_reshapings,
+)
+from dagefast.ops._power_iterations import Csr
+from dagefast.ops._rows import Rows
+from dagefast.pglearn.graph import Kernel, Neighbourhood
+from dagefast.pglearn.nodes import Links, Nodes
+from dagefast.pglearn.starts import Starts
+
+GraphView = Literal["plain", "shaped", "whitened", "learned"]
+FeatureView = Literal["narrow", "whitened"]
+
+_RANK, _GRAPH_RANK = 128, 40
+_K, _KERNEL = 8, Kernel(sharpness=6.2)
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: Nodes
+    p: Csr
+    degrees: Tensor  # (n,) over their mean
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Graph":
+        weights = rows.values.new_ones(rows.width)
+        near = Neighbourhood.find(rows, weights, _K, _KERNEL)
+        exponents, factor = near.exponents(near.distances(rows, weights), _KERNEL)
+        p, degrees = near.normalize(torch.exp(-exponents.clamp(max=60)))
+        nodes = Nodes.of(rows, weights, factor, _K, _KERNEL, near)
+        return cls(nodes, p, degrees / degrees.mean().clamp(min=1e-30))
+
+
+@dataclass(frozen=True)
+class Views:
+    plain: Reshaping
+    shaped: Reshaping
+    projection: Projection  # of the plain view
+
+    def __call__(self, rows: Rows) -> tuple[dict[GraphView, Rows], dict[FeatureView, Tensor]]:
+        """The rows for each graph, and as features of at most _RANK columns."""
+        plain = self.plain(rows)
+        shaped = plain if self.shaped is self.plain else self.shaped(rows)
+        components = self.projection(plain)
+        # Half way to whitening: all the way would make the weak components' noise count as much.
+        evened = components / self.projection.deviations.sqrt()
+
+        def whitened(rank: int) -> Rows:
+            part = Rows(evened[:, :rank].contiguous(), min(rank, evened.shape[1]))
+            return at_unit_length(part) if part.width >= LEAST_WIDTH_FOR_UNIT_LENGTH else part
+
+        is_narrow = rows.pattern is None and rows.width <= _RANK
+        return (
+            {"plain": plain, "shaped": shaped, "whitened": whitened(_GRAPH_RANK)},
+            {
+                "narrow": shaped.values if is_narrow else components,
+                "whitened": whitened(_RANK).values,
+            },
+        )
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The rows of a fit."""
+
+    views: Views
+    graphs: dict[GraphView, Graph]
+    features: dict[FeatureView, Tensor]
+
+    @classmethod
+    def of(cls, starts: Starts) -> "Scene":
+        plain, shaped = choose_reshapings(starts)
+        views = Views(plain, shaped, Projection.fit(plain(starts.rows), _RANK, starts.seed))
+        rows, features = views(starts.rows)
+        graphs: dict[GraphView, Graph]
+        graphs = {name: Graph.of(each) for name, each in rows.items() if name != "shaped"}
+        graphs["shaped"] = graphs["plain"] if shaped is plain else Graph.of(rows["shaped"])
+        return cls(views, graphs, features)
+
+
+@dataclass(frozen=True)
+class Newcomers:
+    """New rows, as the candidates' rules take them."""
+
+    links: dict[GraphView, Links]
+    features: dict[FeatureView, Tensor]

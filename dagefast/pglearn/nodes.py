@@ -1,0 +1,60 @@
+"""A graph's nodes, as far as a new row needs them to find its place among them."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dagefast.ops._knn import knn_op
+from dagefast.ops._rows import Rows, blocks
+from dagefast.pglearn.graph import Kernel, Neighbourhood
+
+
+class Links(NamedTuple):
+    neighbours: Tensor  # (rows, k) nodes
+    shares: Tensor  # (rows, k) float64: the edges' weights, over their sum
+    nearest: Tensor  # (rows,) the least squared distance
+
+    def mean(self, of_nodes: Tensor) -> Tensor:
+        """From (nodes, c) to (rows, c)."""
+        spans = blocks(len(self.shares), self.shares.shape[1] * of_nodes.shape[1])
+        return torch.cat(
+            [(self.shares[at, :, None] * of_nodes[self.neighbours[at]]).sum(1) for at in spans]
+        )
+
+
+@dataclass(frozen=True)
+class Nodes:
+    rows: Rows
+    weights: Tensor  # (d,)
+    factor: float  # a = factor * weights
+    k: int
+    kernel: Kernel
+    radii: Tensor  # (nodes,) over `typical_radius`
+    typical_radius: float
+
+    @classmethod
+    def of(
+        cls,
+        rows: Rows,
+        weights: Tensor,
+        factor: Tensor,
+        k: int,
+        kernel: Kernel,
+        near: Neighbourhood,
+    ) -> "Nodes":
+        k = max(1, min(k, len(rows) - 1))
+        return cls(rows, weights, float(factor), k, kernel, near.radii, near.typical_radius)
+
+    def take(self, nodes: Tensor) -> "Nodes":
+        return replace(self, rows=self.rows.take(nodes), radii=self.radii[nodes])
+
+    def links(self, rows: Rows) -> Links:
+        """Each row's nearest nodes, weighted as edges would be."""
+        k = min(self.k, len(self.rows))
+        neighbours, distances = knn_op(self.rows.parts, rows.parts, self.weights, k)
+        distances = distances.double()
+        radii = distances.mean(1, keepdim=True) / self.typical_radius
+        exponents = self.factor * distances / self.kernel.stretch(radii, self.radii[neighbours])
+        return Links(neighbours, torch.softmax(-exponents, dim=1), distances[:, 0])

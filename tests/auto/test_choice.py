@@ -1,0 +1,135 @@
+"""That the blend follows the evidence, and that the evidence is honest."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import torch
+from sklearn.datasets import make_circles
+
+from dagefast import AutoLabeler
+from dagefast.auto import committee, estimator
+from dagefast.auto.blend import fit_weights
+from dagefast.auto.folds import deal_folds
+from dagefast.auto.priors import estimate_priors
+from dagefast.pglearn.holdout import Seeds
+from tests.samples import accuracy, citations, clusters, digits, hide_labels
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*rows are unreached")
+
+
+def fit(x, y, **settings):
+    return AutoLabeler(random_state=0, **settings).fit(x, y)
+
+
+def share(model, *words):
+    return sum(w for title, w in model.weights_.items() if any(word in title for word in words))
+
+
+def test_rings_need_a_graph_and_wide_blobs_a_mixture():
+    x, truth = make_circles(500, noise=0.04, factor=0.5, random_state=0)
+    rings = fit(x, y := hide_labels(truth, 6))
+    assert accuracy(rings, truth, y) > 0.98
+    x, truth = clusters([0, 0.25], size=300, width=200, spread=1)
+    blobs = fit(x, y := hide_labels(truth, 12))
+    assert accuracy(blobs, truth, y) > 0.88
+    assert share(blobs, "mixture") > 2 * share(rings, "mixture")
+
+
+def test_a_table_in_which_one_column_counts():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(600, 10)) * 10.0 ** rng.uniform(-3, 3, 10)
+    truth = np.int64(x[:, 0] > 0)
+    assert accuracy(fit(x, y := hide_labels(truth, 15)), truth, y) > 0.9
+
+
+def test_new_rows_are_labeled_about_as_well_as_the_fitted_ones():
+    x, truth, _ = digits(900)
+    model = fit(x[::2], y := hide_labels(truth[::2], 3))
+    assert model.score(x[1::2], truth[1::2]) > accuracy(model, truth[::2], y) - 0.06 > 0.8
+    assert np.mean(model.predict(x[::2]) == model.transduction_) > 0.95
+
+
+def test_held_out_labels_have_taught_no_candidate(monkeypatch):
+    """With labels that mean nothing, a leak would show as held-out accuracy."""
+    heard = []
+    monkeypatch.setattr(
+        estimator, "convene", lambda *a: heard.append(committee.convene(*a)) or heard[0]
+    )
+    rng = np.random.default_rng(0)
+    y = np.r_[np.arange(120) % 2, np.full(80, -1)]
+    fit(rng.normal(size=(200, 60)) * 10.0 ** rng.uniform(-2, 2, 60), y)
+    assert np.mean(heard[0].logits.argmax(1).numpy()[:120] == y[:120]) > 0.9
+    assert np.mean(heard[0].held_out.argmax(1).numpy() == y[:120]) < 0.66
+
+
+def test_with_one_label_a_class_the_blend_is_fixed():
+    x, truth, y = digits(600, per_class=1)
+    with pytest.warns(UserWarning, match="nothing could be validated"):
+        first, second = fit(x, y), fit(x[:, ::-1], hide_labels(truth, 1, seed=1))
+    assert first.summary_.startswith("Used the fixed blend")
+    assert first.weights_["the learned graph"] == pytest.approx(
+        second.weights_["the learned graph"], rel=0.2
+    )
+    assert accuracy(first, truth, y) > 0.75
+
+
+def test_priors_are_estimated_where_the_labels_mislead_or_taken_as_given():
+    x, truth = clusters([0, 1], size=1000, width=4, spread=0.9)
+    x, truth = x[:1200], truth[:1200]
+    y = hide_labels(truth, 50)
+    estimated, even = fit(x, y), fit(x, y, priors={0: 1, 1: 1})
+    assert estimated.priors_[0] == pytest.approx(5 / 6, abs=0.12)
+    assert even.priors_.tolist() == [0.5, 0.5]
+    assert accuracy(estimated, truth, y) > accuracy(even, truth, y) + 0.1
+
+
+def test_word_counts_become_tf_idf_and_a_graph_brings_dage_in():
+    x, truth, y, graph = citations()
+    alone, linked = fit(x, y), AutoLabeler(random_state=0).fit(x, y, graph=graph)
+    assert share(alone, "TF-IDF") > 0 == share(alone, "DAGE")
+    assert share(linked, "DAGE") > 0.5
+    assert accuracy(linked, truth, y) > accuracy(alone, truth, y) + 0.1
+    assert linked.predict(x[:3]).shape == (3,)
+
+
+def test_dense_counts_with_a_heavy_tail_are_seen_as_logarithms():
+    rng, truth = np.random.default_rng(0), np.arange(200) % 2
+    rates = np.where(np.arange(60) % 2 == truth[:, None], 1, 3) * rng.lognormal(0, 1.6, (200, 1))
+    model = fit(x := rng.poisson(rates), y := hide_labels(truth, 3))
+    assert share(model, "log counts") > 0
+    assert accuracy(model, truth, y) > 0.9
+    assert np.array_equal(fit(sp.csr_array(x), y).label_distributions_, model.label_distributions_)
+
+
+def test_few_images_count_as_pixels_unless_the_network_is_asked_for():
+    x, truth, y = digits(200)
+    images = np.uint8(x.reshape(-1, 8, 8))
+    assert np.array_equal(fit(images, y).predict_proba(images), fit(x, y).predict_proba(x))
+    model = fit(images, y, network=True, time_limit=1e-9)
+    assert 0 < share(model, "DAGE") < 0.75  # one step has not earned its standing
+    assert model.score(images, truth) > 0.7
+
+
+def test_weights_move_to_the_candidate_that_is_right():
+    classes = torch.arange(60) % 3
+    right, standing = torch.eye(3)[classes], torch.tensor([1.0, 4.0])
+    logits = torch.stack([right, right.roll(1, 0)])
+    weights = fit_weights(logits, classes, standing)
+    assert weights[0] > 4 * weights[1]
+    few = fit_weights(logits[:, :1], classes[:1], standing)
+    assert (few - standing).norm() < (weights - standing).norm()
+
+
+def test_the_priors_undo_a_known_confusion():
+    confusion, priors = torch.tensor([[0.8, 0.2], [0.3, 0.7]]), torch.tensor([0.8, 0.2])
+    classes = torch.arange(2000) % 2
+    got = estimate_priors((priors @ confusion)[None], confusion[classes], classes)
+    torch.testing.assert_close(got.float(), priors, atol=1e-3, rtol=0)
+
+
+def test_a_group_stays_in_one_fold_and_no_fold_takes_all_of_a_class():
+    classes = np.r_[np.arange(40) % 2, 2, 2]
+    groups = np.r_[np.arange(40) // 5, 8, 8]
+    folds = deal_folds(Seeds(torch.arange(42), torch.tensor(classes), None, 3), groups, 0).numpy()
+    assert all(len(set(folds[groups == group])) == 1 for group in range(9))
+    assert np.bincount(folds + 1).tolist() == [2, 10, 10, 10, 10]
