@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -108,23 +109,25 @@ def small(steps: int, seeds: int, pictures: str | None, jobs: int, log: Path | N
     print_table(f"The small network, {steps:,} steps", ["test accuracy", *header], rows)
 
 
-@main.command(help="CNN-13 with the paper's recipe on CIFAR-10: the first steps' losses.")
-@click.option("--steps", default=200, show_default=True)
+@main.command(help="CNN-13 on CIFAR-10: the losses in the first steps of the paper's 400 epochs.")
+@click.option("--steps", default=300, show_default=True)
 @click.option("--batch-size", default=32, show_default=True, help="The paper takes 100.")
-@click.option("--refresh", default=50, show_default=True, help="The paper takes 1.")
+@click.option("--refresh", default=100, show_default=True, help="The paper takes 1.")
 def cnn13(steps: int, batch_size: int, refresh: int) -> None:
-    dataset = read_dataset("cifar10")
-    model = DAGE("paper", steps=steps, batch_size=batch_size, refresh=refresh, random_state=0)
+    dataset, rows = read_dataset("cifar10"), []
+    model = DAGE("paper", batch_size=batch_size, refresh=refresh, random_state=0)
     model.set_params(**dataset.paper_settings)
-    x, y = dataset.x[: dataset.n_train], dataset.draw_labels(4000, 0)
-    kept = np.random.default_rng(0).permutation(len(y))[:2000]  # the fit ends by labeling its rows
-    names = "supervised", "embedding", "consistency"
-    history = model.fit(x[kept], y[kept]).history_
-    rows = [
-        [f"to {part[-1]['step']}", *(f"{np.mean([e[name] for e in part]):.3f}" for name in names)]
-        for part in np.array_split(np.array(history), 4)
-    ]
-    print_table("CNN-13's mean losses", ["steps", *names], rows)
+    names, share = ("supervised", "embedding", "consistency"), 4000 / dataset.n_train
+
+    def note(step: int, _: int, losses: dict[str, float]) -> None:
+        losses = losses | {"supervised": losses["supervised"] / share}
+        rows.append([f"to {step}", *(f"{losses[name]:.3f}" for name in names)])
+        if step >= steps:
+            raise StopIteration
+
+    with suppress(StopIteration):
+        model.fit(dataset.x[: dataset.n_train], dataset.draw_labels(4000, 0), progress=note)
+    print_table("CNN-13's mean losses", ["steps", "supervised, per label", *names[1:]], rows)
 
 
 @main.command(help="The paper's Tables 4 and 5: 30 runs of CNN-13 for 400 epochs.")

@@ -21,19 +21,19 @@ class Candidate(NamedTuple):
 
 
 CANDIDATES = {
-    "learned": Candidate("the learned graph", (5, 1.5)),
-    "spreading plain": Candidate("spreading over rows {plain}", (1, 0.5)),
-    "spreading shaped": Candidate("spreading over rows {shaped}", (1, 0.5)),
-    "spreading whitened": Candidate("spreading over whitened rows", (2, 0.5)),
-    "poisson shaped": Candidate("Poisson learning over rows {shaped}", (1, 0.3)),
-    "poisson whitened": Candidate("Poisson learning over whitened rows", (1, 0.3)),
+    "learned": Candidate("the learned graph", (5, 0.7)),
+    "spreading plain": Candidate("spreading over rows {plain}", (1, 0.1)),
+    "spreading shaped": Candidate("spreading over rows {shaped}", (1, 0.2)),
+    "spreading whitened": Candidate("spreading over whitened rows", (2, 0.1)),
+    "poisson shaped": Candidate("Poisson learning over rows {shaped}", (1, 0.1)),
+    "poisson whitened": Candidate("Poisson learning over whitened rows", (1, 0.1)),
     "logistic": Candidate("logistic regression", (0.3, 6)),
     "kernel": Candidate("kernel regression", (0.3, 2)),
     "relevant": Candidate("kernel regression on the telling columns", (0.5, 2)),
-    "smoothed kernel": Candidate("kernel regression, smoothed over the graph", (0.5, 2)),
+    "smoothed kernel": Candidate("kernel regression, smoothed over the graph", (0.5, 3)),
     "mixture": Candidate("a Gaussian mixture", (0.5, 1.5)),
-    "refined mixture": Candidate("a Gaussian mixture that starts from the graphs", (1, 0.5)),
-    "refined graph": Candidate("the graphs' labels, sharpened and smoothed", (2, 1)),
+    "refined mixture": Candidate("a Gaussian mixture that starts from the graphs", (1, 0.2)),
+    "refined graph": Candidate("the graphs' labels, sharpened and smoothed", (2, 0.3)),
 }
 
 

@@ -158,6 +158,7 @@ DEFAULT_TABLE = replace(
     spreading=Spreading(
         rounds=2, pool=20_000, mu=0.97, trust=(0.1, 0.5), sharpness=4, balance=0.9, caution=1
     ),
+    learn_graph=True,
     steps=1500,
     epochs=30,
     least_steps=300,
@@ -174,6 +175,7 @@ DEFAULT_TEXT = replace(
     spreading=Spreading(
         rounds=1, pool=50_000, mu=0.5, trust=(10, 10), sharpness=5, balance=0.3, caution=0
     ),
+    learn_graph=False,
     steps=1500,
     least_steps=600,
     labels_in_batch=32,

@@ -60,11 +60,11 @@ def choose_recipe(arguments: dict[str, Any], kind: Kind, n: int, labeled: int) -
     if recipe.learn_graph and "pseudo_label_weight" not in changes:
         recipe = replace(recipe, pseudo_label_weight=1.0)
     if recipe.pseudo_label_weight == 0:
-        if recipe.learn_graph:
+        if changes.get("learn_graph"):
             raise ValueError(
                 "learn_graph makes pseudo-labels: it needs a pseudo_label_weight above 0"
             )
-        recipe = replace(recipe, spreading=None)
+        recipe = replace(recipe, spreading=None, learn_graph=False)
     elif recipe.spreading is None:
         recipe = replace(recipe, spreading=RECIPES["default"][kind].spreading)
     if recipe.learn_graph and recipe.spreading:  # the first round has no latent space to learn on

@@ -21,7 +21,9 @@ def update_teacher(student: nn.Module, teacher: nn.Module, alpha: float, decay: 
     parameters and batch statistics, and takes the rest from the student's.
     """
     alpha, decay = require_real(alpha, "alpha", 0, 1), require_real(decay, "decay", 0, 1)
-    TeacherUpdate(student, teacher, decay)(torch.tensor(alpha, dtype=torch.float64))
+    update = TeacherUpdate(student, teacher, decay)
+    if weights := _floats(student):
+        update(weights[0].new_full((), alpha, dtype=torch.float64))
 
 
 class TeacherUpdate:

@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
-from dagefast import DAGE, AutoLabeler, PGLearn, ops
+from dagefast import DAGE, AutoLabeler, PGLearn, dage, ops
 from dagefast.auto import committee
 from dagefast.dage.replay import Replayed
 from dagefast.dage.trainer import Trainer
@@ -100,6 +100,14 @@ def test_no_operator_mixes_two_devices():
         assert {each.device for each in results} == {DEVICE}
 
 
+@needs_gpu
+def test_the_teacher_follows_on_the_gpu():
+    student, teacher = (torch.nn.Linear(3, 2).cuda() for _ in range(2))
+    want = (student.weight + teacher.weight) / 2
+    dage.update_teacher(student, teacher, alpha=0.5)
+    torch.testing.assert_close(teacher.weight, want)
+
+
 @pytest.mark.parametrize("case", [FITS[0], FITS[-1]], ids=str)
 def test_the_emulated_kernels_learn_as_the_cpus_do(request, case):
     want, _ = fit(*case, device="cpu")
@@ -123,7 +131,6 @@ class Recorder(TorchDispatchMode):
     ("recipe", "kind", "settings"),
     [
         *((recipe, kind, {}) for _, recipe, kind in FITS[-4:]),
-        ("default", "table", {"learn_graph": True}),
         ("paper", "images", {"network": "small_cnn", "scale": "image", "flip": True}),
     ],
 )
