@@ -84,7 +84,7 @@ def mnist(seeds: int, jobs: int, log: Path | None) -> None:
 
 
 @main.command(help="The small network on CIFAR-10 and SVHN, beside labels alone and Mean Teacher.")
-@click.option("--steps", default=500, show_default=True)
+@click.option("--steps", default=400, show_default=True)
 @click.option("--seeds", default=3, show_default=True)
 @click.option("--pictures", type=click.Path(file_okay=False, exists=True), help="For t-SNE plots.")
 @run_options
