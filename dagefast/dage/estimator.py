@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 
 from dagefast.dage import given_graph
 from dagefast.dage.checkpoint import Checkpoint
-from dagefast.dage.inputs import FeatureView, Inputs
+from dagefast.dage.inputs import FeatureInputs, FeatureView, Inputs
 from dagefast.dage.networks import Outputs, infer
 from dagefast.dage.preprocess import FeaturePreprocessor, ImagePreprocessor, check_rows
 from dagefast.dage.recipes import Kind, Recipe
@@ -247,7 +248,7 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
         check_is_fitted(self)
         outputs = self._outputs(X, self.teacher_)
         with self._computing():
-            return torch.cat([outputs.features, outputs.embeddings], dim=1).cpu().numpy()
+            return torch.cat([outputs.features, outputs.embeddings], dim=1).float().cpu().numpy()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -305,6 +306,9 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
             x = check_rows(X)
             self._check_columns(x, reset=False)
             inputs = self._preprocess(x, next(network.parameters()).device)
+            if isinstance(inputs, FeatureInputs) and self.backbone is None:
+                # In float32, a row's last bits would depend on the size of its batch.
+                network, inputs = deepcopy(network).double(), inputs.widened()
             return infer(network, inputs, torch.arange(len(inputs), device=inputs.device))
 
     def _shares(self, outputs: Outputs, graph: Any, codes: Tensor | None = None) -> np.ndarray:

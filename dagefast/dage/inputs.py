@@ -48,6 +48,9 @@ class FeatureInputs(Inputs):
     def __len__(self) -> int:
         return len(self.rows)
 
+    def widened(self) -> "FeatureInputs":
+        return FeatureInputs(self.rows.to(torch.float64), self._is_sparse)
+
     def batch(self, ids: Tensor, change: Augmentation | None = None, key: Any = None) -> Batch:
         if self._is_sparse:
             indptr, columns, values = self.tensors
