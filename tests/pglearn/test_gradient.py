@@ -18,7 +18,7 @@ from dagefast.pglearn.recipes import RECIPES
 
 @pytest.fixture(autouse=True)
 def exact_solves(monkeypatch):
-    monkeypatch.setattr(descent, "_TOLERANCE", 1e-13)
+    monkeypatch.setattr(descent, "TOLERANCE", 1e-13)
 
 
 def loss_of_weights(name, sparse=False):
