@@ -86,7 +86,7 @@ def table(methods: tuple[str, ...], seeds: int, jobs: int, log: Path | None) -> 
 
 
 @main.command(help="Tables 6 and 7 and Figure 7, with the paper's recipe on Citeseer.")
-@click.option("--steps", default=4000, show_default=True, help="The paper takes 30,000.")
+@click.option("--steps", default=3000, show_default=True, help="The paper takes 30,000.")
 @click.option("--seeds", default=5, show_default=True)
 @run_options
 def ablations(steps: int, seeds: int, jobs: int, log: Path | None) -> None:

@@ -27,11 +27,9 @@ def knn(x: Any, k: int) -> Callable[[], Any]:
     rows = max(64, (2**28 if x.is_cuda else 2**22) // len(x))
 
     def run() -> tuple[Tensor, Tensor]:
-        norms = x.square().sum(1)
-        found = [
-            torch.addmm(norms, block, x.T, alpha=-2).topk(k + 1, largest=False)
-            for block in x.split(rows)
-        ]
+        norms, room = x.square().sum(1), x.new_empty(min(rows, len(x)), len(x))
+        tiles = (torch.addmm(norms, b, x.T, alpha=-2, out=room[: len(b)]) for b in x.split(rows))
+        found = [tile.topk(k + 1, largest=False) for tile in tiles]
         keys, indices = (torch.cat(part)[:, 1:] for part in zip(*found, strict=True))
         return indices, keys + norms[:, None]
 
