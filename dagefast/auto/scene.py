@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import torch
 from torch import Tensor
 
 from dagefast.auto.views import (
-    LEAST_WIDTH_FOR_UNIT_LENGTH,
     Projection,
     Reshaping,
     at_unit_length,
@@ -18,6 +16,7 @@ from dagefast.ops._rows import Rows
 from dagefast.pglearn.graph import Kernel, Neighbourhood
 from dagefast.pglearn.nodes import Links, Nodes
 from dagefast.pglearn.starts import Starts
+from dagefast.pglearn.views import LEAST_WIDTH_FOR_UNIT_LENGTH
 
 GraphView = Literal["plain", "shaped", "whitened", "learned"]
 FeatureView = Literal["narrow", "whitened"]
@@ -36,8 +35,7 @@ class Graph:
     def of(cls, rows: Rows) -> "Graph":
         weights = rows.values.new_ones(rows.width)
         near = Neighbourhood.find(rows, weights, _K, _KERNEL)
-        exponents, factor = near.exponents(near.distances(rows, weights), _KERNEL)
-        p, degrees = near.normalize(torch.exp(-exponents.clamp(max=60)))
+        p, degrees, factor = near.weigh(rows, weights, _KERNEL)
         nodes = Nodes.of(rows, weights, factor, _K, _KERNEL, near)
         return cls(nodes, p, degrees / degrees.mean().clamp(min=1e-30))
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from dagefast.encode.components import principal_components
 from dagefast.ops._rows import Rows, blocks
 from dagefast.pglearn.starts import Starts
+from dagefast.pglearn.views import LEAST_WIDTH_FOR_UNIT_LENGTH
 
-LEAST_WIDTH_FOR_UNIT_LENGTH = 24  # with fewer columns, a row's length is too much to give up
 _HEAVY_TAIL = 20.0  # the largest value over the median one that is not zero
 _SAMPLE = 4000  # rows, for the components
 

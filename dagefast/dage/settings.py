@@ -49,8 +49,11 @@ def choose_recipe(arguments: dict[str, Any], kind: Kind, n: int, labeled: int) -
     if not _switch(arguments["augment"], "augment"):
         recipe = replace(recipe, student_sees=Augmentation(), teacher_sees=Augmentation())
     if _switch(arguments["flip"], "flip"):
-        flipped = (replace(each, flip=True) for each in (recipe.student_sees, recipe.teacher_sees))
-        recipe = replace(recipe, student_sees=next(flipped), teacher_sees=next(flipped))
+        recipe = replace(
+            recipe,
+            student_sees=replace(recipe.student_sees, flip=True),
+            teacher_sees=replace(recipe.teacher_sees, flip=True),
+        )
     if kind != "images" and (
         "cnn" in recipe.network or recipe.scale == "image" or arguments["flip"]
     ):

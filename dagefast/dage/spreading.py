@@ -29,9 +29,7 @@ def learn_bandwidths(rows: Rows, codes: Tensor, classes: int, seed: int) -> Tens
 def neighbour_graph(rows: Rows, weights: Tensor | None = None) -> Csr:
     """Normalised."""
     weights = rows.values.new_ones(rows.width) if weights is None else weights
-    near = Neighbourhood.find(rows, weights, _K, _KERNEL)
-    exponents, _ = near.exponents(near.distances(rows, weights), _KERNEL)
-    return near.normalize(torch.exp(-exponents.clamp(max=60)))[0]
+    return Neighbourhood.find(rows, weights, _K, _KERNEL).weigh(rows, weights, _KERNEL)[0]
 
 
 def smooth(graph: Csr, shares: Tensor, mu: float) -> Tensor:

@@ -45,8 +45,7 @@ def held_out_loss(
 ) -> tuple[Tensor, Tensor]:
     """The loss, differentiable in `weights`, and the validating rows' class shares."""
     recipe, holdout = task.recipe, task.holdout
-    exponents, _ = near.exponents(near.distances(rows, weights), kernel)
-    p, degrees = near.normalize(torch.exp(-exponents.clamp(max=60)))
+    p, degrees, _ = near.weigh(rows, weights, kernel)
     strengths = unit_mass(degrees, holdout.seed_nodes)
     source = holdout.source(len(rows), strengths if recipe.balance else torch.ones_like(strengths))
     if recipe.iterations is None:

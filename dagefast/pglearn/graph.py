@@ -63,6 +63,11 @@ class Neighbourhood:
         factor = kernel.sharpness / typical(stretched)
         return stretched * factor, factor
 
+    def weigh(self, rows: Rows, weights: Tensor, kernel: Kernel) -> tuple[Csr, Tensor, Tensor]:
+        """P and the degrees in the rows' precision, and the factor of `exponents`."""
+        exponents, factor = self.exponents(self.distances(rows, weights), kernel)
+        return *self.normalize(torch.exp(-exponents.clamp(max=60))), factor
+
     def normalize(self, edge_weights: Tensor) -> tuple[Csr, Tensor]:
         """P = D^-1/2 W D^-1/2, and the degrees D."""
         heads, tails, indptr, columns, edge_ids = self.graph

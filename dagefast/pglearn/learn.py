@@ -59,7 +59,7 @@ def learn(problem: Problem, recipe: Recipe, seed: int, effort: Effort) -> Outcom
         chosen = replace(tried[0].configuration, weights=tried[0].weights)
     else:
         tried, chosen = [], proposals.untested()
-    mu = usual_mu(recipe, rows, seeds)
+    mu = _mu(recipe, rows, seeds)
     return Outcome(GraphModel.build(rows, seeds, chosen, mu, recipe), chosen, mu, tried)
 
 
@@ -84,10 +84,10 @@ def _task(
     if not holdout.can_rank or len(rows) == 1:
         return None
     unlabeled = _others(len(rows), seeds.nodes)
-    return Task(holdout, unlabeled, variances, usual_mu(recipe, rows, seeds), recipe)
+    return Task(holdout, unlabeled, variances, _mu(recipe, rows, seeds), recipe)
 
 
-def usual_mu(recipe: Recipe, rows: Rows, seeds: Seeds) -> float:
+def _mu(recipe: Recipe, rows: Rows, seeds: Seeds) -> float:
     """The rarer the labels, the further each must travel."""
     if recipe.mu is not None:
         return recipe.mu

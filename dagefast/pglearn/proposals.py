@@ -13,10 +13,9 @@ from dagefast.pglearn.descent import Configuration
 from dagefast.pglearn.graph import TINY, Kernel
 from dagefast.pglearn.recipes import Recipe
 from dagefast.pglearn.starts import Starts
-from dagefast.pglearn.views import UnitLength
+from dagefast.pglearn.views import LEAST_WIDTH_FOR_UNIT_LENGTH, UnitLength
 
 _USUAL_K, _OTHER_KS = 8, (5, 14, 24, 4, 6, 11, 18)
-_LEAST_WIDTH_FOR_UNIT_LENGTH = 24  # with fewer columns, a row's length is too much to give up
 _MOST_K = 20  # in the slides
 _BANDWIDTHS = (0.1, 10.0)  # in mean pairwise distances, in the slides
 
@@ -86,7 +85,7 @@ class InformedProposals(Proposals):
         for name, weights, handicap, has_unit_view in table:
             weights = weights / (weights.sum() + TINY)
             openings.append(Configuration(name, weights, k, _kernel_for(k), None, handicap))
-            if has_unit_view and starts.rows.width >= _LEAST_WIDTH_FOR_UNIT_LENGTH:
+            if has_unit_view and starts.rows.width >= LEAST_WIDTH_FOR_UNIT_LENGTH:
                 view = UnitLength.fit(starts.rows, starts.zero, weights)
                 openings.append(replace(openings[-1], view=view, handicap=handicap * 1.02))
         return sorted(openings, key=lambda each: each.handicap)

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from dagefast.ops._rows import Rows, blocks
 
+LEAST_WIDTH_FOR_UNIT_LENGTH = 24  # with fewer columns, a row's length is too much to give up
+
 
 @dataclass(frozen=True, eq=False)
 class UnitLength:
