@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "dagefast"
-BOTTOM_UP = ["ops", "store", "encode", "pglearn", "dage", "auto", "io", "cli"]
+BOTTOM_UP = ["ops", "store", "encode", "pglearn", "dage", "auto", "io", "report", "cli"]
 
 
 def test_imports_point_down():

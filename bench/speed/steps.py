@@ -15,9 +15,7 @@ from bench.speed.race import seconds_to_reach
 from bench.speed.work import THREADS, Inputs, Work
 from dagefast import DAGE
 from dagefast.dage.networks import infer
-from dagefast.dage.preprocess import check_rows
 from dagefast.dage.trainer import Problem, Trainer
-from dagefast.encode.labels import encode_labels
 from dagefast.io.public import read_dataset
 from dagefast.ops._rows import Rows
 from dagefast.ops._threads import only_kernels_threaded, using_threads
@@ -70,12 +68,14 @@ def graph_step(name: str, rows: int, target: float, *peers: str) -> Work:
 
 def _trainer(model: DAGE, x: Any, y: np.ndarray) -> tuple[Trainer, Any]:
     """As DAGE.fit makes it, and the preprocessor."""
-    x, labels = check_rows(x), encode_labels(y, -1, len(y))
-    recipe, preprocess = model._plan(x, labels)
-    rows, codes = preprocess(x, torch.device("cpu")), torch.from_numpy(labels.codes)
+    data, labels = model._encode_for_fit(x, y)
+    recipe, preprocess = model._plan(data, labels)
+    rows, codes = preprocess(data, torch.device("cpu")), torch.from_numpy(labels.codes)
     torch.manual_seed(model.random_state)
     problem = Problem(rows, codes, model._priors(labels), None, None, half_precision=False)
-    return Trainer(problem, recipe, model.random_state), preprocess
+    return Trainer(problem, recipe, model.random_state), lambda X: preprocess(
+        data.encoder(X, "DAGE"), rows.device
+    )
 
 
 def _our_text_steps(x: Any, y: np.ndarray, steps: int) -> Callable[[], Any]:
@@ -110,7 +110,7 @@ def our_image_race(x: np.ndarray, y: np.ndarray, seed: int, **goal: Any) -> tupl
     trainer, preprocess = _trainer(DAGE(random_state=seed), x, y)
 
     def predict(pixels: np.ndarray) -> torch.Tensor:
-        rows = preprocess(check_rows(pixels), torch.device("cpu"))
+        rows = preprocess(pixels)
         return infer(trainer.teacher, rows, torch.arange(len(rows))).logits
 
     return seconds_to_reach(lambda _: trainer.advance(), predict, **goal)

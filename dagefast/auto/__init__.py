@@ -3,8 +3,12 @@
 The modules, from the top down:
 
     estimator    scikit-learn's interface
-    committee    one fit: every candidate on all labels and on each fold, and then the blend
-    network      DAGE's part in it
+    next_rows    what to label next
+    assessment   calibrated shares, and all that `trust` says about them
+    blended      one fit: the committee on all rows or on a sample, and then the late voices
+    crowd        a late voice: spreading over all rows, where the committee heard a sample
+    network      another: DAGE's. `verdict` joins each to the blend
+    committee    every candidate on all labels and on each fold, and their blend
     folds        which labels are held out together
     blend        weights for the opinions, from held-out labels
     priors       the classes' sizes, from the same labels

@@ -7,12 +7,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dagefast.dage.spreading import balancing_factors
+from dagefast.store.objects import stored
 
 _FLOOR = 0.2  # of an equal share: no single opinion can veto a class
 USUAL_TOTAL = 6.0  # of the weights
 _STIFFNESS = 3.0  # about how many labels the standing counts for
+_MOST_JUDGES, _MOST_LOGITS = 4000, 2**19  # labels, and labels × classes
 
 
+@stored("Voice")
 @dataclass(frozen=True)
 class Voice:
     """From one candidate's class shares to logits whose largest is 1 on average."""
@@ -32,11 +35,35 @@ class Voice:
         return (logits - logits.mean(1, keepdim=True)) / self.loudness
 
 
+def cross_fit(
+    logits: Tensor, classes: Tensor, folds: Tensor, standing: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Weights from all the held-out labels; and each label's blend, by the other folds' weights.
+
+    logits: (candidates, labels, c), held out. folds: (labels,), -1 for one that never was.
+    """
+    most = min(_MOST_JUDGES, _MOST_LOGITS // logits.shape[2])
+
+    def weigh(judges: Tensor) -> Tensor:
+        judges = judges.nonzero()[:: 1 + int(judges.sum()) // most, 0]
+        return (
+            fit_weights(logits[:, judges], classes[judges], standing) if len(judges) else standing
+        )
+
+    weights = weigh(folds >= 0)
+    blended = torch.tensordot(weights, logits, 1)
+    for fold in folds[folds >= 0].unique().tolist():
+        others = weigh((folds >= 0) & (folds != fold))
+        others = others * (weights.sum() / others.sum())  # loudness changes no label
+        blended[folds == fold] = torch.tensordot(others, logits[:, folds == fold], 1)
+    return weights, blended
+
+
 def fit_weights(logits: Tensor, classes: Tensor, standing: Tensor) -> Tensor:
     """The positive weights under which the held-out labels are likeliest, near `standing`.
 
     logits: (candidates, held-out labels, c). The penalty is the relative entropy to `standing`, and
-    the steps are Newton's, taken on the logarithms. With no labels the result is `standing`.
+    the steps are Newton's, taken on the logarithms.
     """
     logits, standing, pull = logits.double(), standing.double(), _STIFFNESS / float(standing.sum())
     own = logits[:, torch.arange(len(classes), device=classes.device), classes]

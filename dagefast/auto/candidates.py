@@ -7,7 +7,7 @@ from torch import Tensor
 
 from dagefast.auto import methods
 from dagefast.auto.methods import Evidence, NeighbourRule, Opinion
-from dagefast.auto.scene import Graph, GraphView, Views
+from dagefast.auto.scene import Graph, Views
 from dagefast.ops._rows import row_of_each_entry
 from dagefast.pglearn.model import GraphModel
 
@@ -36,6 +36,8 @@ CANDIDATES = {
     "refined graph": Candidate("the graphs' labels, sharpened and smoothed", (2, 0.3)),
 }
 
+LABELS_ALONE = ("logistic", "kernel", "relevant")
+
 
 def standings(opinions: list[Tensor], graph: Graph, share_units: bool) -> Tensor:
     """For the class shares of each of the CANDIDATES.
@@ -57,9 +59,12 @@ def gather_opinions(evidence: Evidence, learned: GraphModel) -> dict[str, Opinio
     """By the names of CANDIDATES. `learned` has seen the same labels."""
     shares = learned.distributions.float()
     said: dict[str, Opinion] = {"learned": (shares, NeighbourRule("learned", shares))}
-    views: tuple[GraphView, ...] = "plain", "shaped", "whitened"
-    for view in views:
-        said[f"spreading {view}"], said[f"poisson {view}"] = methods.spread(evidence, view)
+    said["spreading shaped"], said["poisson shaped"] = methods.spread(evidence, "shaped")
+    said["spreading whitened"], said["poisson whitened"] = methods.spread(evidence, "whitened")
+    is_one = evidence.scene.graphs["plain"] is evidence.scene.graphs["shaped"]
+    said["spreading plain"] = (
+        said["spreading shaped"] if is_one else methods.spread(evidence, "plain")[0]
+    )
     said["logistic"] = methods.logistic(evidence, "narrow")
     said["kernel"] = methods.kernel_ridge(evidence, "narrow", by_relevance=False)
     said["relevant"] = methods.kernel_ridge(evidence, "narrow", by_relevance=True)

@@ -1,33 +1,35 @@
 """One fit: every candidate on all labels and on each fold, and a blend of what they say."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from dagefast.auto.blend import USUAL_TOTAL, Voice, fit_weights
-from dagefast.auto.candidates import gather_opinions, standings
+from dagefast.auto.blend import USUAL_TOTAL, Voice, cross_fit
+from dagefast.auto.candidates import CANDIDATES, LABELS_ALONE, gather_opinions, standings
 from dagefast.auto.folds import FOLDS, deal_folds
 from dagefast.auto.methods import BALANCE, Evidence, Rule
 from dagefast.auto.scene import GraphView, Newcomers, Scene, Views
+from dagefast.auto.verdict import Verdict
 from dagefast.ops._gpu import current_stream, on_stream
 from dagefast.ops._rows import Rows
 from dagefast.ops._threads import only_kernels_threaded
-from dagefast.pglearn.holdout import Seeds
-from dagefast.pglearn.learn import Outcome, Problem, descend, learn
+from dagefast.pglearn.learn import Outcome, Problem, learn
 from dagefast.pglearn.model import GraphModel
 from dagefast.pglearn.nodes import Nodes
 from dagefast.pglearn.recipes import DEFAULT
-from dagefast.pglearn.search import Effort
+from dagefast.pglearn.rounds import Effort
 from dagefast.pglearn.starts import Starts
+from dagefast.store.objects import stored
 
 _BALANCE_OF_TABLES = 0.2  # their classes are seldom equal, and their opinions less lopsided
-_MOST_JUDGES = 4000  # labels
+_WHOLE = replace(DEFAULT, neighbours="exact")
+# Without a fold: one round among the starts, and then the best one's descent.
+_BRIEF = replace(_WHOLE, population=6, rounds=1, first_steps=0, finish_best=True)
 
 
+@stored("Committee")
 @dataclass(frozen=True)
 class Committee:
     """All that prediction needs."""
@@ -35,52 +37,52 @@ class Committee:
     views: Views
     nodes: dict[GraphView, Nodes]
     learned: GraphModel
-    members: list[tuple[Rule, Voice]]  # in the order of CANDIDATES
+    members: dict[str, tuple[Rule, Voice]]  # by the names of CANDIDATES
     weights: Tensor  # (members,)
 
-    @property
-    def loudness(self) -> Tensor:
-        return self.weights.sum()
-
-    def logits(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        """For standardised rows; and whether each is within the learned graph's reach."""
+    def meet(self, rows: Rows) -> Newcomers:
+        """For standardised rows."""
         viewed, features = self.views(rows)
-        links = {name: nodes.links(viewed[name]) for name, nodes in self.nodes.items()}
-        links["learned"] = self.learned.links(rows)
-        newcomers = Newcomers(links, features)
-        said = torch.stack([voice(rule(newcomers)) for rule, voice in self.members])
-        blended = (self.weights[:, None, None] * said).sum(0)
-        return blended, links["learned"].nearest <= self.learned.reach
+        links = {name: self.nodes[name].links(viewed[name]) for name in ("plain", "whitened")}
+        is_one = self.views.shaped is self.views.plain
+        links["shaped"] = links["plain"] if is_one else self.nodes["shaped"].links(viewed["shaped"])
+        return Newcomers(viewed, links | {"learned": self.learned.links(rows)}, features)
+
+    def logits(self, rows: Newcomers) -> Tensor:
+        pairs = zip(self.weights, self.members.values(), strict=True)
+        return sum(weight * voice(rule(rows)) for weight, (rule, voice) in pairs)
 
 
 @dataclass(frozen=True)
 class Hearing:
     committee: Committee
+    scene: Scene
     graph: Outcome  # of the search for the learned one
-    logits: Tensor  # (nodes, c) of the blend
-    folds: Tensor  # (labels,) -1 for a label that was never held out
-    held_out: Tensor  # (labels, c) the same, from candidates that lacked each label's fold
+    balance: float  # of the voices
+    verdict: Verdict  # on the nodes
+    alone: Verdict  # the same, of the candidates that learn from labels alone
+    stranded: Tensor  # (labels,) whether, when held out, no path led from it to a label
 
 
-def convene(
-    problem: Problem, priors: Tensor, groups: np.ndarray | None, seed: int, effort: Effort
-) -> Hearing:
-    """`groups` has a code for each label. Progress is counted in hundredths."""
+def convene(problem: Problem, priors: Tensor, seed: int, effort: Effort) -> Hearing:
+    """Progress is counted in hundredths."""
     rows, seeds, report = problem.rows, problem.seeds, effort.progress
     searching = replace(effort, progress=lambda done, total: report(50 * done // total, 100))
-    graph = learn(problem, DEFAULT, seed, searching)
+    graph = learn(problem, _WHOLE, seed, searching)
     starts = Starts.of(rows, problem.scaling, seeds, seed)
-    scene, folds = Scene.of(starts), deal_folds(seeds, groups, seed)
+    scene, folds = Scene.of(starts), deal_folds(seeds, seed)
     opinions = gather_opinions(Evidence(scene, seeds, priors), graph.model).values()
     balance = BALANCE if starts.share_units else _BALANCE_OF_TABLES
     members = [(rule, Voice.fit(shares, priors, balance)) for shares, rule in opinions]
     held_out = priors.new_zeros(len(members), len(folds), len(priors))
-    stream = current_stream(priors.device)
+    stranded, stream = torch.zeros_like(folds, dtype=torch.bool), current_stream(priors.device)
+    apart = Effort(max(1, effort.workers // FOLDS), effort.deadline)
 
     def hold_out(fold: int) -> None:
-        with only_kernels_threaded(max(1, effort.workers // FOLDS)), on_stream(stream):
+        with only_kernels_threaded(apart.workers), on_stream(stream):
             kept = seeds.take(folds != fold)
-            learned = _learn_again(problem, kept, graph, seed, effort.deadline)
+            learned = learn(replace(problem, seeds=kept), _BRIEF, seed, apart).model
+            stranded[folds == fold] = ~learned.reached[seeds.nodes[folds == fold]]
             said = gather_opinions(Evidence(scene, kept, priors), learned).values()
             for at, (shares, _) in enumerate(said):
                 voice = replace(
@@ -93,32 +95,23 @@ def convene(
             for done, _ in enumerate(pool.map(hold_out, folds[folds >= 0].unique().tolist())):
                 report(70 + 10 * done, 100)
         finally:
+            apart.deadline = 0  # Ctrl-C must not wait for the descents
             pool.shutdown(cancel_futures=True)
 
-    standing = standings(
-        [shares for shares, _ in opinions], scene.graphs["plain"], starts.share_units
-    )
-    weights = standing * (USUAL_TOTAL / standing.sum())
-    judges = (folds >= 0).nonzero()[:, 0]
-    if len(judges):
-        judges = judges[:: -(-len(judges) // _MOST_JUDGES)]
-        weights = fit_weights(held_out[:, judges], seeds.classes[judges], weights)
-    logits = torch.zeros_like(graph.model.distributions, dtype=torch.float32)
-    for weight, (shares, _), (_, voice) in zip(weights, opinions, members, strict=True):
-        logits += weight * voice(shares)
+    said = [shares for shares, _ in opinions]
+    standing = standings(said, scene.graphs["plain"], starts.share_units)
+
+    def blend(which: list[int]) -> tuple[Tensor, Verdict]:
+        usual = standing[which] * (USUAL_TOTAL / standing[which].sum())
+        weights, tested = cross_fit(held_out[which], seeds.classes, folds, usual)
+        logits = torch.zeros_like(said[0])
+        for weight, at in zip(weights, which, strict=True):
+            logits += weight * members[at][1](said[at])
+        return weights, Verdict(logits, tested, folds, float(weights.sum()))
+
+    weights, verdict = blend(list(range(len(members))))
+    _, alone = blend([list(CANDIDATES).index(name) for name in LABELS_ALONE])
     nodes = {name: each.nodes for name, each in scene.graphs.items()}
-    committee = Committee(scene.views, nodes, graph.model, members, weights)
-    return Hearing(committee, graph, logits, folds, torch.tensordot(weights, held_out, 1))
-
-
-def _learn_again(
-    problem: Problem, seeds: Seeds, graph: Outcome, seed: int, deadline: float
-) -> GraphModel:
-    """The chosen descent with other labels, so that those held out never moved its bandwidths."""
-    start = graph.tried[0].configuration if graph.tried else graph.chosen
-    if start.start == "relevant":  # the one start that is made from the labels
-        starts = Starts.of(problem.rows, problem.scaling, seeds, seed)
-        start = replace(start, weights=starts.standardised * starts.relevance)
-    steps = graph.tried[0].steps if graph.tried and time.monotonic() < deadline else 0
-    chosen = descend(problem.rows, seeds, start, steps, DEFAULT, seed)
-    return GraphModel.build(problem.rows, seeds, chosen, graph.mu, DEFAULT)
+    named = dict(zip(CANDIDATES, members, strict=True))
+    committee = Committee(scene.views, nodes, graph.model, named, weights)
+    return Hearing(committee, scene, graph, balance, verdict, alone, stranded)

@@ -1,34 +1,41 @@
 """AutoLabeler as a scikit-learn classifier."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
-from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import Tensor
-from torch.nn import functional as F
+from sklearn.utils.validation import check_is_fitted
 
-from dagefast.auto.candidates import CANDIDATES
-from dagefast.auto.committee import Hearing, convene
+from dagefast.auto.assessment import Assessment
+from dagefast.auto.blended import Blend
 from dagefast.auto.network import Network, can_pay
-from dagefast.auto.priors import estimate_priors, first_priors
+from dagefast.auto.next_rows import first_rows, next_rows
+from dagefast.auto.priors import first_priors
+from dagefast.auto.trust.accuracy import coverage_table
+from dagefast.auto.trust.clumps import share_in_clumps
+from dagefast.auto.trust.giveaways import find_giveaways
 from dagefast.dage.estimator import DAGE
 from dagefast.dage.given_graph import check_graph
-from dagefast.dage.preprocess import check_rows
 from dagefast.dage.settings import require_choice
-from dagefast.dage.spreading import balancing_factors
-from dagefast.encode.classifier import SemiSupervisedClassifier
-from dagefast.encode.features import Encoder
-from dagefast.encode.labels import UNLABELED, Labels, encode_groups, encode_labels, encode_priors
-from dagefast.pglearn.estimator import warn_of_gaps
-from dagefast.pglearn.learn import Problem
-from dagefast.pglearn.model import as_guess
+from dagefast.encode.classifier import Judgement, SemiSupervisedClassifier
+from dagefast.encode.encoder import Encoded
+from dagefast.encode.inputs import as_matrix
+from dagefast.encode.labels import UNLABELED, encode_groups, encode_priors
+from dagefast.ops._inputs import require_integer
+from dagefast.ops._rows import Rows
+from dagefast.pglearn.estimator import bandwidths, warn_of_gaps
+from dagefast.pglearn.learn import seeds_on_rows
+from dagefast.pglearn.neighbours import check_search
 from dagefast.pglearn.recipes import DEFAULT
-from dagefast.pglearn.search import Effort
+from dagefast.pglearn.search import spending
+from dagefast.store.objects import stored
 
 
+@stored("AutoLabeler")
 class AutoLabeler(SemiSupervisedClassifier):
     """A blend of graph methods, labels-only models and DAGE, weighed on held-out labels.
 
@@ -41,13 +48,31 @@ class AutoLabeler(SemiSupervisedClassifier):
     time_limit : float, optional
         Seconds after which the graph and the network stop learning. The quick candidates and the
         blend come on top.
-    unlabeled, n_jobs, device, random_state : as for `PGLearn`
+    neighbours, embed, unlabeled, n_jobs, device, random_state : as for `PGLearn`
 
     Attributes
     ----------
-    classes_, transduction_, label_distributions_, unreached_ : as for `PGLearn`
+    classes_, transduction_, unreached_, neighbour_recall_ : as for `PGLearn`
+    feature_weights_, feature_weight_names_, search_ : the same, of the learned graph
+    label_distributions_ : (n, c)
+        Calibrated: of the rows whose likeliest class has 0.8, about 80% are right.
+    accuracy_, accuracy_interval_ : float, and (low, high)
+        Of the labels given to the unlabeled rows, estimated on held-out labels, with a 90% interval.
+        With `groups`, of the rows whose group has no label.
+    accuracy_table_ : DataFrame
+        The same for "all" and for each class, beside what labels alone would reach.
+    unlabeled_helped_ : bool or None
+        Whether the blend beat labels alone. None where the labels are too few to tell.
+    suspect_labels_ : row numbers
+        Given labels that look wrong, the most suspect first.
+    giveaways_ : list of tuples of column names
+        Columns from which the label can be read off.
+    novelty_ : (n,)
+        As from `novelty`. Above 1 a row is flagged, and its confidence fades.
+    unfamiliar_clusters_ : list of arrays of row numbers
+        Flagged or unreached rows that lie together, the largest set first.
     summary_ : str
-        One line: what was chosen, and why.
+        What was chosen, and how well it did.
     weights_ : dict
         Each candidate's share of the blend, the largest first.
     priors_ : (c,)
@@ -62,11 +87,15 @@ class AutoLabeler(SemiSupervisedClassifier):
     (['low', 'high'], ['high'])
     """
 
+    _STORED = (*SemiSupervisedClassifier._STORED, "_blend", "_assessment", "giveaways_", "search_")
+
     def __init__(
         self,
         *,
         priors: Any = None,
         network: bool | None = None,
+        neighbours: str = "auto",
+        embed: Any = None,
         time_limit: float | None = None,
         unlabeled: Any = UNLABELED,
         n_jobs: int | None = None,
@@ -75,6 +104,8 @@ class AutoLabeler(SemiSupervisedClassifier):
     ) -> None:
         self.priors = priors
         self.network = network
+        self.neighbours = neighbours
+        self.embed = embed
         self.time_limit = time_limit
         self.unlabeled = unlabeled
         self.n_jobs = n_jobs
@@ -88,129 +119,144 @@ class AutoLabeler(SemiSupervisedClassifier):
         groups: Any = None,
         *,
         graph: Any = None,
+        scheduler: Any = None,
         progress: Callable[[int, int], None] | None = None,
     ) -> Self:
         """Hear every candidate, and label every row.
 
         Parameters
         ----------
-        X : array, sparse matrix, tensor or data frame of shape (n, d); or images, as for `DAGE`
-        y : (n,)
+        X, y, scheduler, progress : as for `PGLearn.fit`
         groups : (n,), optional
             Rows of one group, such as a subject, are held out together.
         graph : sparse matrix of shape (n, n), optional
             Weights of edges between the rows of X, for DAGE.
-        progress : callable, optional
-            Called with the work done and the work in all.
         """
-        device, seed, report = self._device(), self._seed(), progress or (lambda done, total: None)
+        device, seed, search = self._device(), self._seed(), check_search(self.neighbours)
         if self.network is not None:
             require_choice(self.network, "network", (True, False))
-        effort = Effort(self._workers(), self._deadline(), report)
-        with self._computing():
-            x = check_rows(X)
-            labels = encode_labels(y, self.unlabeled, x.shape[0])
-            graph = None if graph is None else check_graph(graph, x.shape[0])
+        with spending(self._workers(), progress, scheduler) as effort, self._computing():
+            data, labels = self._encode_for_fit(X, y)
+            graph = None if graph is None else check_graph(graph, len(data))
+            groups = None if groups is None else encode_groups(groups, len(data))
             given = None if self.priors is None else encode_priors(self.priors, labels.classes)
-            encoder, rows = Encoder.fit_transform(_flat(x))
-            problem = Problem.of(rows.to(device), encoder.scaling, labels, given, DEFAULT)
-            priors = torch.from_numpy(first_priors(labels) if given is None else given)
-            priors = priors.to(device, torch.float32)
-            trains = can_pay(x, graph, effort.deadline) if self.network is None else self.network
-            total = 400 if trains else 100
-            effort = replace(effort, progress=lambda done, _: report(done, total))
-            hearing = convene(problem, priors, _groups_of_labels(groups, labels), seed, effort)
+            usable = labels.hiding(list(data.unreadable))
+            seeds = seeds_on_rows(usable, given, DEFAULT, device, groups)
+            priors = torch.from_numpy(first_priors(usable) if given is None else given).to(device)
 
-            codes, loudness = torch.from_numpy(labels.codes).to(device), hearing.committee.loudness
-            logits = hearing.logits[problem.node_of_row]
-            is_judge = (
-                hearing.folds == hearing.folds.max().clamp(min=0) if trains else hearing.folds >= 0
+            deadline, report = self._deadline(), effort.progress
+            trains = can_pay(data.x, graph, deadline) if self.network is None else self.network
+            total = 400 if trains else 100
+            effort = replace(effort, deadline=deadline, progress=lambda n, _: report(n, total))
+            blend, sample, said, verdict = Blend.fit(
+                data, seeds, priors.float(), search, seed, effort
             )
-            judges, held_out = (codes >= 0).nonzero()[is_judge, 0], hearing.held_out[is_judge]
-            network = None
             if trains:
-                model = DAGE(priors=given, n_jobs=self.n_jobs, device=device, random_state=seed)
-                network = Network.train(
-                    model,
-                    x,
+                network, verdict = Network.train(
+                    DAGE(priors=given, n_jobs=self.n_jobs, device=device, random_state=seed),
+                    data,
                     graph,
-                    codes,
-                    judges,
-                    held_out / loudness,
-                    effort.deadline,
+                    seeds,
+                    verdict,
+                    deadline,
                     lambda step, steps: report(100 + 300 * step // steps, total),
                 )
-                logits = network.join(logits / loudness, model.label_distributions_)
-                held_out = network.join(
-                    held_out / loudness, model.label_distributions_[judges.cpu()]
-                )
-
-            shares = logits.double().softmax(1)
-            if given is None:
-                priors = estimate_priors(shares, held_out.softmax(1), codes[judges])
-            validate_data(self, _flat(x), skip_check_array=True)
-            self._encoder, self._committee, self._network = encoder, hearing.committee, network
-            self._class_factors = balancing_factors(shares, priors.double(), strength=1)
-            # Known edges and images' likeness reach further than the learned graph.
-            reached = hearing.graph.model.reached[problem.node_of_row] | (network is not None)
-            self._keep(labels, self._distributions(logits, reached), reached, priors, hearing)
-        warn_of_gaps(labels, hearing.graph, self.unreached_)
+                # Known edges and images' likeness reach further than the learned graph.
+                blend = replace(blend, network=network)
+                said = said._replace(logits=verdict.logits, reached=torch.ones_like(said.reached))
+            fit = Assessment.of(
+                said, verdict, sample, seeds, None if given is None else priors, groups
+            )
+            self._blend, self._assessment = blend, fit
+            self.search_ = [descent.describe() for descent in sample.hearing.graph.tried]
+            labeled = np.flatnonzero(usable.codes != UNLABELED)
+            self.giveaways_ = find_giveaways(data, labeled, usable.codes[labeled])
+            self._keep_labels(data, labels, fit.judge(said))
+            if groups is None:
+                nodes, problem = blend.committee.nodes["plain"], sample.problem
+                _warn_of_clumps(share_in_clumps(nodes, problem.node_of_row, problem.seeds))
+        warn_of_gaps(labels, bool(self.search_), self.unreached_)
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Class distributions, (n, c), for rows taken as new and each on its own."""
-        check_is_fitted(self)
+    def novelty(self, X: Any) -> np.ndarray:
+        """Higher means less like any labeled class. A typical row has 0; above 1, it is flagged."""
+        data = self._encode(X)
         with self._computing():
-            x = check_rows(X)
-            flat = validate_data(self, _flat(x), skip_check_array=True, reset=False)
-            committee = self._committee
-            logits, is_near = committee.logits(
-                self._encoder.transform(flat).to(committee.weights.device)
+            return self._blend(data).novelty.cpu().numpy()
+
+    def suggest(self, n: int = 20, X: Any = None) -> np.ndarray:
+        """The numbers of the `n` rows most worth labeling next, the best first.
+
+        They reach unfamiliar clusters first, and are then spread over the doubtful rows. With `X`,
+        no fit is needed: they are the first rows to label in data that has no label yet.
+        """
+        n = require_integer(n, "n", least=0)
+        if X is not None:
+            data = self._encode_afresh(X)
+            with self._computing():
+                return first_rows(data, n, self._seed())
+        check_is_fitted(self, msg="suggest needs a fitted model or, to choose the first labels, X=")
+        with self._computing():
+            return next_rows(
+                self._blend,
+                self._assessment,
+                self.label_distributions_.max(axis=1),
+                self._labeled,
+                n,
             )
-            if self._network:
-                logits = self._network.join(
-                    logits / committee.loudness, self._network.model.predict_proba(x)
-                )
-            return self._distributions(logits, is_near)
 
-    def _distributions(self, logits: Tensor, is_known: Tensor) -> np.ndarray:
-        shares = F.normalize(logits.double().softmax(1) * self._class_factors, p=1, eps=1e-300)
-        return shares.where(is_known[:, None], as_guess(shares)).cpu().numpy()
+    def coverage(self) -> pd.DataFrame:
+        """For some least confidences: the share of the unlabeled rows kept, and their error."""
+        check_is_fitted(self)
+        confidence = self.label_distributions_.max(axis=1)
+        return coverage_table(np.delete(confidence, self._labeled))
 
-    def _keep(
-        self, labels: Labels, shares: np.ndarray, reached: Tensor, priors: Tensor, hearing: Hearing
-    ) -> None:
-        given = np.flatnonzero(labels.codes != UNLABELED)
-        shares[given] = np.eye(len(labels.classes))[labels.codes[given]]
-        self.classes_, self.label_distributions_ = labels.classes, shares
-        self.transduction_ = labels.classes[shares.argmax(axis=1)]
-        self.unreached_, self.priors_ = ~reached.cpu().numpy(), priors.double().cpu().numpy()
+    def runners_up(self, n: int = 1, X: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """The `n` classes after the likeliest, and their shares: for the fitted rows, or for X."""
+        check_is_fitted(self)
+        shares = self.label_distributions_ if X is None else self.predict_proba(X)
+        order = np.argsort(-shares, axis=1, kind="stable")[:, 1 : 1 + require_integer(n, "n", 1)]
+        return self.classes_[order], np.take_along_axis(shares, order, axis=1)
 
-        committee = hearing.committee
-        titles = [candidate.title_in(committee.views) for candidate in CANDIDATES.values()]
-        weights = (committee.weights / committee.loudness).tolist()
-        if self._network:
-            theirs, own = (self._network.weights / self._network.weights.sum()).tolist()
-            titles, weights = [*titles, "DAGE"], [*(theirs * weight for weight in weights), own]
-        totals = dict.fromkeys(titles, 0.0)  # two views may be one
-        for title, weight in zip(titles, weights, strict=True):
-            totals[title] += weight
-        self.weights_ = dict(sorted(totals.items(), key=lambda each: -each[1]))
-        self.summary_ = _summary(self.weights_, int((hearing.folds >= 0).sum()))
+    def _judge_encoded(self, data: Encoded) -> Judgement:
+        return self._assessment.judge(self._blend(data))
+
+    def _comparable_rows(self, data: Encoded) -> Rows:
+        committee = self._blend.committee
+        rows = self._blend.scaling.transform(as_matrix(data.x)).to(committee.weights.device)
+        return committee.views(rows)[0]["whitened"]
+
+    def _derive_attributes(self) -> None:
+        super()._derive_attributes()
+        blend, fit = self._blend, self._assessment
+        self.priors_, self.weights_, self.novelty_ = fit.priors, blend.weights, fit.novelty
+        self.accuracy_, self.accuracy_interval_ = (
+            fit.audit.ours.overall[0],
+            fit.audit.ours.overall[1:],
+        )
+        self.accuracy_table_ = fit.audit.table(self.classes_)
+        self.unlabeled_helped_, self.suspect_labels_ = fit.audit.helped, fit.suspects
+        self.unfamiliar_clusters_ = [
+            np.sort(fit.heard[np.isin(fit.nodes, c)]) for c in fit.clusters
+        ]
+        self.feature_weights_ = bandwidths(blend.committee.learned, blend.scaling)
+        self.feature_weight_names_ = self._encoder.feature_names
+        self.neighbour_recall_ = blend.crowd.nodes.recall if blend.crowd else None
+        self.summary_ = f"{_describe(self.weights_, fit.audit.judges.any())} {fit.audit}"
 
 
-def _flat(x: Any) -> Any:
-    """Images as rows of pixels."""
-    return x.flatten(1).cpu().numpy() if isinstance(x, Tensor) else x
-
-
-def _groups_of_labels(groups: Any, labels: Labels) -> np.ndarray | None:
-    return None if groups is None else encode_groups(groups, len(labels.codes))[labels.codes >= 0]
-
-
-def _summary(weights: dict[str, float], judges: int) -> str:
+def _describe(weights: dict[str, float], was_judged: bool) -> str:
     first, second, third = (f"{title} ({share:.0%})" for title, share in list(weights.items())[:3])
-    leaders = f"led by {first}, {second} and {third}"
-    if judges == 0:
-        return f"Used the fixed blend, {leaders}: no label could be held out to judge by."
-    return f"Chose a blend {leaders}: that mix best explained {judges:,} held-out labels."
+    choice = "Chose a blend" if was_judged else "Used the fixed blend,"
+    return f"{choice} led by {first}, {second} and {third}."
+
+
+def _warn_of_clumps(share: float) -> None:
+    if share:
+        warnings.warn(
+            f"{share:.0%} of the labels have a labeled near-duplicate, as repeated measurements of "
+            "one subject do, so the estimated accuracy will not hold for new subjects: name them "
+            "with groups= or --group",
+            UserWarning,
+            stacklevel=3,
+        )

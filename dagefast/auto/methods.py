@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dagefast.auto.scene import FeatureView, GraphView, Newcomers, Scene
+from dagefast.auto.scene import FeatureView, Graph, GraphView, Newcomers, Scene
 from dagefast.dage.spreading import balance
 from dagefast.ops._fixed_point import fixed_point
 from dagefast.ops._rows import Rows, blocks
 from dagefast.pglearn.holdout import Seeds
 from dagefast.pglearn.starts import class_relevance
+from dagefast.store.objects import stored
 
 BALANCE = 0.7  # how firmly an opinion's class sizes are held to the priors, from 0 to 1
 _MOST_KERNEL_LABELS = 1500
@@ -22,6 +23,7 @@ class Rule(Protocol):
     def __call__(self, rows: Newcomers) -> Tensor: ...
 
 
+@stored("NeighbourRule")
 @dataclass(frozen=True)
 class NeighbourRule:
     view: GraphView
@@ -31,6 +33,7 @@ class NeighbourRule:
         return rows.links[self.view].mean(self.shares)
 
 
+@stored("LinearRule")
 @dataclass(frozen=True)
 class LinearRule:
     view: FeatureView
@@ -44,6 +47,7 @@ class LinearRule:
         return (x @ self.slopes.to(x) + self.offsets.to(x)).softmax(1)
 
 
+@stored("KernelRule")
 @dataclass(frozen=True)
 class KernelRule:
     view: FeatureView
@@ -88,17 +92,30 @@ class Evidence:
         return F.normalize(given, p=1).where(given.any(1, keepdim=True), shares)
 
 
+def spread_scores(graph: Graph, seeds: Seeds) -> Tensor:
+    """(nodes, c). Every class spreads the same mass."""
+    strengths = (graph.degrees[seeds.nodes] + 0.01).rsqrt() / seeds.counts[seeds.classes]
+    source = strengths.new_zeros(len(graph.degrees), seeds.n_classes)
+    source.index_put_((seeds.nodes, seeds.classes), strengths, accumulate=True)
+    return fixed_point(graph.p, source, None, 0.99, 1e-4)[0].clamp_(min=0)
+
+
+def as_shares(scores: Tensor) -> Tensor:
+    return F.normalize(scores + 1e-6 * scores.mean(), p=1, eps=1e-30)
+
+
 def spread(evidence: Evidence, view: GraphView) -> tuple[Opinion, Opinion]:
     """Label spreading and Poisson learning, from one solve.
 
     Poisson's equation has sources that sum to zero, and no solution on a disconnected graph. With
     mu below 1 it always has one: the spread scores, centred.
     """
-    graph, members = evidence.scene.graphs[view], evidence.members
-    inverse_root = (graph.degrees[:, None] + 0.01).rsqrt()
-    source = evidence.on_nodes(members / members.sum(0).clamp(min=1)) * inverse_root
-    scores = fixed_point(graph.p, source, None, 0.99, 1e-4)[0].clamp(min=0)
-    shares = F.normalize(scores + 1e-6 * scores.mean(), p=1, eps=1e-30)
+    graph = evidence.scene.graphs[view]
+    scores, inverse_root = (
+        spread_scores(graph, evidence.seeds),
+        (graph.degrees[:, None] + 0.01).rsqrt(),
+    )
+    shares = as_shares(scores)
     potentials = (scores - scores.mean(1, keepdim=True)) * inverse_root
     mass = scores.sum(1, keepdim=True) * inverse_root
     reach = (mass / mass.mean()).clamp(max=1)  # or the centring alone would decide a faint row

@@ -10,8 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dagefast.auto.blend import Voice, fit_weights
+from dagefast.auto.blend import Voice
+from dagefast.auto.verdict import Junction, Verdict
 from dagefast.dage.estimator import DAGE
+from dagefast.encode.encoder import Encoded
+from dagefast.pglearn.holdout import Seeds
+from dagefast.store.objects import stored
 
 _LEAST_IMAGES, _LEAST_SIDE, _LEAST_SECONDS = 2000, 16, 60
 _STANDING = (1.5, 4.5)  # the committee's, and the network's
@@ -30,40 +34,43 @@ def can_pay(x: Any, graph: Any, deadline: float) -> bool:
     )
 
 
+@stored("Network")
 @dataclass(frozen=True)
 class Network:
     model: DAGE  # its classes are codes
-    voice: Voice
-    weights: Tensor  # of the committee's logits, and of the network's
+    junction: Junction
 
     @classmethod
     def train(
         cls,
         model: DAGE,
-        x: Any,
+        data: Encoded,
         graph: Any,
-        codes: Tensor,
-        judges: Tensor,
-        committee_logits: Tensor,
+        seeds: Seeds,
+        earlier: Verdict,
         deadline: float,
         progress: Callable[[int, int], None],
-    ) -> "Network":
-        """`judges` are rows, for which the committee, held out, gave these logits of loudness 1."""
-        y = codes.index_fill(0, judges, -1).cpu().numpy()
+    ) -> "tuple[Network, Verdict]":
+        """`seeds` lie on the rows."""
+        is_judge = earlier.folds == earlier.folds.max().clamp(min=0)
+        y = seeds.nodes.new_full((len(data),), -1)
+        y[seeds.nodes[~is_judge]] = seeds.classes[~is_judge]
         limit = None if deadline == math.inf else max(deadline - time.monotonic(), 1e-3)
         model.set_params(compare=False, time_limit=limit)
-        model.fit(x, y, graph, progress=lambda step, steps, _: progress(step, steps))
-        shares = _as_tensor(model.label_distributions_, codes)
+        model.fit(data, y.cpu(), graph, progress=lambda step, steps, _: progress(step, steps))
+        shares = _as_tensor(model.label_distributions_, y)
         voice = Voice.fit(shares, shares.mean(0), balance=0)
-        weights = shares.new_tensor(_STANDING)
-        if len(judges):
-            said = torch.stack([committee_logits, voice(shares[judges])])
-            weights = fit_weights(said, codes[judges], weights)
-        return cls(model, voice, weights)
+        logits = voice(shares)
+        # Each half of the judges is blended by the other's weights. Of the other labels, which it
+        # has learned, the network says nothing.
+        halves = is_judge.cumsum(0) if seeds.groups is None else seeds.groups
+        tested = logits[seeds.nodes] * is_judge[:, None]
+        late = Verdict(logits, tested, (halves % 2).where(is_judge, -1), 1)
+        junction, verdict = Junction.fit(earlier, voice, late, seeds.classes, _STANDING)
+        return cls(model, junction), verdict
 
-    def join(self, committee_logits: Tensor, shares: np.ndarray) -> Tensor:
-        own = self.voice(_as_tensor(shares, committee_logits))
-        return self.weights[0] * committee_logits + self.weights[1] * own
+    def join(self, logits: Tensor, data: Encoded) -> Tensor:
+        return self.junction(logits, _as_tensor(self.model.predict_proba(data), logits))
 
 
 def _as_tensor(shares: np.ndarray, beside: Tensor) -> Tensor:

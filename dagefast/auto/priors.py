@@ -24,7 +24,7 @@ def estimate_priors(shares: Tensor, held_out: Tensor, classes: Tensor) -> Tensor
     there are labels to back it. Many classes are often equal by design, so that guess competes, by
     its likelihood.
     """
-    mean, held_out = shares.double().mean(0), held_out.double()
+    mean, held_out = shares.mean(0, dtype=torch.float64), held_out.double()
     if len(classes) == 0:
         return mean
     c, members = len(mean), F.one_hot(classes, len(mean)).double()

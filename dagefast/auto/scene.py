@@ -14,9 +14,11 @@ from dagefast.auto.views import (
 from dagefast.ops._power_iterations import Csr
 from dagefast.ops._rows import Rows
 from dagefast.pglearn.graph import Kernel, Neighbourhood
+from dagefast.pglearn.neighbours import Search
 from dagefast.pglearn.nodes import Links, Nodes
 from dagefast.pglearn.starts import Starts
 from dagefast.pglearn.views import LEAST_WIDTH_FOR_UNIT_LENGTH
+from dagefast.store.objects import stored
 
 GraphView = Literal["plain", "shaped", "whitened", "learned"]
 FeatureView = Literal["narrow", "whitened"]
@@ -32,19 +34,25 @@ class Graph:
     degrees: Tensor  # (n,) over their mean
 
     @classmethod
-    def of(cls, rows: Rows) -> "Graph":
+    def of(cls, rows: Rows, search: Search = "exact") -> "Graph":
         weights = rows.values.new_ones(rows.width)
-        near = Neighbourhood.find(rows, weights, _K, _KERNEL)
+        near = Neighbourhood.find(rows, weights, _K, _KERNEL, search)
         p, degrees, factor = near.weigh(rows, weights, _KERNEL)
         nodes = Nodes.of(rows, weights, factor, _K, _KERNEL, near)
         return cls(nodes, p, degrees / degrees.mean().clamp(min=1e-30))
 
 
+@stored("Views")
 @dataclass(frozen=True)
 class Views:
     plain: Reshaping
     shaped: Reshaping
     projection: Projection  # of the plain view
+
+    @classmethod
+    def fit(cls, starts: Starts) -> "Views":
+        plain, shaped = choose_reshapings(starts)
+        return cls(plain, shaped, Projection.fit(plain(starts.rows), _RANK, starts.seed))
 
     def __call__(self, rows: Rows) -> tuple[dict[GraphView, Rows], dict[FeatureView, Tensor]]:
         """The rows for each graph, and as features of at most _RANK columns."""
@@ -78,12 +86,13 @@ class Scene:
 
     @classmethod
     def of(cls, starts: Starts) -> "Scene":
-        plain, shaped = choose_reshapings(starts)
-        views = Views(plain, shaped, Projection.fit(plain(starts.rows), _RANK, starts.seed))
+        views = Views.fit(starts)
         rows, features = views(starts.rows)
         graphs: dict[GraphView, Graph]
         graphs = {name: Graph.of(each) for name, each in rows.items() if name != "shaped"}
-        graphs["shaped"] = graphs["plain"] if shaped is plain else Graph.of(rows["shaped"])
+        graphs["shaped"] = (
+            graphs["plain"] if views.shaped is views.plain else Graph.of(rows["shaped"])
+        )
         return cls(views, graphs, features)
 
 
@@ -91,5 +100,6 @@ class Scene:
 class Newcomers:
     """New rows, as the candidates' rules take them."""
 
+    rows: dict[GraphView, Rows]
     links: dict[GraphView, Links]
     features: dict[FeatureView, Tensor]

@@ -9,11 +9,13 @@ from dagefast.encode.components import principal_components
 from dagefast.ops._rows import Rows, blocks
 from dagefast.pglearn.starts import Starts
 from dagefast.pglearn.views import LEAST_WIDTH_FOR_UNIT_LENGTH
+from dagefast.store.objects import stored
 
 _HEAVY_TAIL = 20.0  # the largest value over the median one that is not zero
 _SAMPLE = 4000  # rows, for the components
 
 
+@stored("Reshaping")
 @dataclass(frozen=True)
 class Reshaping:
     """after × logarithm(before × (row - origin)), at unit length; or some of those steps."""
@@ -92,6 +94,7 @@ def _some_rows(rows: Rows, count: int) -> Tensor:
     return torch.arange(0, len(rows), -(-len(rows) // count), device=rows.values.device)
 
 
+@stored("Projection")
 @dataclass(frozen=True)
 class Projection:
     """Onto the leading principal components."""

@@ -5,6 +5,8 @@ import json
 import click
 
 from dagefast import __version__
+from dagefast.cli.predict import predict
+from dagefast.cli.suggest import suggest
 from dagefast.cli.train import train
 
 
@@ -25,3 +27,5 @@ def show_info() -> None:
 
 
 main.add_command(train)
+main.add_command(predict)
+main.add_command(suggest)

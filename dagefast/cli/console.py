@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -9,8 +10,11 @@ from typing import Any
 
 import click
 from rich.console import Console
-from rich.progress import Progress, TextColumn, TimeElapsedColumn
+from rich.progress import Progress, TimeElapsedColumn
 from torch import OutOfMemoryError
+from torch.distributed import DistError
+
+from dagefast.dage.team import launched_ranks
 
 _SECONDS_BETWEEN_LINES = 60
 
@@ -19,8 +23,18 @@ class BadInput(click.ClickException):
     exit_code = 2
 
 
+def is_first_rank() -> bool:
+    """Under torchrun, only that one speaks and writes."""
+    return launched_ranks()[0] == 0
+
+
 def note(message: str) -> None:
-    click.echo(f"Note: {message}", err=True)
+    if is_first_rank():
+        click.echo(f"Note: {message}", err=True)
+
+
+def tally(counts: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in sorted(counts.items()))
 
 
 @contextmanager
@@ -30,7 +44,8 @@ def reporting() -> Iterator[list[str]]:
 
     def show(message: Any, *_: Any) -> None:
         shown.append(str(message))
-        click.echo(f"Warning: {message}", err=True)
+        if is_first_rank():
+            click.echo(f"Warning: {message}", err=True)
 
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
@@ -39,8 +54,10 @@ def reporting() -> Iterator[list[str]]:
             yield shown
         except ValueError as error:
             raise BadInput(str(error)) from error
-        except (FloatingPointError, ImportError, OutOfMemoryError) as error:
+        except (DistError, FloatingPointError, ImportError, OutOfMemoryError) as error:
             raise click.ClickException(str(error)) from error
+        except MemoryError as error:
+            raise BadInput(str(error) or "the memory at hand is used up") from error
         except OSError as error:
             cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
             raise BadInput(cause) from error
@@ -49,21 +66,25 @@ def reporting() -> Iterator[list[str]]:
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[..., None]]:
     """Yields show(done, total[, losses]). A log file, which has no bar, gets a line each minute."""
-    console, columns = Console(stderr=True), [*Progress.get_default_columns(), TimeElapsedColumn()]
-    with Progress(
-        *columns, TextColumn("{task.fields[losses]}"), console=console, speed_estimate_period=600
-    ) as bar:
-        task, logged = bar.add_task(title, total=None, losses=""), time.monotonic()
+    console = Console(stderr=True, quiet=not is_first_rank())
+    columns = [*Progress.get_default_columns(), TimeElapsedColumn(), "{task.fields[losses]}"]
+    bar, logged = Progress(*columns, console=console, speed_estimate_period=600), time.monotonic()
 
-        def show(done: int, total: int, losses: dict[str, float] | None = None) -> None:
-            nonlocal logged
-            text = ", ".join(f"{name} {loss:.3g}" for name, loss in (losses or {}).items() if loss)
-            if bar.tasks[0].total is None:  # a resumed run's earlier steps say nothing of its speed
-                bar.reset(task, total=total, completed=done)
-            bar.update(task, completed=done, losses=text)
-            if not console.is_terminal and time.monotonic() - logged >= _SECONDS_BETWEEN_LINES:
-                logged, left = time.monotonic(), timedelta(seconds=bar.tasks[0].time_remaining or 0)
-                click.echo(f"{title}: {done:,} of {total:,}, {left} left. {text}", err=True)
+    def show(done: int, total: int, losses: dict[str, float] | None = None) -> None:
+        nonlocal logged
+        text = ", ".join(f"{name} {loss:.3g}" for name, loss in (losses or {}).items() if loss)
+        if not bar.tasks:  # only now: there may be no work, or a resumed run's earlier steps
+            bar.add_task(title, total=total, completed=done, losses=text)
+            bar.start()
+        bar.update(bar.task_ids[0], completed=done, total=total, losses=text)
+        if not console.is_terminal and time.monotonic() - logged >= _SECONDS_BETWEEN_LINES:
+            logged, left = time.monotonic(), timedelta(seconds=bar.tasks[0].time_remaining or 0)
+            console.out(f"{title}: {done:,} of {total:,}, {left} left. {text}")
 
+    try:
         yield show
-        bar.update(task, completed=1, total=1)
+        for task in bar.task_ids:
+            bar.update(task, completed=1, total=1)
+    finally:
+        if bar.tasks:
+            bar.stop()

@@ -6,10 +6,12 @@ from typing import Any
 
 from dagefast.auto.estimator import AutoLabeler
 from dagefast.dage.estimator import DAGE
+from dagefast.dage.team import launched_ranks
 from dagefast.io import run_folder
+from dagefast.io.dataset import Reading
+from dagefast.io.models import Model
+from dagefast.io.table import Form
 from dagefast.pglearn.estimator import PGLearn
-
-Model = AutoLabeler | PGLearn | DAGE
 
 _FLAG_FOR = {
     "random_state": "--seed",
@@ -18,7 +20,26 @@ _FLAG_FOR = {
     "resume": "--resume",
     "log_dir": "--tensorboard",
     "backbone": "Python",
+    "embed": "--embed",
+    "distributed": "torchrun",
 }
+
+
+def reading_of(**flags: Any) -> Reading:
+    """From those of a command's flags that say how to read DATA."""
+    group, dates = flags.get("group"), flags.get("dates")
+    return Reading(
+        Form(flags["sheet"], flags["delimiter"], flags["encoding"], flags["header_line"]),
+        label=flags.get("label"),
+        labels=flags.get("labels", ()),
+        unlabeled=flags.get("unlabeled"),
+        features=flags["features"],
+        id_column=flags.get("id_column"),
+        left_out=(*flags.get("ignore", ()), *([group] if group else [])),
+        kinds=flags.get("kinds", {}),
+        decimal_mark=flags.get("decimal"),
+        day_first=dates and dates == "dmy",
+    )
 
 
 @dataclass(frozen=True)
@@ -39,6 +60,28 @@ class Request:
     unlabeled: str | None
     resume: bool
     tensorboard: bool
+    labels: tuple[Path, ...]
+    edges: Path | None
+    embed: str | None
+    scheduler: str | None
+    min_confidence: float
+    runners_up: int
+    kinds: dict[str, str]
+    decimal: str | None
+    dates: str | None
+    sheet: str | None
+    delimiter: str | None
+    encoding: str | None
+    header_line: int | None
+    features: str | None
+
+    @property
+    def reading(self) -> Reading:
+        return reading_of(**vars(self))
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [Path(self.data), *self.labels, *filter(None, [self.edges])]
 
     def estimator(self) -> Model:
         model: Model
@@ -50,6 +93,15 @@ class Request:
             raise ValueError(f"--recipe {self.recipe} needs --method pglearn or --method dage")
         else:
             model = AutoLabeler()
+        if self.edges and isinstance(model, PGLearn):
+            raise ValueError("--edges belongs to --method auto or dage: PG-Learn learns its graph")
+        if self.scheduler and isinstance(model, DAGE):
+            raise ValueError("--scheduler belongs to --method auto or pglearn: DAGE uses torchrun")
+        if launched_ranks()[1] > 1:
+            if not isinstance(model, DAGE):
+                raise ValueError("torchrun belongs to --method dage: the others use --scheduler")
+            model.set_params(distributed=True)
+        model.set_params(embed=self.embed)
         # The readers have emptied the unlabeled cells, so no marker is left.
         model.set_params(
             time_limit=self.time_limit, unlabeled=None, device=self.device, random_state=self.seed
@@ -72,7 +124,8 @@ class Request:
         """By the flags' own names, so that they can be typed again."""
         flags = asdict(self) | {"out": str(self.out)}
         flags["set"], flags["id"] = flags.pop("settings"), flags.pop("id_column")
-        del flags["resume"], flags["tensorboard"]  # they change no result
+        flags["kind"] = [f"{name}={kind}" for name, kind in flags.pop("kinds").items()]
+        del flags["resume"], flags["tensorboard"], flags["scheduler"]  # they change no result
         in_use = model.get_params()  # --set may have changed these
         return flags | {
             name: in_use.get(name, flags[name]) for name in ("recipe", "time_limit", "device")

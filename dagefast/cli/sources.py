@@ -1,6 +1,5 @@
-"""What DATA stands for: a table, or a public data set."""
+"""What DATA stands for, the user's own files or a public data set, and its encoding."""
 
-import hashlib
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,20 +7,35 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
+from dagefast.cli.console import progress_bar
 from dagefast.cli.request import Request
+from dagefast.encode.columns import Column, Hints
+from dagefast.encode.encoder import Encoded
 from dagefast.io import public, run_folder
-from dagefast.io.labeled_table import find_columns, split_table
-from dagefast.io.table import read_table
+from dagefast.io.columns_by_name import find_column
+from dagefast.io.dataset import Dataset, Reading, read_dataset, with_full_paths
+from dagefast.io.edges import read_edges
+from dagefast.io.joins import ROW, RowFinder
+from dagefast.io.models import Model
+
+_KIND_TITLES = {
+    "number": "numbers",
+    "category": "categories",
+    "date": "dates",
+    "text": "free text",
+    "vector": "vectors",
+    "image": "images",
+}
+_WHY_LEFT_OUT = {"identifier": "it is an identifier", "empty": "it is empty"}
+_MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
 class Source:
-    cells: pd.DataFrame  # a row of predictions.csv for each training row, and then each test row
-    x: Any
-    labels: list[Any]  # "" where there is none
+    dataset: Dataset  # its cells have each training row, and then each test row
     record: dict[str, Any]  # for run.json
-    notes: list[str] = field(default_factory=list)
     graph: Any = None
     groups: Any = None
     test: tuple[Any, np.ndarray] | None = None  # rows that the fit never sees, and their classes
@@ -29,48 +43,79 @@ class Source:
 
 
 def read_source(request: Request) -> Source:
-    path = Path(request.data)
-    if request.data in public.NAMES and not path.is_file():
+    path, reading = Path(request.data), request.reading
+    if request.data in public.NAMES and not path.is_file() and not _has_images(path):
         return _public(request)
-    if not path.is_file():
-        state = "is a folder" if path.is_dir() else "does not exist"
-        raise ValueError(f"{path} {state}: DATA is a CSV file, or one of {', '.join(public.NAMES)}")
-    if request.label is None:
-        raise ValueError("a table needs --label, the name of its partly filled label column")
+    if not path.exists():
+        names = ", ".join(public.NAMES)
+        raise ValueError(f"{path} does not exist: DATA is a file, a folder, or one of {names}")
     if request.n_labels is not None:
         raise ValueError("--n-labels belongs to the public data sets: a table brings its labels")
-    left_out = [*request.ignore, *filter(None, (request.id_column, request.group))]
-    table = split_table(read_table(path), request.label, left_out, request.unlabeled)
-    run_folder.refuse_losses(request.out, path, table.cells)
-    record = {"data_sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
-    groups = None
+    dataset = read_dataset(path, reading)
+    dataset.x, graph, groups = with_full_paths(dataset.x, path), None, None
+    if request.edges:
+        graph = read_edges(request.edges, dataset.finder)
+    if dataset.x.shape[1] == 0:
+        if graph is None:
+            fault = f"no column beside {dataset.label!r} is left to learn from"
+            raise ValueError("; ".join([fault, *dataset.notes]))
+        dataset.notes.append("the nodes have no features, so their edges serve as those")
+        dataset.x = (graph + graph.T + sp.eye_array(graph.shape[0])).sign().tocsr()
     if request.group:
-        groups = table.cells.iloc[:, find_columns(table.cells, request.group)[0]].str.strip()
-    return Source(table.cells, table.features, table.labels, record, table.notes, groups=groups)
+        groups = dataset.cells.iloc[:, find_column(dataset.cells, request.group)].str.strip()
+    record = {"data_sha256": run_folder.checksum(path)} if path.is_file() else {}
+    return Source(dataset, record, graph, groups)
+
+
+def encode(model: Model, x: Any, hints: Hints, notes: list[str]) -> Encoded:
+    """Adds to `notes` how each column is read."""
+    with progress_bar("Embedding" if model.embed else "Reading images") as progress:
+        data = model._encode_afresh(x, hints, progress)
+    columns = data.encoder.columns or []
+    for kind, title in _KIND_TITLES.items():
+        if names := [_name(column) for column in columns if column.kind == kind]:
+            more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
+            notes.append(f"read as {title}: {', '.join(names[:_MOST_NAMED])}{more}")
+    for column in columns:
+        if not column.is_used and data.encoder.picture is None:
+            notes.append(f"the column {column.name!r} is left out: {_WHY_LEFT_OUT[column.kind]}")
+        if column.unreadable:
+            notes.append(
+                f"the column {column.name!r} holds {column.kind}s, but {column.unreadable} of its "
+                "cells do not: they count as missing"
+            )
+    return data
+
+
+def _name(column: Column) -> str:
+    size = len(column.vocabulary.words) if column.vocabulary else len(column.categories)
+    return f"{column.name!r}" + (f" ({size:,}{' words' * bool(column.vocabulary)})" if size else "")
+
+
+def _has_images(path: Path) -> bool:
+    """A folder of the user's own that is named like a public data set."""
+    return path.is_dir() and any(next(path.glob(f"*/*.{s}"), None) for s in ("png", "jpg", "jpeg"))
 
 
 def _public(request: Request) -> Source:
-    if request.label or request.ignore or request.id_column or request.group or request.unlabeled:
+    if request.reading != Reading() or request.edges:
         raise ValueError(
-            f"{request.data} has no columns for --label, --ignore, --id, --group or --unlabeled"
+            f"{request.data} has no columns or files for --label, --ignore, --id, --group, "
+            "--unlabeled and the like"
         )
     dataset = public.read_dataset(request.data)
     if dataset.shortfall:
         warnings.warn(f"this is {dataset.title}; results are not the full set's", stacklevel=1)
     n, rows = dataset.n_train, np.arange(len(dataset.truth))
-    labels = [
+    labels: list[Any] = [
         code if code >= 0 else ""
         for code in dataset.draw_labels(request.n_labels, request.seed).tolist()
     ]
-    cells = {"row": rows, "split": np.where(rows < n, "train", "test"), "true_label": dataset.truth}
-    is_flat = request.method == "pglearn" and dataset.x.ndim > 2
-    x = dataset.x.reshape(len(rows), -1) if is_flat else dataset.x
+    cells = {ROW: rows, "split": np.where(rows < n, "train", "test"), "true_label": dataset.truth}
     return Source(
-        pd.DataFrame(cells),
-        x[:n],
-        labels,
+        Dataset(pd.DataFrame(cells), dataset.x[:n], labels, RowFinder(n), notes=[]),
         record={"data_set": dataset.title, "complete": dataset.shortfall is None},
         graph=dataset.train_graph,
-        test=(x[n:], dataset.truth[n:]),
+        test=(dataset.x[n:], dataset.truth[n:]),
         paper_settings=dataset.paper_settings,
     )

@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from dagefast.cli.options import CONTEXT, column_options, file_options, output_options
+
 
 def _settings(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
     settings = {}
@@ -20,16 +22,29 @@ def _settings(context: click.Context, option: click.Parameter, pairs: tuple[str,
     return settings
 
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.command(context_settings=CONTEXT)
 @click.argument("data")
-@click.option("--label", metavar="COLUMN", help="A table's partly filled label column.")
+@click.option("--label", metavar="COLUMN", help="The partly filled label column, or array.")
+@click.option(
+    "--labels",
+    multiple=True,
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help='More labels, joined by --id, by a column "row", or in order. Repeatable.',
+)
+@click.option(
+    "--edges",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="A graph: source, target and an optional weight, by --id or by row number.",
+)
 @click.option("--n-labels", type=int, metavar="N", help="Labels to draw from a public data set.")
 @click.option(
     "--out",
     required=True,
     metavar="DIR",
     type=click.Path(path_type=Path),
-    help="The folder for predictions.csv and run.json.",
+    help="The folder for the predictions, the model and the report.",
 )
 @click.option(
     "--method", type=click.Choice(["auto", "pglearn", "dage"]), default="auto", help="How to learn."
@@ -56,18 +71,21 @@ def _settings(context: click.Context, option: click.Parameter, pairs: tuple[str,
     help="Stop learning after this long, and label with the best so far.",
 )
 @click.option("--device", default="auto", metavar="NAME", help="cpu, cuda, or auto: a GPU if any.")
-@click.option("--ignore", multiple=True, metavar="COLUMN", help="Do not learn from it. Repeatable.")
-@click.option("--id", "id_column", metavar="COLUMN", help="Names the rows; not learned from.")
+@output_options
+@column_options
 @click.option(
     "--group", metavar="COLUMN", help="For auto: names subjects, whose rows belong together."
 )
 @click.option("--unlabeled", metavar="TEXT", help="The label that means none, beside empty cells.")
+@file_options
+@click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster for the graph search.")
 @click.option("--resume", is_flag=True, help="For dage: go on from the checkpoint in DIR.")
 @click.option("--tensorboard", is_flag=True, help="For dage: log the losses to DIR/tensorboard.")
 def train(**arguments: Any) -> None:
-    """Label every row of DATA, a CSV file in which some rows have a label.
+    """Label every row of DATA, of which some have a label.
 
-    DATA may also name a public data set: cora, citeseer, pubmed, cifar10, svhn or mnist.
+    DATA is a table (CSV, TSV, xlsx, Parquet, JSON Lines), an array (npy, npz, mat, svmlight), a
+    folder of images with a subfolder for each class, or a public data set: cora, citeseer, pubmed, cifar10, svhn or mnist.
     """
     from dagefast.cli.request import Request
     from dagefast.cli.train_run import run

@@ -2,62 +2,124 @@
 
 import time
 from collections import Counter
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
+import pandas as pd
 
 from dagefast._info import info
+from dagefast.auto.estimator import AutoLabeler
 from dagefast.cli import fits
-from dagefast.cli.console import note, reporting
+from dagefast.cli.console import is_first_rank, note, reporting, tally
 from dagefast.cli.request import Request
-from dagefast.cli.sources import read_source
-from dagefast.dage.estimator import DAGE
-from dagefast.io import run_folder
+from dagefast.cli.sources import Source, encode, read_source
+from dagefast.encode.classifier import Judgement
+from dagefast.encode.inputs import check_input
+from dagefast.encode.labels import encode_labels
+from dagefast.io import predictions, run_folder
+from dagefast.io.models import Model
+from dagefast.pglearn.search import spending
 
 
 def run(request: Request) -> None:
-    began = time.perf_counter()
+    began, out = time.perf_counter(), request.out
     with reporting() as warned:
         model = request.estimator()
+        with spending(1, None, request.scheduler):  # an address that fails does so now
+            run_folder.refuse_to_overwrite((out / n for n in run_folder.RESULTS), request.inputs)
         source = read_source(request)
-        for message in source.notes:
-            note(message)
-        run_folder.create(request.out)
-        status = np.full(len(source.cells), "predicted")
-        if isinstance(model, DAGE):
-            learned = fits.fit_dage(model, source, request)
-        else:
-            fit = fits.fit_pglearn if request.method == "pglearn" else fits.fit_auto
-            learned = fit(model, source)
-            status[np.flatnonzero(model.unreached_)] = "unreached"
-        status[np.flatnonzero([label != "" for label in source.labels])] = "given"
+        dataset, notes = source.dataset, source.dataset.notes
+        try:
+            encode_labels(dataset.labels, None, len(dataset.labels))
+        except ValueError as error:
+            raise ValueError("; ".join([str(error), *notes])) from None
+        with run_folder.holding(out) if is_first_rank() else nullcontext():
+            data = encode(model, dataset.x, dataset.hints, notes)
+            for message in notes:
+                note(message)
+            learned = fits.fit(model, data, source, request)
+            if not is_first_rank():
+                return
+            for message in (found := fits.findings(model)):
+                note(message)
+            own, errors = _own_columns(model, source, request)
+            counts = Counter(own[predictions.STATUS].value_counts().to_dict())
+            record = {
+                "settings": request.flags(model),
+                **source.record,
+                **_describe(model),
+                "rows": counts,
+                "notes": notes + found,
+                "warnings": warned,
+                **learned,
+                **({"test_error_percent": errors} if errors else {}),
+            }
+            with run_folder.drafting(out, record) as draft:
+                from dagefast.report.page import render
 
-        shares, errors = model.label_distributions_, {}
-        if source.test is not None:
-            tested = model.predict_proba(source.test[0])
-            errors = fits.error_rates(model, *source.test, model.classes_[tested.argmax(axis=1)])
-            shares, learned["test_error_percent"] = np.vstack([shares, tested]), errors
-        labels = model.classes_[shares.argmax(axis=1)]
-        run_folder.write_predictions(request.out, source.cells, labels, shares.max(axis=1), status)
-
-        backend, counts = info(), Counter(status.tolist())
-        seconds = time.perf_counter() - began
-        record = {
-            "settings": request.flags(model),
-            "versions": backend.pop("versions"),
-            "backend": backend,
-            "seconds": round(seconds, 3),
-            **source.record,
-            "rows": dict(counts),
-            "classes": model.classes_.tolist(),
-            "notes": source.notes,
-            "warnings": warned,
-            **learned,
-        }
-        run_folder.write_record(request.out, record)
-    tally = ", ".join(f"{count:,} {name}" for name, count in sorted(counts.items()))
-    written = request.out / run_folder.PREDICTIONS
-    click.echo(f"Labeled {len(status):,} rows in {seconds:.1f} s ({tally}): {written}")
+                dataset.write(draft, own)
+                model.save(draft / run_folder.MODEL)
+                x, title = (
+                    check_input(dataset.x) if _shows_images(model) else None,
+                    Path(request.data).resolve().name,
+                )
+                page = render(model, data, x, dataset.shown_cells, title, [*warned, *found, *notes])
+                (draft / run_folder.REPORT).write_text(page, encoding="utf-8", errors="replace")
+                for copy in run_folder.keep_edits(out):
+                    note(f"the earlier predictions had been edited, and are kept as {copy}")
+                record["seconds"] = round(seconds := time.perf_counter() - began, 3)
+    if isinstance(model, AutoLabeler):
+        note(model.summary_)
+        _print_coverage(model.coverage())
+    written = f"{out / run_folder.PREDICTIONS}, {out / run_folder.REPORT}"
+    click.echo(f"Labeled {len(own):,} rows in {seconds:.1f} s ({tally(counts)}): {written}")
     if errors:
         rates = ", ".join(f"{name} {rate:.2f}%" for name, rate in errors.items())
         click.echo(f"Test error on {source.record['data_set']}: {rates}")
+
+
+def _own_columns(
+    model: Model, source: Source, request: Request
+) -> tuple[pd.DataFrame, dict[str, float]]:
+    """And the error rates on a public data set's test rows."""
+    novel = model.novelty_ > 1 if isinstance(model, AutoLabeler) else False
+    said, errors = [Judgement.of(model.label_distributions_, model.unreached_, novel)], {}
+    if source.test is not None:
+        said.append(model._judge(source.test[0]))
+        errors = fits.error_rates(
+            model, *source.test, model.classes_[said[1].shares.argmax(axis=1)]
+        )
+    wanted = request.min_confidence, request.runners_up
+    parts = [predictions.own_columns(model.classes_, each, *wanted) for each in said]
+    own = pd.concat(parts, ignore_index=True)
+    own.loc[np.isin(own.index, model._labeled), predictions.STATUS] = "given"
+    return own, errors
+
+
+def _describe(model: Model) -> dict[str, Any]:
+    backend, encoder = info(), model._encoder
+    embedder = encoder.embedder and {
+        "name": encoder.embedder.name,
+        "revision": encoder.embedder.revision,
+    }
+    return {
+        "versions": backend.pop("versions"),
+        "backend": backend,
+        "classes": model.classes_.tolist(),
+        "columns": {column.name: column.kind for column in encoder.columns or []},
+        "pretrained": embedder,
+    }
+
+
+def _shows_images(model: Model) -> bool:
+    return model._encoder.columns is not None or len(model._encoder.shape) > 1
+
+
+def _print_coverage(table: pd.DataFrame) -> None:
+    if len(table):
+        click.echo("--min-confidence  coverage  expected error", err=True)
+    for least, _, coverage, error in table.itertuples(index=False):
+        click.echo(f"{least:16.2f}  {coverage:8.1%}  {error:14.1%}", err=True)

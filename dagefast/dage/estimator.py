@@ -11,32 +11,32 @@ import numpy as np
 import torch
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
 from dagefast.dage import given_graph
 from dagefast.dage.checkpoint import Checkpoint
-from dagefast.dage.inputs import FeatureInputs, FeatureView, Inputs
-from dagefast.dage.networks import Outputs, infer
-from dagefast.dage.preprocess import FeaturePreprocessor, ImagePreprocessor, check_rows
+from dagefast.dage.inputs import FeatureView, Inputs, centred_unit_rows
+from dagefast.dage.networks import Outputs, infer, rebuild_network
+from dagefast.dage.preprocess import FeaturePreprocessor, ImagePreprocessor
 from dagefast.dage.recipes import Kind, Recipe
 from dagefast.dage.run import Record, Report, run
 from dagefast.dage.settings import choose_recipe, require_choice
 from dagefast.dage.spreading import smooth
+from dagefast.dage.team import joining, own_device
 from dagefast.dage.tensorboard import also_to_tensorboard
 from dagefast.dage.trainer import Problem, Trainer
-from dagefast.encode.classifier import SemiSupervisedClassifier
-from dagefast.encode.features import Encoder
+from dagefast.encode.classifier import Judgement, SemiSupervisedClassifier
+from dagefast.encode.encoder import Encoded
 from dagefast.encode.images import ImageScaling
-from dagefast.encode.labels import (
-    UNLABELED,
-    Labels,
-    encode_labels,
-    encode_priors,
-    likely_class_sizes,
-)
+from dagefast.encode.labels import UNLABELED, Labels, encode_priors, likely_class_sizes
+from dagefast.encode.scaling import Scaling
+from dagefast.ops._rows import Rows
+from dagefast.store.objects import stored
+
+_VALUES_FOR_VIEW = 2**23  # of a memory map, on which the view is fitted
 
 
+@stored("DAGE")
 class DAGE(TransformerMixin, SemiSupervisedClassifier):
     """A student and a teacher network, trained with an anchor graph in their latent space.
 
@@ -76,6 +76,8 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
         Whether to hold a fifth of the labels out for a while, to compare with labels alone.
     precision : {"auto", "float32", "bfloat16"}
         "auto" runs networks for images in bfloat16 where the hardware has it.
+    distributed : bool
+        Train as one of torchrun's ranks. Each gets all the data, and takes a part of every batch.
     checkpoint : path, optional
         A file that is written every minute, at the end, and on SIGTERM or Ctrl-C.
     resume : bool
@@ -84,7 +86,7 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
         For TensorBoard.
     time_limit : float, optional
         Seconds after which training stops, and the teacher so far predicts.
-    unlabeled, n_jobs, device, random_state : as for `PGLearn`
+    embed, unlabeled, n_jobs, device, random_state : as for `PGLearn`
         On the CPU, a seed fixes the result for one value of `n_jobs`.
 
     Attributes
@@ -107,6 +109,11 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
     >>> DAGE(random_state=0).fit(X, y).transduction_[[2, 7]].tolist()
     ['low', 'high']
     """
+
+    _STORED = (
+        *SemiSupervisedClassifier._STORED,
+        *("_preprocess", "_smoothing", "seed_", "history_", "comparison_", "n_steps_"),
+    )
 
     def __init__(
         self,
@@ -138,6 +145,8 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
         priors: Any = None,
         compare: bool | None = None,
         precision: str = "auto",
+        embed: Any = None,
+        distributed: bool = False,
         checkpoint: Any = None,
         resume: bool = False,
         log_dir: Any = None,
@@ -174,6 +183,8 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
         self.priors = priors
         self.compare = compare
         self.precision = precision
+        self.embed = embed
+        self.distributed = distributed
         self.checkpoint = checkpoint
         self.resume = resume
         self.log_dir = log_dir
@@ -201,31 +212,33 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
         FloatingPointError
             If the loss turns NaN. The last good checkpoint is kept.
         """
-        device, deadline, seed = self._device(), self._deadline(), self._run_seed()
+        device = self._device()
         if self.backbone is not None and not isinstance(self.backbone, nn.Module):
             raise ValueError(f"backbone must be a torch.nn.Module, not {self.backbone!r}")
+        if require_choice(self.distributed, "distributed", (True, False)):
+            device = own_device(device)
+        data, labels = self._encode_for_fit(X, y)
+        deadline = self._deadline()
         with self._computing():
-            x = check_rows(X)
-            labels = encode_labels(y, self.unlabeled, x.shape[0])
-            graph = None if graph is None else given_graph.check_graph(graph, x.shape[0])
-            recipe, preprocess = self._plan(x, labels)
-            inputs = preprocess(x, device)
-        with self._computing(self._torch_threads(inputs)), _seeded(seed, device):
-            codes = torch.from_numpy(labels.codes).to(device)
-            priors = self._priors(labels).to(device)
-            problem = Problem(inputs, codes, priors, graph, self.backbone, self._halves(inputs))
-            trainer, record = Trainer(problem, recipe, seed), Record()
-            checkpoint = self.checkpoint and Checkpoint(Path(self.checkpoint), trainer, seed)
-            if self.resume and checkpoint.path.exists():
-                record = Record(**checkpoint.restore())
-            report = progress or (lambda step, steps, losses: None)
-            with also_to_tensorboard(report, self.log_dir, trainer.step) as report:
-                run(trainer, record, seed, checkpoint, deadline, report)
-            for network in (trainer.teacher, trainer.student):
-                trainer.measure_batch_statistics(network, batches=16)
-            self._check_columns(x, reset=True)
-            self._preprocess, self._smoothing, self.seed_ = preprocess, recipe.smoothing, seed
-            self._keep(trainer, record, labels)
+            graph = None if graph is None else given_graph.check_graph(graph, len(data))
+            recipe, preprocess = self._plan(data, labels)
+            inputs = preprocess(data, device)
+            codes = torch.from_numpy(labels.hiding(list(data.unreadable)).codes).to(device)
+            priors, halves = self._priors(labels).to(device), self._halves(inputs)
+        with joining(self.distributed, device) as team:
+            if min(recipe.batch_size // 2, recipe.anchors) < team.size > 1:
+                raise ValueError(f"{team.size} ranks need a larger batch_size, or more anchors")
+            seed = team.agree(self._run_seed())[0]
+            problem = Problem(inputs, codes, priors, graph, self.backbone, halves, team)
+            with self._computing(self._torch_threads(inputs)), _seeded(seed, device):
+                trainer, record = self._train(problem, recipe, seed, deadline, progress)
+                everyone = torch.arange(len(inputs), device=device)
+                shares = self._shares(infer(trainer.teacher, inputs, everyone), graph, codes)
+        self._preprocess, self._smoothing, self.seed_ = preprocess, recipe.smoothing, seed
+        self.teacher_, self.student_ = trainer.teacher.eval(), trainer.student.eval()
+        self.history_, self.comparison_ = record.history, record.comparison
+        self.n_steps_ = trainer.step
+        self._keep_labels(data, labels, Judgement.of(shares))
         _warn_if_no_better(record.comparison)
         return self
 
@@ -235,8 +248,11 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
         With `graph`, the edges between these rows, the default recipe blends each row's with those
         around it. The paper's recipe predicts each row on its own.
         """
-        check_is_fitted(self)
-        return self._shares(self._outputs(X, self.student_ if student else self.teacher_), graph)
+        data = self._encode(X)
+        outputs = self._outputs(data, self.student_ if student else self.teacher_)
+        judgement = Judgement.of(self._shares(outputs, graph))
+        judgement.blank_out(list(data.unreadable))
+        return judgement.shares
 
     def predict(self, X: Any, graph: Any = None, *, student: bool = False) -> np.ndarray:
         """The likeliest class of each row, by `predict_proba`."""
@@ -245,8 +261,7 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
 
     def transform(self, X: Any) -> np.ndarray:
         """The teacher's latent features, float32: f(x), and then the embedding g(x)."""
-        check_is_fitted(self)
-        outputs = self._outputs(X, self.teacher_)
+        outputs = self._outputs(self._encode(X), self.teacher_)
         with self._computing():
             return torch.cat([outputs.features, outputs.embeddings], dim=1).float().cpu().numpy()
 
@@ -263,20 +278,39 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
                 return Checkpoint.seed_in(Path(self.checkpoint))
         return self._seed()
 
+    def _train(
+        self, problem: Problem, recipe: Recipe, seed: int, deadline: float, progress: Report | None
+    ) -> tuple[Trainer, Record]:
+        trainer, record, team = Trainer(problem, recipe, seed), Record(), problem.team
+        checkpoint = self.checkpoint and Checkpoint(Path(self.checkpoint), trainer, seed)
+        if self.resume and checkpoint.path.exists():
+            record = Record(**checkpoint.restore())
+        if len(set(team.agree((trainer.step, len(problem.inputs))))) > 1:
+            raise ValueError("the ranks differ in their data or checkpoint: share one file system")
+        report = progress or (lambda step, steps, losses: None)
+        log_dir = self.log_dir if team.rank == 0 else None
+        with also_to_tensorboard(report, log_dir, trainer.step) as report:
+            run(trainer, record, seed, checkpoint, deadline, report)
+        for network in (trainer.teacher, trainer.student):
+            trainer.measure_batch_statistics(network, batches=16)
+            network.zero_grad()
+        return trainer, record
+
     def _plan(
-        self, x: Any, labels: Labels
+        self, data: Encoded, labels: Labels
     ) -> tuple[Recipe, ImagePreprocessor | FeaturePreprocessor]:
         def recipe_for(kind: Kind) -> Recipe:
-            return choose_recipe(self.get_params(deep=False), kind, x.shape[0], labels.counts.sum())
+            return choose_recipe(self.get_params(deep=False), kind, len(data), labels.counts.sum())
 
-        if isinstance(x, Tensor):
+        if isinstance(x := data.x, Tensor):
             recipe = recipe_for("images")
             flatten = self.backbone is None and "cnn" not in recipe.network
             return recipe, ImagePreprocessor(ImageScaling.fit(x), recipe.scale, flatten)
-        encoder, rows = Encoder.fit_transform(x)
-        recipe = recipe_for("table" if rows.pattern is None else "text")
-        view = FeatureView.fit(rows, encoder, recipe.scale)
-        return recipe, FeaturePreprocessor(encoder, view, keep_sparse=self.backbone is None)
+        scaling = Scaling.fit(x, data.encoder.one_unit)
+        recipe = recipe_for("text" if scaling.sparse else "table")
+        rows = scaling.transform(x[:: 1 + x.size // _VALUES_FOR_VIEW] if data.is_mapped else x)
+        view = FeatureView.fit(rows, scaling, recipe.scale)
+        return recipe, FeaturePreprocessor(scaling, view, keep_sparse=self.backbone is None)
 
     def _priors(self, labels: Labels) -> Tensor:
         sizes = likely_class_sizes(labels.counts) if self.priors is None else self.priors
@@ -297,16 +331,16 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
         """Our networks for rows of features finish an operation before a second thread wakes."""
         return self._workers() if len(inputs.shape) > 1 or self.backbone is not None else 1
 
-    def _check_columns(self, x: Any, reset: bool) -> None:
-        if not isinstance(x, Tensor):
-            validate_data(self, x, skip_check_array=True, reset=reset)
+    def _judge_encoded(self, data: Encoded) -> Judgement:
+        return Judgement.of(self.predict_proba(data))
 
-    def _outputs(self, X: Any, network: nn.Module) -> Outputs:
+    def _comparable_rows(self, data: Encoded) -> Rows:
+        return centred_unit_rows(self._outputs(data, self.teacher_).embeddings)
+
+    def _outputs(self, data: Encoded, network: nn.Module) -> Outputs:
         with self._computing(self._workers()):
-            x = check_rows(X)
-            self._check_columns(x, reset=False)
-            inputs = self._preprocess(x, next(network.parameters()).device)
-            if isinstance(inputs, FeatureInputs) and self.backbone is None:
+            inputs = self._preprocess(data, next(network.parameters()).device)
+            if isinstance(self._preprocess, FeaturePreprocessor) and self.backbone is None:
                 # In float32, a row's last bits would depend on the size of its batch.
                 network, inputs = deepcopy(network).double(), inputs.widened()
             return infer(network, inputs, torch.arange(len(inputs), device=inputs.device))
@@ -326,15 +360,22 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
                 shares = given.where(codes[:, None] >= 0, shares)
             return shares.cpu().numpy()
 
-    def _keep(self, trainer: Trainer, record: Record, labels: Labels) -> None:
-        problem = trainer.problem
-        self.teacher_, self.student_ = trainer.teacher.eval(), trainer.student.eval()
-        self.history_, self.comparison_ = record.history, record.comparison
-        self.classes_, self.n_steps_ = labels.classes, trainer.step
-        everyone = torch.arange(len(problem.inputs), device=problem.inputs.device)
-        outputs = infer(self.teacher_, problem.inputs, everyone)
-        self.label_distributions_ = self._shares(outputs, problem.graph, problem.codes)
-        self.transduction_ = self.classes_[self.label_distributions_.argmax(axis=1)]
+    def _to_fields(self) -> dict[str, Any]:
+        fields = super()._to_fields()
+        fields["settings"] |= {"backbone": None, "checkpoint": None, "log_dir": None}
+        fields["settings"] |= {"resume": False, "distributed": False}
+        weights = {"teacher": self.teacher_.state_dict(), "student": self.student_.state_dict()}
+        return fields | weights | {"blueprint": self.teacher_.blueprint}
+
+    @classmethod
+    def _from_fields(cls, fields: dict[str, Any], supplied: dict[str, Any]) -> Self:
+        model = super()._from_fields(fields, supplied)
+        model.backbone = supplied["backbone"]
+        model.teacher_, model.student_ = (
+            rebuild_network(fields["blueprint"], fields[name], model.backbone)
+            for name in ("teacher", "student")
+        )
+        return model
 
 
 @contextmanager

@@ -1,18 +1,22 @@
 """Rows as a network takes them: scaled once, and then fetched and changed a batch at a time."""
 
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dagefast.dage.augment import Augmentation
 from dagefast.dage.backbones import Batch
-from dagefast.encode.features import Encoder
 from dagefast.encode.images import ImageScaling
+from dagefast.encode.scaling import Scaling
 from dagefast.encode.units import share_units, unit_variance_weights
+from dagefast.ops._inputs import as_tensor
 from dagefast.ops._rows import Rows
 from dagefast.ops._sparse_product import SparseBatch
+from dagefast.store.objects import stored
 
 Scale = Literal["auto", "image", "uniform", "none"]
 
@@ -22,6 +26,7 @@ _TEXT_LENGTH = 5.0  # about that of the binary rows for which the paper's learni
 class Inputs:
     shape: tuple[int, ...]  # of one row: (features,) or (channels, height, width)
     tensors: list[Tensor]  # all that the batches depend on
+    device: torch.device  # of the batches
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -34,14 +39,19 @@ class Inputs:
         """These rows in the space where their neighbours mean most: as they are, or embedded."""
         raise NotImplementedError
 
+    def widened(self) -> "Inputs":
+        """With float64 batches."""
+        raise NotImplementedError
+
     @property
-    def device(self) -> torch.device:
-        return self.tensors[0].device
+    def stays_on_host(self) -> bool:
+        return self.tensors[0].device != self.device
 
 
 class FeatureInputs(Inputs):
     def __init__(self, rows: Rows, keep_sparse: bool) -> None:
         self.rows, self.shape, self.tensors = rows, (rows.width,), rows.parts
+        self.device = rows.values.device
         self._is_sparse = keep_sparse and rows.pattern is not None
         self._no_key = rows.values.new_zeros(2, dtype=torch.int64)
 
@@ -64,18 +74,53 @@ class FeatureInputs(Inputs):
         return self.rows.take(ids)
 
 
+class StreamedFeatures(Inputs):
+    """Rows of a memory map, each scaled when a batch asks for it."""
+
+    def __init__(
+        self, x: np.ndarray, scaling: Scaling, view: "FeatureView", device: torch.device
+    ) -> None:
+        self._x, self._scaling, self._view, self._dtype = x, scaling, view, torch.float32
+        self.shape, self.device = x.shape[1:], device
+        self.tensors = [as_tensor(x.T if x.flags.f_contiguous else x, "X")]
+
+    def __len__(self) -> int:
+        return len(self._x)
+
+    def widened(self) -> "StreamedFeatures":
+        wide = copy(self)
+        wide._dtype = torch.float64
+        return wide
+
+    def batch(self, ids: Tensor, change: Augmentation | None = None, key: Any = None) -> Batch:
+        x = self.comparable_rows(ids, ids).values.to(self._dtype)
+        return x if change is None else change.change_features(x)
+
+    def comparable_rows(self, ids: Tensor, embeddings: Tensor) -> Rows:
+        return self._view(self._scaling.transform(self._x[ids.cpu().numpy()])).to(self.device)
+
+
 class ImageInputs(Inputs):
-    def __init__(self, images: Tensor, scaling: ImageScaling, scale: Scale, flatten: bool) -> None:
-        self.tensors, self._scale, self._flatten = [images], scale, flatten
+    def __init__(
+        self,
+        images: Tensor,
+        scaling: ImageScaling,
+        scale: Scale,
+        flatten: bool,
+        device: torch.device,
+    ) -> None:
+        self.tensors, self._scale, self._flatten, self.device = [images], scale, flatten, device
         self.shape = (images[0].numel(),) if flatten else scaling.shape
-        moments = torch.tensor([scaling.means, scaling.deviations], device=images.device)
+        moments = torch.tensor([scaling.means, scaling.deviations], device=device)
         self._means, self._deviations = moments[:, :, None, None]
 
     def __len__(self) -> int:
         return len(self.tensors[0])
 
     def batch(self, ids: Tensor, change: Augmentation | None = None, key: Any = None) -> Batch:
-        x = self.tensors[0].index_select(0, ids).permute(0, 3, 1, 2).float()
+        images = self.tensors[0]
+        x = images.index_select(0, ids.to(images.device)).to(self.device)
+        x = x.permute(0, 3, 1, 2).float()
         if self._scale == "image":
             deviations, means = torch.std_mean(x, dim=(1, 2, 3), keepdim=True)
             x = (x - means) / deviations.clamp(min=1e-3 * self._deviations.mean())
@@ -93,6 +138,7 @@ def centred_unit_rows(features: Tensor) -> Rows:
     return Rows(torch.nn.functional.normalize(centred), centred.shape[1])
 
 
+@stored("FeatureView")
 @dataclass(frozen=True)
 class FeatureView:
     """From standardised rows to those that the network sees."""
@@ -102,12 +148,12 @@ class FeatureView:
     length: float | None  # that each row is then scaled to
 
     @classmethod
-    def fit(cls, rows: Rows, encoder: Encoder, scale: Scale) -> "FeatureView":
-        deviations = torch.from_numpy(encoder.scaling.scale)
+    def fit(cls, rows: Rows, scaling: Scaling, scale: Scale) -> "FeatureView":
+        deviations = torch.from_numpy(scaling.scale)
         if scale == "none":
-            return cls(deviations.float(), torch.from_numpy(encoder.scaling.centre).float(), None)
+            return cls(deviations.float(), torch.from_numpy(scaling.centre).float(), None)
         given = (deviations / deviations.max().clamp(min=1e-300)).float()
-        is_sparse, shared = rows.pattern is not None, share_units(rows, encoder.scaling)
+        is_sparse, shared = rows.pattern is not None, share_units(rows, scaling)
         if is_sparse and shared and scale == "auto":  # rare words count more, as with IDF
             return cls(given.sqrt(), None, _TEXT_LENGTH)
         factors = given if shared else unit_variance_weights(rows).sqrt()

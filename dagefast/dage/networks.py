@@ -2,6 +2,7 @@
 
 import math
 from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from dagefast.dage.backbones import Batch, InputLinear
 from dagefast.dage.inputs import Inputs
 from dagefast.dage.recipes import Recipe
 from dagefast.dage.teacher import evaluating
+from dagefast.store.objects import stored
 
 _LEAST_SIDE_FOR_CNN13 = 12
 
@@ -26,22 +28,34 @@ class Outputs(NamedTuple):
         return Outputs(self.features[span], self.embeddings[span], self.logits[span])
 
 
+@stored("Blueprint")
+@dataclass(frozen=True)
+class Blueprint:
+    """All of a network but its weights, and a user's own backbone."""
+
+    network: str | None  # None: the user's own
+    shape: tuple[int, ...]  # of one row: (features,) or (channels, height, width)
+    hidden: tuple[int, ...]  # of the backbone's output for it
+    classes: int
+    anchors: int
+    embedding_size: int
+
+
 class Network(nn.Module):
+    blueprint: Blueprint
     contexts: nn.Parameter  # (anchors, embedding size): the w of equation 4
 
 
 class TwoBranches(Network):
     """f is the backbone's output, averaged over a map's places; g is a linear map of all of it."""
 
-    def __init__(
-        self, backbone: nn.Module, shape: torch.Size, classes: int, recipe: Recipe
-    ) -> None:
+    def __init__(self, backbone: nn.Module, plan: Blueprint) -> None:
         super().__init__()
-        self.backbone = backbone
-        self.g = nn.Linear(shape.numel(), recipe.embedding_size)
-        self.h = nn.Linear(recipe.embedding_size, 128)
-        self.classifier = nn.Linear(shape[0] + 128, classes)
-        self.contexts = _contexts(recipe)
+        self.backbone, self.blueprint = backbone, plan
+        self.g = nn.Linear(math.prod(plan.hidden), plan.embedding_size)
+        self.h = nn.Linear(plan.embedding_size, 128)
+        self.classifier = nn.Linear(plan.hidden[0] + 128, plan.classes)
+        self.contexts = _contexts(plan)
 
     def forward(self, x: Batch) -> Outputs:
         hidden = self.backbone(x)
@@ -54,13 +68,13 @@ class TwoBranches(Network):
 class TextNetwork(Network):
     """The paper's: two linear branches, each ending in a softmax, and a classifier on both."""
 
-    def __init__(self, width: int, classes: int, recipe: Recipe) -> None:
+    def __init__(self, plan: Blueprint) -> None:
         super().__init__()
-        self.sizes = [classes, recipe.embedding_size]
-        self.f_and_g = InputLinear(width, sum(self.sizes))
-        self.h = nn.Linear(recipe.embedding_size, classes)
-        self.classifier = nn.Linear(2 * classes, classes)
-        self.contexts = _contexts(recipe)
+        self.blueprint, self.sizes = plan, [plan.classes, plan.embedding_size]
+        self.f_and_g = InputLinear(plan.shape[0], sum(self.sizes))
+        self.h = nn.Linear(plan.embedding_size, plan.classes)
+        self.classifier = nn.Linear(2 * plan.classes, plan.classes)
+        self.contexts = _contexts(plan)
 
     def forward(self, x: Batch) -> Outputs:
         f_logits, g = self.f_and_g(x).split_with_sizes(self.sizes, 1)
@@ -81,9 +95,9 @@ def infer(network: nn.Module, inputs: Inputs, ids: Tensor) -> Outputs:
     return Outputs(features, embeddings, logits)
 
 
-def _contexts(recipe: Recipe) -> nn.Parameter:
-    bound = recipe.embedding_size**-0.5
-    return nn.Parameter(torch.empty(recipe.anchors, recipe.embedding_size).uniform_(-bound, bound))
+def _contexts(plan: Blueprint) -> nn.Parameter:
+    bound = plan.embedding_size**-0.5
+    return nn.Parameter(torch.empty(plan.anchors, plan.embedding_size).uniform_(-bound, bound))
 
 
 def build_network(
@@ -95,8 +109,10 @@ def build_network(
 ) -> Network:
     """`shape` is one row's: (features,) or (channels, height, width). `sample` is a few rows."""
     device = (sample if isinstance(sample, Tensor) else sample.values).device
-    if own_backbone is None and recipe.network == "text":
-        return TextNetwork(shape[0], classes, recipe).to(device)
+    name = recipe.network if own_backbone is None else None
+    plan = Blueprint(name, tuple(shape), (), classes, recipe.anchors, recipe.embedding_size)
+    if name == "text":
+        return TextNetwork(plan).to(device)
     backbone = _backbone(recipe.network, shape) if own_backbone is None else deepcopy(own_backbone)
     backbone = backbone.to(device, torch.float32)
     if own_backbone is None and len(shape) == 3:
@@ -110,7 +126,31 @@ def build_network(
         ) from error
     if not isinstance(hidden, Tensor) or hidden.ndim < 2:
         raise ValueError("the backbone must return a tensor: (batch, features) or a feature map")
-    return TwoBranches(backbone, hidden.shape[1:], classes, recipe).to(device).train()
+    return TwoBranches(backbone, replace(plan, hidden=tuple(hidden.shape[1:]))).to(device).train()
+
+
+def rebuild_network(
+    plan: Blueprint, weights: dict[str, Tensor], own_backbone: nn.Module | None
+) -> Network:
+    """On the CPU. It takes no memory beyond `weights`, whatever sizes the blueprint claims."""
+    if (plan.network is None) != (own_backbone is not None):
+        raise ValueError(
+            "the model was fitted with a backbone of your own: pass one like it as backbone="
+            if own_backbone is None
+            else "the model has a network of its own, and takes no backbone"
+        )
+    backbone = None if own_backbone is None else deepcopy(own_backbone).to("cpu", torch.float32)
+    with torch.device("meta"):
+        if backbone is None and plan.network != "text":
+            backbone = _backbone(str(plan.network), plan.shape)
+        network = TextNetwork(plan) if backbone is None else TwoBranches(backbone, plan)
+    try:
+        network.load_state_dict(weights, assign=True)
+    except RuntimeError as error:
+        raise ValueError(f"the model's weights do not fit the backbone: {error}") from None
+    if own_backbone is None and len(plan.shape) == 3:
+        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.eval()
 
 
 def _backbone(name: str, shape: tuple[int, ...]) -> nn.Module:

@@ -34,7 +34,7 @@ def run(
     report: Report,
 ) -> None:
     """Takes the remaining steps, or those that fit before `deadline`, and fills in `record`."""
-    codes, steps = trainer.problem.codes, trainer.steps
+    codes, steps, team = trainer.problem.codes, trainer.steps, trainer.problem.team
     held_out = comparison.hold_out(codes, seed) if trainer.recipe.compare else None
     if held_out is not None and record.comparison is None:
         trainer.use_labels(codes.index_fill(0, held_out, -1))
@@ -47,12 +47,16 @@ def run(
                 record.comparison = comparison.compare(trainer, held_out)
                 trainer.admit_all_labels()
             now = time.monotonic()
-            stops = trainer.step == steps or now >= deadline or bool(signals)
-            if stops or trainer.step % between == 0:
+            stops, is_due = now >= deadline or bool(signals), trainer.step % between == 0
+            if team.size > 1:  # ranks must stop at one step, and asking them takes time
+                stops = is_due and any(team.agree(stops))
+            stops = stops or trainer.step == steps
+            if stops or is_due:
                 losses = _mean_losses(trainer, trainer.step - reported, checkpoint)
                 record.history.append({"step": trainer.step, **losses})
                 reported = trainer.step
-                if checkpoint and (stops or now - saved_at >= _SECONDS_BETWEEN_CHECKPOINTS):
+                saves = stops or now - saved_at >= _SECONDS_BETWEEN_CHECKPOINTS
+                if checkpoint and saves and team.rank == 0:
                     checkpoint.save(asdict(record))
                     saved_at = time.monotonic()
                 report(trainer.step, steps, losses)
@@ -62,6 +66,7 @@ def run(
 
 def _mean_losses(trainer: Trainer, steps: int, checkpoint: Checkpoint | None) -> dict[str, float]:
     """The one place where the loop waits for the device."""
+    trainer.problem.team.average_([trainer.loss_sums])
     means = dict(zip(LOSSES, (trainer.loss_sums / steps).tolist(), strict=True))
     trainer.loss_sums.zero_()
     # The weights too: the last step may have spoilt them, and they are about to be saved.

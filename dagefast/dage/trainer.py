@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 
 import scipy.sparse as sp
 import torch
@@ -23,6 +24,7 @@ from dagefast.dage.recipes import Recipe, Spreading
 from dagefast.dage.replay import Replayed
 from dagefast.dage.spreading import learn_bandwidths, neighbour_graph, spread_targets
 from dagefast.dage.teacher import TeacherUpdate, measure_batch_statistics
+from dagefast.dage.team import Team
 from dagefast.ops._anchor_graph import anchor_graph_op
 from dagefast.ops._sample_contexts import sample_contexts_op
 
@@ -37,6 +39,7 @@ class Problem:
     graph: sp.csr_array | None
     backbone: nn.Module | None  # the user's own
     half_precision: bool
+    team: Team = field(default_factory=Team)
 
 
 class Trainer:
@@ -52,6 +55,9 @@ class Trainer:
         self._parameters: list[Tensor] = [p for p in self.student.parameters() if p.requires_grad]
         self._optimizer = OPTIMIZERS[recipe.optimizer](self._parameters)
         self._update_teacher = TeacherUpdate(self.student, self.teacher, recipe.weight_decay)
+        self._gradients = problem.team.differentiate(self.student, self._loss)
+        buffers = chain(self.student.buffers(), self.teacher.buffers())
+        self._statistics = [buffer for buffer in buffers if buffer.is_floating_point()]
 
         self._anchors = torch.randperm(n)[: recipe.anchors].to(device)
         width = infer(self.teacher, inputs, self._anchors[:1]).features.shape[1]
@@ -61,6 +67,7 @@ class Trainer:
         # Where nothing tells training from evaluation, one pass serves the batch and the anchors.
         self._anchors_join_batch = (
             recipe.refresh == 1
+            and problem.team.size == 1
             and isinstance(self.teacher, TextNetwork)
             and recipe.teacher_sees == Augmentation()
         )
@@ -76,8 +83,9 @@ class Trainer:
         self._queue = self._pool[:0]  # what is left of this epoch
 
         # What a step reads and writes.
-        self._ids = self._pool.new_zeros(recipe.batch_size)
-        self._key = torch.tensor([seed, 0], device=device)
+        self._batch = self._pool.new_zeros(recipe.batch_size)
+        self._ids = problem.team.part_of(self._batch)
+        self._key = torch.tensor([seed + problem.team.rank, 0], device=device)
         self._rate, self._ramp = torch.zeros((), device=device), torch.zeros((), device=device)
         self._zero = torch.zeros((), device=device)
         self._alpha = torch.zeros((), dtype=torch.float64, device=device)
@@ -137,22 +145,35 @@ class Trainer:
                 yield inputs.batch(ids.to(inputs.device))
 
         measure_batch_statistics(network, draw())
+        self.problem.team.average_(self._statistics)
 
     def _repeat(self, name: str, part: Callable[[], None]) -> None:
-        """On a GPU, as a CUDA graph. But a user's backbone may branch on its values."""
-        device = self.problem.inputs.device
-        if device.type != "cuda" or self.problem.backbone is not None:
+        """On a GPU, as a CUDA graph; unless a step needs the host, as a user's backbone may."""
+        problem, device = self.problem, self.problem.inputs.device
+        needs_host = problem.inputs.stays_on_host or problem.team.size > 1
+        if device.type != "cuda" or needs_host or problem.backbone is not None:
             return part()
         if name not in self._replays:
             self._replays[name] = Replayed(device)
         return self._replays[name](part)
 
     def _refresh_anchors(self) -> None:
+        team, count = self.problem.team, len(self._anchors)
         with self._precision():
-            self._keep_anchors(infer(self.teacher, self.problem.inputs, self._anchors))
+            own = infer(self.teacher, self.problem.inputs, team.part_of(self._anchors))
+        features, logits = (team.gather(t.float(), count) for t in (own.features, own.logits))
+        self._keep_anchors(own._replace(features=features, logits=logits))
 
     def _learn(self, from_given_graph: bool) -> None:
         """Never waits for the device: no shape or branch here depends on a tensor's values."""
+        gradients = self._gradients(from_given_graph)
+        with torch.no_grad():
+            self._optimizer.step(_laid_out_like(gradients, self._parameters), self._rate)
+            self.problem.team.average_(self._statistics)
+            self._update_teacher(self._alpha)
+            self._key[1:] += 1
+
+    def _loss(self, from_given_graph: bool) -> Tensor:
         recipe, inputs, ids = self.recipe, self.problem.inputs, self._ids
         labels = self.codes.index_select(0, ids)
         with self._precision():
@@ -178,13 +199,9 @@ class Trainer:
         for weight, term in zip(weights, terms[1:], strict=True):
             if weight:
                 loss = torch.addcmul(loss, term, self._ramp, value=weight)
-
-        gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         with torch.no_grad():
-            self._optimizer.step(_laid_out_like(gradients, self._parameters), self._rate)
-            self._update_teacher(self._alpha)
             self.loss_sums += torch.stack(terms)
-            self._key[1:] += 1
+        return loss
 
     def _contexts(
         self, teacher: Outputs, labels: Tensor, from_given_graph: bool
@@ -220,12 +237,12 @@ class Trainer:
     def _draw_batch(self) -> None:
         """Some labeled rows, if the recipe wants them, and then the pool's in shuffled epochs."""
         labeled = self.recipe.labels_in_batch or 0
-        others = len(self._ids) - labeled
+        others = len(self._batch) - labeled
         while len(self._queue) < others:
             self._queue = torch.cat([self._queue, _shuffled(self._pool)])
         drawn, self._queue = self._queue[:others], self._queue[others:]
         picks = torch.randint(len(self._labeled), (labeled,), device=drawn.device)
-        torch.cat([self._labeled.index_select(0, picks), drawn], out=self._ids)
+        torch.cat([self._labeled.index_select(0, picks), drawn], out=self._batch)
 
     def _spread(self, settings: Spreading) -> None:
         """New pseudo-labels, for a new pool: all rows, or a sample of them with labels among it."""

@@ -6,22 +6,61 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
+from dagefast._memory import require_memory
 from dagefast._process import is_forked
-from dagefast.encode.labels import split_labels
+from dagefast.encode.columns import Hints
+from dagefast.encode.encoder import Encoded, Encoder, Progress
+from dagefast.encode.inputs import check_input
+from dagefast.encode.labels import UNLABELED, Labels, encode_labels, split_labels
 from dagefast.ops import _gpu
 from dagefast.ops._inputs import require_real
+from dagefast.ops._rows import Rows
 from dagefast.ops._threads import kernel_threads, using_threads
+from dagefast.store import model_file
+
+_BYTES_PER_SHARE = 40  # a fit holds about five float64 arrays of rows by classes at once
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """What a model says of some rows."""
+
+    shares: np.ndarray  # (n, c)
+    unreached: np.ndarray  # (n,) whose shares are a guess
+    novel: np.ndarray  # (n,) unlike any labeled class
+
+    @classmethod
+    def of(cls, shares: np.ndarray, unreached: Any = False, novel: Any = False) -> "Judgement":
+        return cls(shares, np.full(len(shares), unreached), np.full(len(shares), novel))
+
+    def blank_out(self, rows: list[int]) -> None:
+        self.shares[rows], self.unreached[rows] = 1 / self.shares.shape[1], True
+        self.novel[rows] = False
 
 
 class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
+    # The fitted attributes that a model file holds. Their names are part of its format.
+    _STORED: ClassVar[tuple[str, ...]] = (
+        "_encoder",
+        "_labeled",
+        "classes_",
+        "label_distributions_",
+        "unreached_",
+    )
+
     classes_: np.ndarray
+    embed: Any
     time_limit: float | None
     unlabeled: Any
     n_jobs: int | None
@@ -29,7 +68,8 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
     random_state: Any
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        raise NotImplementedError
+        """Class distributions, (n, c), for rows taken as new and each on its own."""
+        return self._judge(X).shares
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class of each row, taken as new and on its own."""
@@ -47,10 +87,91 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         weights = None if sample_weight is None else np.asarray(sample_weight)[is_labeled]
         return float(np.average(predicted[is_labeled] == given, weights=weights))
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, which `dagefast.load` opens without running code.
+
+        The file of a graph model contains the features of its training rows.
+        """
+        check_is_fitted(self)
+        model_file.write(Path(path), self)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
+
+    def _judge(self, X: Any) -> Judgement:
+        data = self._encode(X)
+        with self._computing():
+            judgement = self._judge_encoded(data)
+        judgement.blank_out(list(data.unreadable))
+        return judgement
+
+    def _judge_encoded(self, data: Encoded) -> Judgement:
+        raise NotImplementedError
+
+    def _comparable_rows(self, data: Encoded) -> Rows:
+        """The rows in the space where this model finds their neighbours."""
+        raise NotImplementedError
+
+    def _encode(self, X: Any, progress: Progress | None = None) -> Encoded:
+        check_is_fitted(self)
+        if isinstance(X, Encoded):
+            return X
+        with self._computing(self._workers()):
+            return self._encoder(X, type(self).__name__, self._device(), progress)
+
+    def _encode_for_fit(self, X: Any, y: Any) -> tuple[Encoded, Labels]:
+        """The labels are checked first, since embedding may take minutes."""
+        x = X.x if isinstance(X, Encoded) else check_input(X)
+        labels = encode_labels(y, self.unlabeled, x.shape[0])
+        n, c = len(labels.codes), len(labels.classes)
+        require_memory(_BYTES_PER_SHARE * n * c, f"a fit of {n:,} rows in {c:,} classes")
+        return self._encode_afresh(X if isinstance(X, Encoded | np.ndarray) else x), labels
+
+    def _encode_afresh(
+        self, X: Any, hints: Hints | None = None, progress: Progress | None = None
+    ) -> Encoded:
+        if isinstance(X, Encoded):
+            return X
+        with self._computing(self._workers()):
+            encoder = Encoder.fit(check_input(X), self.embed, self._device(), hints)
+            return encoder(X, type(self).__name__, self._device(), progress)
+
+    def _keep_labels(self, data: Encoded, labels: Labels, judgement: Judgement) -> None:
+        judgement.blank_out(list(data.unreadable))
+        shares, given = judgement.shares, np.flatnonzero(labels.codes != UNLABELED)
+        shares[given] = 0  # a copy of the row may carry another label
+        shares[given, labels.codes[given]] = 1
+        self._encoder, self._labeled, self.classes_ = data.encoder, given, labels.classes
+        self.label_distributions_, self.unreached_ = shares, judgement.unreached
+        self._derive_attributes()
+
+    def _derive_attributes(self) -> None:
+        """Those that follow from the stored ones."""
+        encoder = self._encoder
+        self.transduction_ = self.classes_[self.label_distributions_.argmax(axis=1)]
+        self.n_features_in_ = math.prod(encoder.shape)
+        vars(self).pop("feature_names_in_", None)
+        if encoder.has_names and encoder.columns:
+            self.feature_names_in_ = np.array([c.name for c in encoder.columns], dtype=object)
+
+    def _to_fields(self) -> dict[str, Any]:
+        settings = self.get_params(deep=False)
+        if not isinstance(settings["random_state"], numbers.Integral):
+            settings["random_state"] = None
+        if isinstance(settings["priors"], pd.Series):
+            settings["priors"] = settings["priors"].to_dict()
+        fitted = {name: getattr(self, name) for name in self._STORED}
+        return {"settings": settings | {"device": "cpu"}, **fitted}
+
+    @classmethod
+    def _from_fields(cls, fields: dict[str, Any], supplied: dict[str, Any]) -> Self:
+        model = cls(**fields["settings"])
+        for name in cls._STORED:
+            setattr(model, name, fields[name])
+        model._derive_attributes()
+        return model
 
     def _seed(self) -> int:
         if isinstance(self.random_state, np.random.Generator):

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from dagefast.ops._inputs import as_tensor
+from dagefast.ops._rows import blocks
+from dagefast.store.objects import stored
 
 _MOST_CHANNELS = 4
 _SAMPLE = 2000  # images
@@ -19,7 +21,7 @@ def is_images(X: Any) -> bool:
 
 
 def check_images(X: Any) -> Tensor:
-    """(n, height, width, channels), uint8 or float32, sharing X's memory where it can."""
+    """(n, height, width, channels), sharing X's memory where it can."""
     if isinstance(X, list | tuple) and len({np.shape(image) for image in X}) > 1:
         raise ValueError("the images differ in size: resize them to one")
     images = as_tensor(X, "X").detach()
@@ -32,15 +34,14 @@ def check_images(X: Any) -> Tensor:
         images = images[..., None]
     elif images.shape[1] <= _MOST_CHANNELS < images.shape[3]:  # torch's order
         images = images.permute(0, 2, 3, 1)
-    if images.dtype == torch.uint8:
-        return images
-    images = images.float()
-    faulty = ~images.isfinite().flatten(1).all(1)
-    if faulty.any():
-        raise ValueError(f"image {int(faulty.nonzero()[0])} holds NaN or infinity")
-    return images
+    if images.is_floating_point():
+        for span in blocks(len(images), images[0].numel()):
+            for at in (~images[span].float().isfinite().flatten(1).all(1)).nonzero():
+                raise ValueError(f"image {span.start + int(at)} holds NaN or infinity")
+    return images.float() if images.dtype == torch.bfloat16 else images
 
 
+@stored("ImageScaling")
 @dataclass(frozen=True)
 class ImageScaling:
     shape: tuple[int, ...]  # (channels, height, width)
@@ -53,11 +54,3 @@ class ImageScaling:
         deviations = sample.std(0, correction=0)
         shape = images.shape[3], images.shape[1], images.shape[2]
         return cls(shape, sample.mean(0).tolist(), deviations.where(deviations > 0, 1).tolist())
-
-    def require_same_shape(self, images: Tensor) -> None:
-        channels, height, width = self.shape
-        if images.shape[1:] != (height, width, channels):
-            raise ValueError(
-                f"the model was fitted on images shaped {(height, width, channels)}, "
-                f"not {tuple(images.shape[1:])}"
-            )

@@ -12,6 +12,7 @@ from torch import Tensor
 from dagefast.ops._inputs import off_cupy
 
 UNLABELED = -1
+MOST_CLASSES = 10_000
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,15 @@ class Labels:
     @property
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes[self.codes != UNLABELED], minlength=len(self.classes))
+
+    def hiding(self, rows: list[int]) -> "Labels":
+        """Without the labels of rows whose image cannot be read."""
+        codes = self.codes.copy()
+        codes[rows] = UNLABELED
+        rest = Labels(self.classes, codes)
+        for name in self.classes[rest.counts == 0].tolist():
+            raise ValueError(f"no labeled image of the class {name!r} can be read")
+        return rest
 
 
 def split_labels(y: Any, unlabeled: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -77,6 +87,11 @@ def encode_labels(y: Any, unlabeled: Any, rows: int) -> Labels:
         raise ValueError(
             f"the labels hold only one class, {classes.tolist()[0]!r}: "
             f"label some rows of a second{hint if not is_labeled.all() else ''}"
+        )
+    if len(classes) > MOST_CLASSES:
+        raise ValueError(
+            f"the labels hold {len(classes):,} classes, and the limit is {MOST_CLASSES:,}: "
+            "are they identifiers or measurements?"
         )
     codes = np.full(rows, UNLABELED, dtype=np.int64)
     codes[is_labeled] = given_codes

@@ -7,8 +7,10 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
+from dagefast._memory import require_memory
 from dagefast.ops._inputs import as_rows
 from dagefast.ops._rows import Rows, blocks
+from dagefast.store.objects import stored
 
 # Rows are kept sparse by what they hold, not by how they came, so that both forms give one result.
 _SPARSE_DENSITY, _SPARSE_WIDTH = 0.125, 256
@@ -16,6 +18,7 @@ _MEDIAN_SAMPLE = 1001
 _FARTHEST = 1e9  # standard deviations; keeps a new row's squared distances within float32
 
 
+@stored("Scaling")
 @dataclass(frozen=True)
 class Scaling:
     """z = (x - centre) / scale, taken in float64. A missing value lands on the centre."""
@@ -23,16 +26,17 @@ class Scaling:
     centre: np.ndarray  # (d,) medians; zero in a mostly empty column, so sparse rows stay sparse
     scale: np.ndarray  # (d,) standard deviations, and 0 for a constant column
     sparse: bool
+    one_unit: bool  # the columns are known to share a unit
 
     @classmethod
-    def fit(cls, x: Any) -> "Scaling":
+    def fit(cls, x: Any, one_unit: bool = False) -> "Scaling":
         """`x` is a NumPy array or a CSR matrix without repeated entries."""
         n, d = x.shape
         filled = x.count_nonzero() if sp.issparse(x) else np.count_nonzero(x)
         sparse = bool(d >= _SPARSE_WIDTH and filled <= _SPARSE_DENSITY * n * d)
         centre, scale = _sparse_moments(_csr(x)) if sparse else _dense_moments(x)
         # A column that varies in its last bits alone holds rounding errors.
-        return cls(centre, np.where(scale > 1e-15 * np.abs(centre), scale, 0), sparse)
+        return cls(centre, np.where(scale > 1e-15 * np.abs(centre), scale, 0), sparse, one_unit)
 
     @property
     def factors(self) -> np.ndarray:
@@ -45,6 +49,7 @@ class Scaling:
             z.data = _narrow(z.data * factors[z.indices])
             z.eliminate_zeros()
             return as_rows(z, "X")
+        require_memory(4 * x.shape[0] * x.shape[1], f"a matrix of the shape {x.shape}")
         out = np.empty(x.shape, np.float32)
         for span in blocks(*x.shape):
             with np.errstate(over="ignore"):

@@ -20,7 +20,7 @@ def column_reach(rows: Rows) -> Tensor:
 
 def share_units(rows: Rows, scaling: Scaling) -> bool:
     """Whether the columns look like pixels, counts or an embedding, and not like a table."""
-    if not scaling.scale.any():
+    if scaling.one_unit or not scaling.scale.any():
         return True
     if rows.pattern is not None:
         # A sparse table has filled columns of numbers, and its mostly empty ones are categories.

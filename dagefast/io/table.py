@@ -1,55 +1,121 @@
-"""Reads a delimited text file as a table of text, each cell as it was typed."""
+"""A table in any of its formats, as data frames of text: each cell as it was typed."""
 
-import codecs
-import csv
-import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-_DELIMITERS = ",;\t|"
-_MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+from dagefast._memory import require_memory
+from dagefast.io import delimited, limits, records, text_files
+from dagefast.io.escapes import unescape
+from dagefast.io.layout import Row, find_table
+from dagefast.io.records import Batch
+
+_CELLS_IN_BATCH, _MOST_ROWS_IN_BATCH = 2**20, 2**14
+_JSON_LINES, _PARQUET = (".jsonl", ".ndjson", ".json"), (".parquet", ".pq")
+_UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".pkl", ".pickle", ".h5", ".feather")
 
 
-def read_table(path: Path) -> pd.DataFrame:
-    """Names may repeat or be empty. Blank lines are no rows, and short rows are an error."""
-    text = _decode(path)
-    header_line = next((line for line in io.StringIO(text, newline="") if line.strip()), None)
-    if header_line is None:
-        raise ValueError(f"{path} is empty")
-    delimiter = max(_DELIMITERS, key=lambda d: len(next(csv.reader([header_line], delimiter=d))))
-    # The standard reader, because pandas' pads short rows and shifts long ones without a word.
-    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
-    rows: list[list[str]] = []
-    line = 1
-    try:
-        for row in reader:
-            if len(row) > 1 or "".join(row).strip():
-                if rows and len(row) != len(rows[0]):
+@dataclass(frozen=True)
+class Form:
+    """What the user says of a file's form. None is found out."""
+
+    sheet: str | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    header_line: int | None = None
+
+
+class TableFile:
+    """Names may repeat or be empty. Empty rows are no rows, and short rows are an error."""
+
+    def __init__(self, path: Path, form: Form | None = None, names: tuple[str, ...] = ()) -> None:
+        """`names` are columns that it should have, which helps to find the sheet and the header."""
+        form, kind = form or Form(), text_files.format_of(path)
+        self.path, self.sheet, self.delimiter = path, None, None
+        self.notes: list[str] = []
+        self.lines: list[int] = []  # of a sheet's rows, as they are read
+        if not path.is_file():
+            raise ValueError(f"{path} {'is no file' if path.exists() else 'does not exist'}")
+        if kind in _UNREAD:
+            raise ValueError(f"{kind} files are not read: save {path} as xlsx, CSV or Parquet")
+        if form.sheet is not None and kind not in (".xlsx", ".xlsm"):
+            raise ValueError(f"--sheet belongs to an xlsx workbook, which {path} is not")
+        if kind in _PARQUET:
+            self.header, self._batches = records.read_parquet(path, _CELLS_IN_BATCH)
+        elif kind in (".xlsx", ".xlsm"):
+            from dagefast.io import workbook
+
+            self.sheet = workbook.choose_sheet(path, form.sheet, names)
+            self._lay_out(workbook.read_rows(path, self.sheet), names, form)
+        elif kind in _JSON_LINES:
+            encoding = self._encoding(form)
+            self.header, self._batches = records.read_json_lines(path, encoding, _CELLS_IN_BATCH)
+        else:
+            encoding = self._encoding(form)
+            self.delimiter = form.delimiter or delimited.find_delimiter(path, encoding, names)
+            self._lay_out(delimited.read_rows(path, encoding, self.delimiter), names, form)
+            self.header = unescape(pa.array(self.header, pa.string())).to_pylist()
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        """A few megabytes at a time, once. Their index counts the table's rows."""
+        start = 0
+        for batch in self._checked_batches():
+            yield as_frame(batch, self.header, start)
+            start += len(batch[0])
+
+    def whole(self) -> pd.DataFrame:
+        batches, size = [], 0
+        for batch in self._checked_batches():
+            batches.append(batch)
+            size += sum(column.nbytes for column in batch)
+            require_memory(size, f"reading {self.path}")  # as much again, for its features
+        columns = [pa.chunked_array(parts) for parts in zip(*batches, strict=True)]
+        return as_frame(columns, self.header)
+
+    def _checked_batches(self) -> Iterator[Batch]:
+        is_empty = True
+        for batch in self._batches:
+            is_empty = is_empty and len(batch[0]) == 0
+            for name, column in zip(self.header, batch, strict=True):
+                is_long = column.nbytes > limits.MOST_CELL_CHARACTERS
+                if is_long and pc.max(pc.utf8_length(column)).as_py() > limits.MOST_CELL_CHARACTERS:
                     raise ValueError(
-                        f"line {line} of {path} has {len(row)} cells, but the header has "
-                        f"{len(rows[0])}: the first line must name the columns, and a cell that "
-                        f"holds {delimiter!r} needs quotes"
+                        f"the column {name!r} of {self.path} has a cell past the limit of "
+                        f"{limits.MOST_CELL_CHARACTERS:,} characters"
                     )
-                rows.append(row)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"line {line} of {path} has a stray or unclosed quote: {error}") from None
-    if len(rows) < 2:
-        raise ValueError(f"{path} has a header but no rows")
-    return pd.DataFrame(rows[1:], columns=rows[0], dtype=object)
+            yield [unescape(column) for column in batch] if self.delimiter else batch
+        if is_empty:
+            raise ValueError(f"{self.path} has a header but no rows")
+
+    def _encoding(self, form: Form) -> str:
+        found = text_files.survey(self.path)
+        if form.encoding is None and found == text_files.GUESSED:
+            self.notes.append(
+                f"{self.path.name} is not UTF-8, and is read as Windows-1252; "
+                "if letters look wrong, pass --encoding"
+            )
+        return form.encoding or found
+
+    def _lay_out(self, rows: Iterator[Row], names: tuple[str, ...], form: Form) -> None:
+        self.header, body = find_table(self.path, rows, names, form.header_line, self.notes)
+        count = min(1 + _CELLS_IN_BATCH // len(self.header), _MOST_ROWS_IN_BATCH)
+
+        def batches() -> Iterator[Batch]:
+            while some := list(islice(body, count)):
+                lines, cells = zip(*some, strict=True)
+                self.lines += lines if self.sheet else ()
+                yield [pa.array(column, pa.large_string()) for column in zip(*cells, strict=True)]
+
+        self._batches = batches()
 
 
-def _decode(path: Path) -> str:
-    content = path.read_bytes()
-    try:
-        text = content.decode(_MARKS.get(content[:2], "utf-8-sig"))
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ValueError(
-            f"{path} is not UTF-8 text (line {line}): save it as a UTF-8 CSV"
-        ) from None
-    if "\0" in text:
-        raise ValueError(f"{path} is not UTF-8 text: save it as a UTF-8 CSV")
-    return text
+def as_frame(columns: Batch, names: list[str], start: int = 0) -> pd.DataFrame:
+    arrays = {at: pd.arrays.ArrowStringArray(column) for at, column in enumerate(columns)}
+    frame = pd.DataFrame(arrays, pd.RangeIndex(start, start + len(columns[0])), copy=False)
+    frame.columns = pd.Index(names, dtype=object)
+    return frame

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import torch
@@ -23,6 +24,23 @@ class Rows:
     @classmethod
     def from_parts(cls, parts: list[Tensor], width: int) -> Rows:
         return cls(parts[-1], width, (parts[0], parts[1]) if len(parts) == 3 else None)
+
+    @classmethod
+    def stack(cls, blocks: Iterable[Rows], count: int) -> Rows | None:
+        """`count` rows in all. Dense blocks are let go of one by one. None if there is no block."""
+        dense, sparse, at = None, [], 0
+        for block in blocks:
+            if block.pattern is not None:
+                sparse.append(block)
+                continue
+            dense = block.values.new_empty(count, block.width) if dense is None else dense
+            dense[at : (at := at + len(block))] = block.values
+        if not sparse:
+            return None if dense is None else cls(dense, dense.shape[1])
+        indptrs, columns, values = zip(*(block.parts for block in sparse), strict=True)
+        lengths = torch.cat([indptr.diff() for indptr in indptrs])
+        indptr = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+        return cls(torch.cat(values), sparse[0].width, (indptr, torch.cat(columns)))
 
     @property
     def parts(self) -> list[Tensor]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -97,9 +98,12 @@ _OPTIMIZERS: dict[str, type[AdamOnLogs | ProjectedGradient]] = {
 class Descent:
     """A descent that can pause. `loss` and `accuracy` always belong to the current `weights`."""
 
+    _STATE = ("weights", "steps", "loss", "accuracy", "losses", "_optimizer", "_gradient")
+
     def __init__(self, task: Task, configuration: Configuration, rows: Rows) -> None:
         self.configuration, self.weights = configuration, configuration.weights
         self.steps, self.loss, self.accuracy = 0, math.inf, -math.inf
+        self.losses: list[float] = []  # at the start, and after each step
         self._task, self._rows = task, rows
         self._optimizer = _OPTIMIZERS[task.recipe.optimizer](task)
         self._near: Neighbourhood | None = None
@@ -108,6 +112,26 @@ class Descent:
     @property
     def evaluated(self) -> bool:
         return self.loss != math.inf
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """All that steps change, with which another process can go on."""
+        return {name: getattr(self, name) for name in self._STATE}
+
+    @state.setter
+    def state(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "start": self.configuration.start,
+            "unit_length": self.configuration.view is not None,
+            "k": self.configuration.k,
+            "steps": self.steps,
+            "held_out_loss": self.loss,
+            "held_out_accuracy": self.accuracy,
+            "losses": self.losses,
+        }
 
     def advance(self, steps: int, is_late: Callable[[], bool] = lambda: False) -> None:
         recipe = self._task.recipe
@@ -124,11 +148,13 @@ class Descent:
     def _evaluate(self, search: bool) -> None:
         task, k, kernel = self._task, self.configuration.k, self.configuration.kernel
         if search or self._near is None:
-            self._near = Neighbourhood.find(self._rows, self.weights, k, kernel)
+            how = task.recipe.neighbours if task.recipe.sample_rows is None else "exact"
+            self._near = Neighbourhood.find(self._rows, self.weights, k, kernel, how)
         goes_on = self.steps < task.recipe.most_steps
         weights = self.weights.detach().requires_grad_(goes_on)
         loss, shares = held_out_loss(task, self._rows, self._near, kernel, weights)
         self.loss = loss.item()
+        self.losses.append(self.loss)
         self.accuracy = (shares.argmax(1) == task.holdout.classes).double().mean().item()
         self._gradient = None
         if goes_on:

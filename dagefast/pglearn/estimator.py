@@ -6,19 +6,23 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import Tensor
 
-from dagefast.encode.classifier import SemiSupervisedClassifier
-from dagefast.encode.features import Encoder, check_features
-from dagefast.encode.labels import UNLABELED, Labels, encode_labels, encode_priors
+from dagefast.encode.classifier import Judgement, SemiSupervisedClassifier
+from dagefast.encode.encoder import Encoded
+from dagefast.encode.inputs import as_matrix
+from dagefast.encode.labels import UNLABELED, Labels, encode_priors
+from dagefast.encode.scaling import Scaling
 from dagefast.ops._inputs import require_integer, require_real
-from dagefast.pglearn.descent import Descent
-from dagefast.pglearn.learn import Outcome, Problem, learn
+from dagefast.ops._rows import Rows
+from dagefast.pglearn.learn import Problem, learn, seeds_on_rows
+from dagefast.pglearn.model import GraphModel
+from dagefast.pglearn.neighbours import check_search
 from dagefast.pglearn.recipes import RECIPES, Recipe
-from dagefast.pglearn.search import Effort
+from dagefast.pglearn.search import spending
+from dagefast.store.objects import stored
 
 
+@stored("PGLearn")
 class PGLearn(SemiSupervisedClassifier):
     """Label spreading on a nearest-neighbour graph whose bandwidths and k are learned.
 
@@ -34,6 +38,10 @@ class PGLearn(SemiSupervisedClassifier):
         The search's budget: configurations side by side, and rounds of halving.
     priors : mapping or sequence of positive numbers, optional
         The classes' shares of all rows, where the labels' shares do not reflect them.
+    neighbours : {"auto", "exact", "approximate"}
+        "auto" uses faiss's approximate search from 200,000 dense rows on, if it is installed.
+    embed : str or path, optional
+        A pretrained model for texts or images: a Hugging Face name, or a folder.
     time_limit : float, optional
         Seconds after which the search stops and its best graph so far labels the rows.
     unlabeled : default -1
@@ -57,6 +65,8 @@ class PGLearn(SemiSupervisedClassifier):
         The bandwidths ``a_m``, in each column's own units. A data frame has one for each number
         column and each category, named by ``feature_weight_names_``.
     k_, mu_ : the settings in use
+    neighbour_recall_ : float or None
+        After an approximate search, the share of the true neighbours that it found, on a sample.
     search_ : list of dict
         The configurations that were tried, the chosen one first. Their held-out scores steered
         the search, so they are no estimate of accuracy.
@@ -70,6 +80,8 @@ class PGLearn(SemiSupervisedClassifier):
     (['low', 'high'], ['high'])
     """
 
+    _STORED = (*SemiSupervisedClassifier._STORED, "_scaling", "_model", "mu_", "search_")
+
     def __init__(
         self,
         recipe: str = "default",
@@ -79,6 +91,8 @@ class PGLearn(SemiSupervisedClassifier):
         population: int | None = None,
         rounds: int | None = None,
         priors: Any = None,
+        neighbours: str = "auto",
+        embed: Any = None,
         time_limit: float | None = None,
         unlabeled: Any = UNLABELED,
         n_jobs: int | None = None,
@@ -91,44 +105,63 @@ class PGLearn(SemiSupervisedClassifier):
         self.population = population
         self.rounds = rounds
         self.priors = priors
+        self.neighbours = neighbours
+        self.embed = embed
         self.time_limit = time_limit
         self.unlabeled = unlabeled
         self.n_jobs = n_jobs
         self.device = device
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, *, progress: Callable[[int, int], None] | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        scheduler: Any = None,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> Self:
         """Learn the graph, and label every row.
 
         Parameters
         ----------
-        X : array, sparse matrix, tensor or data frame of shape (n, d)
+        X : array, sparse matrix, tensor or data frame of shape (n, d); or texts, or images
             On any scale. NaN is a missing value.
         y : (n,)
+        scheduler : str or distributed.Client, optional
+            A Dask cluster to run the search on. The result is the same.
         progress : callable, optional
             Called with the work done and the work in all, as the search goes on.
         """
         recipe, device = self._recipe(), self._device()
-        effort = Effort(self._workers(), self._deadline(), progress or (lambda done, total: None))
-        with self._computing():
-            x = check_features(X)
-            labels = encode_labels(y, self.unlabeled, x.shape[0])
+        with spending(self._workers(), progress, scheduler) as effort:
+            data, labels = self._encode_for_fit(X, y)
+            effort.deadline = self._deadline()
             priors = None if self.priors is None else encode_priors(self.priors, labels.classes)
-            encoder, rows = Encoder.fit_transform(x)
-            problem = Problem.of(rows.to(device), encoder.scaling, labels, priors, recipe)
-            outcome = learn(problem, recipe, self._seed(), effort)
-            validate_data(self, x, skip_check_array=True)
-            self._keep(encoder, labels, outcome, problem.node_of_row)
-        warn_of_gaps(labels, outcome, self.unreached_)
+            with self._computing():
+                x = as_matrix(data.x)
+                scaling = Scaling.fit(x, data.encoder.one_unit)
+                seeds = seeds_on_rows(labels.hiding(list(data.unreadable)), priors, recipe, device)
+                problem = Problem.of(scaling.transform(x).to(device), scaling, seeds)
+                outcome = learn(problem, recipe, self._seed(), effort)
+                model, nodes = outcome.model, problem.node_of_row
+                shares, reached = model.distributions[nodes].cpu(), model.reached[nodes].cpu()
+        self._scaling, self._model, self.mu_ = scaling, model, outcome.mu
+        self.search_ = [descent.describe() for descent in outcome.tried]
+        self._keep_labels(data, labels, Judgement.of(shares.numpy(), ~reached.numpy()))
+        warn_of_gaps(labels, bool(outcome.tried), self.unreached_)
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Class distributions, (n, c), for rows taken as new and each on its own."""
-        check_is_fitted(self)
-        x = validate_data(self, check_features(X), skip_check_array=True, reset=False)
-        with self._computing():
-            rows = self._encoder.transform(x).to(self._model.reached.device)
-            return self._model.predict(rows).cpu().numpy()
+    def _judge_encoded(self, data: Encoded) -> Judgement:
+        shares, reached = self._model.predict(self._standardised(data))
+        return Judgement.of(shares.cpu().numpy(), ~reached.cpu().numpy())
+
+    def _comparable_rows(self, data: Encoded) -> Rows:
+        rows, model = self._standardised(data), self._model
+        return (model.view(rows) if model.view else rows).scale_columns(model.nodes.weights.sqrt())
+
+    def _standardised(self, data: Encoded) -> Rows:
+        return self._scaling.transform(as_matrix(data.x)).to(self._model.reached.device)
 
     def _recipe(self) -> Recipe:
         if not isinstance(self.recipe, str) or self.recipe not in RECIPES:
@@ -140,44 +173,27 @@ class PGLearn(SemiSupervisedClassifier):
         }
         if self.mu is not None:
             changes["mu"] = require_real(self.mu, "mu", 0, 1, "()")
-        return replace(RECIPES[self.recipe], **changes)
+        return replace(RECIPES[self.recipe], neighbours=check_search(self.neighbours), **changes)
 
-    def _keep(self, encoder: Encoder, labels: Labels, outcome: Outcome, nodes: Tensor) -> None:
-        model = outcome.model
-        distributions = model.distributions[nodes].cpu().numpy()
-        given = np.flatnonzero(labels.codes != UNLABELED)
-        distributions[given] = 0  # a copy of the row may carry another label
-        distributions[given, labels.codes[given]] = 1
-        self._encoder, self._model = encoder, model
-        self.classes_ = labels.classes
-        self.label_distributions_ = distributions
-        self.transduction_ = labels.classes[distributions.argmax(axis=1)]
-        self.unreached_ = ~model.reached[nodes].cpu().numpy()
-        with np.errstate(over="ignore"):
-            weights = model.nodes.factor * model.nodes.weights.double().cpu().numpy()
-            self.feature_weights_ = weights * encoder.scaling.factors**2
-        self.feature_weight_names_ = encoder.feature_names
-        self.k_, self.mu_ = model.nodes.k, outcome.mu
-        self.search_ = [_describe(descent) for descent in outcome.tried]
+    def _derive_attributes(self) -> None:
+        super()._derive_attributes()
+        self.feature_weights_ = bandwidths(self._model, self._scaling)
+        self.feature_weight_names_ = self._encoder.feature_names
+        self.k_, self.neighbour_recall_ = self._model.nodes.k, self._model.nodes.recall
 
 
-def _describe(descent: Descent) -> dict[str, Any]:
-    configuration = descent.configuration
-    return {
-        "start": configuration.start,
-        "unit_length": configuration.view is not None,
-        "k": configuration.k,
-        "steps": descent.steps,
-        "held_out_loss": descent.loss,
-        "held_out_accuracy": descent.accuracy,
-    }
+def bandwidths(model: GraphModel, scaling: Scaling) -> np.ndarray:
+    """a_m, in each feature's own units."""
+    with np.errstate(over="ignore"):
+        weights = model.nodes.factor * model.nodes.weights.double().cpu().numpy()
+        return np.asarray(weights * scaling.factors**2)
 
 
-def warn_of_gaps(labels: Labels, outcome: Outcome, unreached: np.ndarray) -> None:
+def warn_of_gaps(labels: Labels, has_learned: bool, unreached: np.ndarray) -> None:
     alone = labels.classes[labels.counts == 1].tolist()
     if alone:
         names = ", ".join(map(repr, alone[:10])) + (", ..." if len(alone) > 10 else "")
-        effect = "" if outcome.tried else ", so the graph is not learned"
+        effect = "" if has_learned else ", so the graph is not learned"
         warnings.warn(
             f"nothing could be validated for the classes with only one label ({names}){effect}",
             UserWarning,

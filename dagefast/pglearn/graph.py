@@ -6,17 +6,19 @@ import torch
 from torch import Tensor
 
 from dagefast.ops._edge_distances import edge_distances
-from dagefast.ops._knn import knn_op
 from dagefast.ops._knn_graph import Graph, knn_graph
 from dagefast.ops._normalize_graph import normalize_graph
 from dagefast.ops._power_iterations import Csr
 from dagefast.ops._rows import Rows
+from dagefast.pglearn.neighbours import Search, find_neighbours
+from dagefast.store.objects import stored
 
 TINY = 1e-30
 _OUTLIER = 20.0  # a squared distance this many times the median's moves the mean no further
 _SPARSEST = 2.5  # no edge's unit is below its sparser end's radius by more than this factor
 
 
+@stored("Kernel")
 @dataclass(frozen=True)
 class Kernel:
     """How squared distances become exponents: as they are, or in units of the typical edge."""
@@ -39,18 +41,22 @@ class Neighbourhood:
     radii: Tensor  # (n,) each row's mean squared distance to its neighbours, over the typical one
     typical_radius: float
     stretch: Tensor  # (edges,)
+    recall: float | None  # of an approximate search
 
     @classmethod
-    def find(cls, rows: Rows, weights: Tensor, k: int, kernel: Kernel) -> "Neighbourhood":
-        k = min(k, len(rows) - 1)
+    def find(
+        cls, rows: Rows, weights: Tensor, k: int, kernel: Kernel, search: Search = "auto"
+    ) -> "Neighbourhood":
+        k, recall = min(k, len(rows) - 1), None
         if k == 0:
             neighbours, radii = weights.new_zeros(1, 0, dtype=torch.int64), weights.new_ones(1)
         else:
-            neighbours, distances = knn_op(rows.parts, [], weights, k)
+            neighbours, distances, recall = find_neighbours(rows, weights, k, search)
             radii = distances.mean(1)
         graph, unit = knn_graph(neighbours), float(typical(radii))
         radii = radii / unit
-        return cls(graph, radii, unit, kernel.stretch(radii[graph.heads], radii[graph.tails]))
+        stretch = kernel.stretch(radii[graph.heads], radii[graph.tails])
+        return cls(graph, radii, unit, stretch, recall)
 
     def distances(self, rows: Rows, weights: Tensor) -> Tensor:
         return edge_distances(rows.parts, rows.parts, *self.graph[:2], weights)

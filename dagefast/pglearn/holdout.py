@@ -8,6 +8,7 @@ columns of each class, all but its own.
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -23,13 +24,15 @@ class Seeds:
     classes: Tensor  # (labels,)
     class_mass: Tensor | None  # (c,) what each class spreads in all; None: 1 for each label
     n_classes: int
+    groups: Tensor | None = None  # (labels,) those of one group are held out together
 
     @property
     def counts(self) -> Tensor:
         return self.classes.bincount(minlength=self.n_classes)
 
     def take(self, which: Tensor) -> "Seeds":
-        return replace(self, nodes=self.nodes[which], classes=self.classes[which])
+        groups = None if self.groups is None else self.groups[which]
+        return replace(self, nodes=self.nodes[which], classes=self.classes[which], groups=groups)
 
     def mass_per_label(self, counts: Tensor) -> Tensor:
         """For `counts` (..., c) seeding labels in each class."""
@@ -59,10 +62,16 @@ class Holdout:
             bundles = min(folds, int(counts.max()), max(2, _MOST_COLUMNS // c))
             bundle, validates = rank % bundles, counts[seeds.classes] > 1
             is_seed = torch.ones_like(validates)
+            if seeds.groups is not None:  # bundle 0 is for those that cannot be held out
+                bundle = 1 + deal_groups(seeds, max(bundles, 2), rng)
+                validates, bundles = bundle > 0, 1 + max(bundles, 2)
         columns = bundle * c + seeds.classes
         sizes = columns[is_seed].bincount(minlength=bundles * c)
         used = rank.new_ones(int(validates.sum()), bundles * c, dtype=torch.float32)
-        if folds is not None:
+        if folds is not None and seeds.groups is not None:  # a group may have several classes
+            owners = torch.arange(bundles * c, device=rank.device) // c
+            used.masked_fill_(owners == bundle[validates, None], 0)
+        elif folds is not None:
             used.scatter_(1, columns[validates, None], 0)
         seeding = (used * sizes).unflatten(1, (bundles, c)).sum(1, keepdim=True)
         mixture = used.unflatten(1, (bundles, c)) * seeds.mass_per_label(seeding)
@@ -88,6 +97,24 @@ class Holdout:
     def scores(self, spread: Tensor) -> Tensor:
         """The validating rows' class scores, from the spread columns of all rows."""
         return (spread.index_select(0, self.nodes).view(self.mixture.shape) * self.mixture).sum(1)
+
+
+def deal_groups(seeds: Seeds, folds: int, rng: np.random.Generator) -> Tensor:
+    """A fold for each label, or -1 where holding its group out would leave a class with none."""
+    assert seeds.groups is not None
+    groups, codes = seeds.groups.unique(return_inverse=True)[1].cpu().numpy(), seeds.classes.cpu()
+    sizes = sp.csr_array((np.ones(len(groups)), (groups, codes.numpy())))
+    dealt, totals = np.zeros((folds, sizes.shape[1])), sizes.sum(axis=0)
+    fold_of_group, filled = np.full(sizes.shape[0], -1), np.zeros(folds)
+    for group in rng.permutation(sizes.shape[0]):  # to the fold that has least of its classes
+        span = slice(*sizes.indptr[group : group + 2])
+        classes, counts = sizes.indices[span], sizes.data[span]
+        fold = np.argmin(dealt[:, classes] @ (counts / totals[classes]) + 1e-9 * filled)
+        if (dealt[fold, classes] + counts < totals[classes]).all():
+            dealt[fold, classes] += counts
+            filled[fold] += counts.sum()
+            fold_of_group[group] = fold
+    return torch.from_numpy(fold_of_group[groups]).to(seeds.classes.device)
 
 
 def rank_in_class(classes: Tensor, rng: np.random.Generator) -> Tensor:

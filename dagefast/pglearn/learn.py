@@ -16,7 +16,8 @@ from dagefast.pglearn.holdout import Holdout, Seeds, rank_in_class
 from dagefast.pglearn.model import GraphModel
 from dagefast.pglearn.proposals import PROPOSALS
 from dagefast.pglearn.recipes import Recipe
-from dagefast.pglearn.search import Effort, search
+from dagefast.pglearn.rounds import Effort
+from dagefast.pglearn.search import search
 from dagefast.pglearn.starts import Starts
 
 
@@ -28,17 +29,26 @@ class Problem:
     seeds: Seeds
 
     @classmethod
-    def of(
-        cls, rows: Rows, scaling: Scaling, labels: Labels, priors: np.ndarray | None, recipe: Recipe
-    ) -> "Problem":
-        rows, node_of_row = _merge_copies(rows)
-        if priors is None and recipe.balance:
-            priors = likely_class_sizes(labels.counts)
-        codes = torch.from_numpy(labels.codes).to(node_of_row.device)
-        mass = None if priors is None else torch.from_numpy(priors / priors.mean()).to(rows.values)
-        given = codes != UNLABELED
-        seeds = Seeds(node_of_row[given], codes[given], mass, len(labels.classes))
-        return cls(rows, node_of_row, scaling, seeds)
+    def of(cls, rows: Rows, scaling: Scaling, seeds: Seeds) -> "Problem":
+        """`seeds` lie on the rows."""
+        rows, node_of_row = merge_copies(rows)
+        return cls(rows, node_of_row, scaling, replace(seeds, nodes=node_of_row[seeds.nodes]))
+
+
+def seeds_on_rows(
+    labels: Labels,
+    priors: np.ndarray | None,
+    recipe: Recipe,
+    device: torch.device,
+    groups: np.ndarray | None = None,
+) -> Seeds:
+    if priors is None and recipe.balance:
+        priors = likely_class_sizes(labels.counts)
+    mass = None if priors is None else torch.from_numpy(priors / priors.mean()).float().to(device)
+    codes = torch.from_numpy(labels.codes).to(device)
+    rows = (codes != UNLABELED).nonzero()[:, 0]
+    group_codes = None if groups is None else torch.from_numpy(groups).to(device)[rows]
+    return Seeds(rows, codes[rows], mass, len(labels.classes), group_codes)
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,8 @@ class Outcome:
 
 def learn(problem: Problem, recipe: Recipe, seed: int, effort: Effort) -> Outcome:
     rows, seeds, rng = problem.rows, problem.seeds, np.random.default_rng(seed)
-    sample, sample_seeds = _sample(rows, seeds, recipe.sample_rows, rng)
+    nodes, sample_seeds, _ = draw_sample(len(rows), seeds, recipe.sample_rows, rng)
+    sample = rows if nodes is None else rows.take(nodes)
     starts = Starts.of(sample, problem.scaling, sample_seeds, seed)
     proposals = PROPOSALS[recipe.proposals](starts, recipe, seed)
     if task := _task(sample, sample_seeds, starts.given, recipe, rng):
@@ -68,7 +79,8 @@ def descend(
 ) -> Configuration:
     """One descent, without a search. Where the labels can validate nothing, the start."""
     rng = np.random.default_rng(seed)
-    sample, seeds = _sample(rows, seeds, recipe.sample_rows, rng)
+    nodes, seeds, _ = draw_sample(len(rows), seeds, recipe.sample_rows, rng)
+    sample = rows if nodes is None else rows.take(nodes)
     task = _task(sample, seeds, torch.ones_like(start.weights), recipe, rng)
     if task is None or steps == 0:
         return start
@@ -95,7 +107,7 @@ def _mu(recipe: Recipe, rows: Rows, seeds: Seeds) -> float:
     return 1 - max(0.2 * share * (1 + share**2), 0.01)
 
 
-def _merge_copies(rows: Rows) -> tuple[Rows, Tensor]:
+def merge_copies(rows: Rows) -> tuple[Rows, Tensor]:
     """The distinct rows, and each row's place among them.
 
     More than k copies of a row would have no neighbours but each other.
@@ -116,20 +128,23 @@ def _merge_copies(rows: Rows) -> tuple[Rows, Tensor]:
     return rows, torch.from_numpy(node_of_row).to(device)
 
 
-def _sample(
-    rows: Rows, seeds: Seeds, size: int | None, rng: np.random.Generator
-) -> tuple[Rows, Seeds]:
-    """About `size` rows. The labels fill half of it at most, or more where few rows lack one."""
-    if size is None or len(rows) <= size:
-        return rows, seeds
-    others = _others(len(rows), seeds.nodes)
+def draw_sample(
+    n: int, seeds: Seeds, size: int | None, rng: np.random.Generator
+) -> tuple[Tensor | None, Seeds, Tensor]:
+    """About `size` of n nodes, or None for all; the labels on them; and a mask of those labels.
+
+    The labels fill half of the sample at most, or more where few nodes lack one.
+    """
+    if size is None or n <= size:
+        return None, seeds, torch.ones_like(seeds.nodes, dtype=torch.bool)
+    others = _others(n, seeds.nodes)
     room = max(size // 2, size - len(others))
     quota = (seeds.counts * min(room / len(seeds.nodes), 1)).clamp(min=4)
     kept = rank_in_class(seeds.classes, rng) < quota[seeds.classes]
     labeled, places = seeds.nodes[kept].unique(return_inverse=True)
     drawn = torch.from_numpy(rng.permutation(len(others))[: max(size - len(labeled), 0)])
     nodes = torch.cat([labeled, others[drawn.to(others.device)]])
-    return rows.take(nodes), replace(seeds, nodes=places, classes=seeds.classes[kept])
+    return nodes, replace(seeds.take(kept), nodes=places), kept
 
 
 def _others(n: int, nodes: Tensor) -> Tensor:

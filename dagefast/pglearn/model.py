@@ -13,10 +13,12 @@ from dagefast.pglearn.labeling import spread_labels
 from dagefast.pglearn.nodes import Links, Nodes
 from dagefast.pglearn.recipes import Recipe
 from dagefast.pglearn.views import UnitLength
+from dagefast.store.objects import stored
 
 _GUESS = 0.1  # how far an unreached row leans from equal shares towards its nearest reached rows
 
 
+@stored("GraphModel")
 @dataclass(frozen=True)
 class GraphModel:
     nodes: Nodes  # their rows are standardised, and in the view
@@ -30,7 +32,7 @@ class GraphModel:
         cls, rows: Rows, seeds: Seeds, chosen: Configuration, mu: float, recipe: Recipe
     ) -> "GraphModel":
         rows, weights = chosen.view(rows) if chosen.view else rows, chosen.weights
-        near = Neighbourhood.find(rows, weights, chosen.k, chosen.kernel)
+        near = Neighbourhood.find(rows, weights, chosen.k, chosen.kernel, recipe.neighbours)
         distances = near.distances(rows, weights).double()
         exponents, factor = near.exponents(distances, chosen.kernel)
         reach = 25 * max(_spread(rows.take(seeds.nodes), weights), 4 * float(typical(distances)))
@@ -58,11 +60,14 @@ class GraphModel:
         """For standardised rows."""
         return self.nodes.links(self.view(rows) if self.view else rows)
 
-    def predict(self, rows: Rows) -> Tensor:
-        """Class distributions for standardised rows, each as a new node on its own."""
+    def predict(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        """For standardised rows, each as a new node: class shares, and whether it is reached."""
         links = self.links(rows)
-        shares = links.mean(self.distributions)
-        return shares.where((links.nearest <= self.reach)[:, None], as_guess(shares))
+        shares, is_near = links.mean(self.distributions), links.nearest <= self.reach
+        return shares.where(is_near[:, None], as_guess(shares)), self.reaches(links)
+
+    def reaches(self, links: Links) -> Tensor:
+        return (links.nearest <= self.reach) & self.reached[links.neighbours[:, 0]]
 
     def _with_guesses(self) -> "GraphModel":
         known, unknown = self.reached.nonzero()[:, 0], (~self.reached).nonzero()[:, 0]

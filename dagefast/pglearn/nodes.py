@@ -9,12 +9,14 @@ from torch import Tensor
 from dagefast.ops._knn import knn_op
 from dagefast.ops._rows import Rows, blocks
 from dagefast.pglearn.graph import Kernel, Neighbourhood
+from dagefast.store.objects import stored
 
 
 class Links(NamedTuple):
     neighbours: Tensor  # (rows, k) nodes
     shares: Tensor  # (rows, k) float64: the edges' weights, over their sum
     nearest: Tensor  # (rows,) the least squared distance
+    radii: Tensor  # (rows,) as the nodes have them
 
     def mean(self, of_nodes: Tensor) -> Tensor:
         """From (nodes, c) to (rows, c)."""
@@ -24,6 +26,7 @@ class Links(NamedTuple):
         )
 
 
+@stored("Nodes")
 @dataclass(frozen=True)
 class Nodes:
     rows: Rows
@@ -33,6 +36,7 @@ class Nodes:
     kernel: Kernel
     radii: Tensor  # (nodes,) over `typical_radius`
     typical_radius: float
+    recall: float | None  # of the search that linked them, if that was approximate
 
     @classmethod
     def of(
@@ -45,7 +49,9 @@ class Nodes:
         near: Neighbourhood,
     ) -> "Nodes":
         k = max(1, min(k, len(rows) - 1))
-        return cls(rows, weights, float(factor), k, kernel, near.radii, near.typical_radius)
+        return cls(
+            rows, weights, float(factor), k, kernel, near.radii, near.typical_radius, near.recall
+        )
 
     def take(self, nodes: Tensor) -> "Nodes":
         return replace(self, rows=self.rows.take(nodes), radii=self.radii[nodes])
@@ -57,4 +63,4 @@ class Nodes:
         distances = distances.double()
         radii = distances.mean(1, keepdim=True) / self.typical_radius
         exponents = self.factor * distances / self.kernel.stretch(radii, self.radii[neighbours])
-        return Links(neighbours, torch.softmax(-exponents, dim=1), distances[:, 0])
+        return Links(neighbours, torch.softmax(-exponents, dim=1), distances[:, 0], radii[:, 0])

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from dagefast.pglearn.neighbours import Search
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -12,6 +14,7 @@ class Recipe:
     rounds: int
     first_steps: int  # gradient steps in the first round; each later round doubles them
     most_steps: int  # for one configuration in all
+    finish_best: bool  # the best one then takes the rest of its steps
     select_by: Literal["loss", "accuracy"]
     sample_rows: int | None  # the search sees at most this many rows
     k: int | None  # None: searched
@@ -28,6 +31,7 @@ class Recipe:
     mu: float | None  # None: from the share of rows that have a label
     iterations: int | None  # of the power method; None: solve for the fixed point
     balance: bool  # every label spreads the same mass, and class sizes are evened out
+    neighbours: Search = "auto"
 
 
 DEFAULT = Recipe(
@@ -36,6 +40,7 @@ DEFAULT = Recipe(
     rounds=3,
     first_steps=3,
     most_steps=12,
+    finish_best=False,
     select_by="loss",
     sample_rows=4000,
     k=None,
@@ -56,6 +61,7 @@ PAPER = Recipe(
     rounds=3,
     first_steps=5,
     most_steps=200,
+    finish_best=False,
     select_by="accuracy",
     sample_rows=None,
     k=None,

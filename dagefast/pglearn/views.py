@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 
 from dagefast.ops._rows import Rows, blocks
+from dagefast.store.objects import stored
 
 LEAST_WIDTH_FOR_UNIT_LENGTH = 24  # with fewer columns, a row's length is too much to give up
 
 
+@stored("UnitLength")
 @dataclass(frozen=True, eq=False)
 class UnitLength:
     """Scales each row about the data's own zero, to the length that rows have on average."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -33,17 +34,25 @@ def write(
     text = json.dumps(content)
     header = {"kind": kind, "version": str(version), "content": text}
     with replacing(path) as draft:
-        save_file(tensors, draft, header | {"sha256": _checksum(text, tensors)})
+        draft.touch()
+        mode = draft.stat().st_mode  # by the umask, which safetensors ignores
+        try:
+            save_file(tensors, draft, header | {"sha256": _checksum(text, tensors)})
+        except SafetensorError as error:
+            raise OSError(f"cannot write {path}: {error}") from None
+        draft.chmod(mode)
 
 
 def read(path: Path, kind: str, newest: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} {'is no file' if path.exists() else 'does not exist'}")
     try:
         with safe_open(path, "pt") as file:
             header, names = file.metadata() or {}, file.keys()
             tensors = {name: file.get_tensor(name).clone() for name in names}
     except SafetensorError as error:
         raise ValueError(f"{path} is cut short, or is no dagefast {kind}: {error}") from None
-    if header.get("kind") != kind or not header.get("version", "").isdecimal():
+    if header.get("kind") != kind or not re.fullmatch("[1-9][0-9]{0,8}", header.get("version", "")):
         raise ValueError(f"{path} is no dagefast {kind}")
     if int(header["version"]) > newest:
         raise ValueError(

@@ -7,7 +7,7 @@ import torch
 from sklearn.datasets import make_circles
 
 from dagefast import AutoLabeler
-from dagefast.auto import committee, estimator
+from dagefast.auto import blended, committee
 from dagefast.auto.blend import fit_weights
 from dagefast.auto.folds import deal_folds
 from dagefast.auto.priors import estimate_priors
@@ -53,13 +53,13 @@ def test_held_out_labels_have_taught_no_candidate(monkeypatch):
     """With labels that mean nothing, a leak would show as held-out accuracy."""
     heard = []
     monkeypatch.setattr(
-        estimator, "convene", lambda *a: heard.append(committee.convene(*a)) or heard[0]
+        blended, "convene", lambda *a: heard.append(committee.convene(*a)) or heard[0]
     )
     rng = np.random.default_rng(0)
     y = np.r_[np.arange(120) % 2, np.full(80, -1)]
     fit(rng.normal(size=(200, 60)) * 10.0 ** rng.uniform(-2, 2, 60), y)
-    assert np.mean(heard[0].logits.argmax(1).numpy()[:120] == y[:120]) > 0.9
-    assert np.mean(heard[0].held_out.argmax(1).numpy() == y[:120]) < 0.66
+    assert np.mean(heard[0].verdict.logits.argmax(1).numpy()[:120] == y[:120]) > 0.9
+    assert np.mean(heard[0].verdict.held_out.argmax(1).numpy() == y[:120]) < 0.66
 
 
 def test_with_one_label_a_class_the_blend_is_fixed():
@@ -130,6 +130,6 @@ def test_the_priors_undo_a_known_confusion():
 def test_a_group_stays_in_one_fold_and_no_fold_takes_all_of_a_class():
     classes = np.r_[np.arange(40) % 2, 2, 2]
     groups = np.r_[np.arange(40) // 5, 8, 8]
-    folds = deal_folds(Seeds(torch.arange(42), torch.tensor(classes), None, 3), groups, 0).numpy()
+    folds = deal_folds(Seeds(torch.arange(42), torch.tensor(classes), None, 3, torch.tensor(groups)), 0).numpy()
     assert all(len(set(folds[groups == group])) == 1 for group in range(9))
     assert np.bincount(folds + 1).tolist() == [2, 10, 10, 10, 10]

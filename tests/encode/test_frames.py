@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dagefast.encode.frames import describe_columns, encode_frame
+from dagefast.encode.columns import describe_columns
+from dagefast.encode.frames import encode_frame
 
 
 @pytest.mark.parametrize(

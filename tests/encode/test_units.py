@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from dagefast.encode.features import Encoder
+from dagefast.encode.scaling import Scaling
 from dagefast.encode.units import share_units
 
 rng = np.random.default_rng(0)
@@ -19,6 +19,7 @@ CATEGORIES = np.eye(300)[rng.integers(0, 300, 300)]
     ],
 )
 def test_sparse_texts_are_told_from_sparse_tables(x, shared):
-    encoder, rows = Encoder.fit_transform(sp.csr_array(x, dtype=float))
+    scaling = Scaling.fit(x := sp.csr_array(x, dtype=float))
+    rows = scaling.transform(x)
     assert rows.pattern is not None
-    assert share_units(rows, encoder.scaling) == shared
+    assert share_units(rows, scaling) == shared

@@ -1,0 +1,37 @@
+"""Made-up data, for sizes and shapes that the real data sets lack."""
+
+import numpy as np
+import scipy.sparse as sp
+
+
+def manifolds(n: int, seed: int, width: int = 64) -> tuple[np.ndarray, np.ndarray]:
+    """Ten noisy curved manifolds of six dimensions, bent out of one, which all meet at the origin."""
+    shapes, rng = np.random.default_rng(0), np.random.default_rng(seed)
+    slopes = shapes.normal(0, 0.4, (6, width)) + shapes.normal(0, 0.12, (10, 6, width))
+    phases = shapes.uniform(0, 2 * np.pi, width) + shapes.normal(0, 0.3, (10, width))
+    x, truth = np.empty((n, width), np.float32), rng.integers(10, size=n)
+    for name in range(10):
+        rows = np.flatnonzero(truth == name)
+        curve = np.sin(rng.standard_normal((len(rows), 6)) @ slopes[name] + phases[name])
+        x[rows] = curve - np.sin(phases[name]) + rng.normal(0, 0.08, curve.shape)
+    return x, truth
+
+
+def documents(n: int, seed: int, words: int = 20_000) -> tuple[sp.csr_array, np.ndarray]:
+    """Word counts of ten topics with ten subtopics each: 100 words a row, most of them common."""
+    rng = np.random.default_rng(seed)
+    subtopic, zipf = rng.integers(100, size=n), 1 / np.arange(10, words + 10)
+    ranks = rng.choice(words, (n, 100), p=zipf / zipf.sum())
+    orders = np.array([rng.permutation(words) for _ in range(111)])
+    kind = rng.choice(3, ranks.shape, p=[0.65, 0.15, 0.2])
+    order = np.choose(kind, [110, 100 + subtopic[:, None] // 10, subtopic[:, None]])
+    where = np.repeat(np.arange(n), 100), orders[order, ranks].ravel()
+    return sp.csr_array((np.ones(ranks.size, np.float32), where), (n, words)), subtopic // 10
+
+
+def subjects(count: int, repeats: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rows, classes and subjects. Subjects differ more than the four classes, and repeats little."""
+    rng = np.random.default_rng(seed)
+    classes, subject = rng.permutation(count) % 4, np.repeat(np.arange(count), repeats)
+    centres = rng.normal(0, 0.5, (4, 20))[classes] + rng.standard_normal((count, 20))
+    return centres[subject] + rng.normal(0, 0.25, (len(subject), 20)), classes[subject], subject

@@ -1,0 +1,47 @@
+"""`AutoLabeler.suggest`: from rows to the nodes that `trust.suggestions` chooses among, and back."""
+
+import numpy as np
+import torch
+
+from dagefast.auto.assessment import Assessment
+from dagefast.auto.blended import SAMPLE_ROWS, Blend
+from dagefast.auto.scene import Views
+from dagefast.auto.trust.suggestions import choose_nodes
+from dagefast.encode.encoder import Encoded
+from dagefast.encode.inputs import as_matrix
+from dagefast.encode.scaling import Scaling
+from dagefast.pglearn.holdout import Seeds
+from dagefast.pglearn.learn import merge_copies
+from dagefast.pglearn.starts import Starts
+
+_LEAST_DOUBT = 0.05  # a confident region without a label near it may be confidently wrong
+
+
+def first_rows(data: Encoded, count: int, seed: int) -> np.ndarray:
+    """Where there is no label yet."""
+    x, none = as_matrix(data.x), torch.zeros(0, dtype=torch.int64)
+    usable = np.setdiff1d(np.arange(len(data)), list(data.unreadable))
+    if len(usable) == 0:
+        raise ValueError("none of the images can be read")
+    order = np.random.default_rng(seed).permutation(usable)
+    sample, scaling = np.sort(order[:SAMPLE_ROWS]), Scaling.fit(x, data.encoder.one_unit)
+    rows, nodes = merge_copies(scaling.transform(x[sample]))
+    views = Views.fit(Starts.of(rows, scaling, Seeds(none, none, None, 0), seed))
+    chosen = choose_nodes(views(rows)[0]["whitened"], count, none, nodes.bincount(), [], seed)
+    return _filled_up(sample[np.unique(nodes, return_index=True)[1]][chosen], order, count)
+
+
+def next_rows(
+    blend: Blend, fit: Assessment, confidence: np.ndarray, given: np.ndarray, count: int
+) -> np.ndarray:
+    is_labeled, rows = np.isin(fit.heard, given), blend.committee.nodes["whitened"].rows
+    doubt = np.bincount(fit.nodes, (1 - confidence[fit.heard] + _LEAST_DOUBT) * ~is_labeled)
+    labeled = torch.from_numpy(fit.nodes[is_labeled])
+    chosen = choose_nodes(rows, count, labeled, torch.from_numpy(doubt), fit.clusters, seed=0)
+    by_doubt = np.argsort(confidence, kind="stable")
+    first_row = fit.heard[np.unique(fit.nodes, return_index=True)[1]]
+    return _filled_up(first_row[chosen], by_doubt[~np.isin(by_doubt, given)], count)
+
+
+def _filled_up(chosen: np.ndarray, others: np.ndarray, count: int) -> np.ndarray:
+    return np.r_[chosen, others[~np.isin(others, chosen)]][:count].astype(np.int64)

@@ -1,0 +1,92 @@
+"""Rows unlike any labeled class: far from every label, and faintly reached over the graph."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from dagefast.auto.scene import Graph, Newcomers, Scene
+from dagefast.ops._fixed_point import fixed_point
+from dagefast.ops._knn import knn_op
+from dagefast.pglearn.holdout import Seeds
+from dagefast.store.objects import stored
+
+_DEVIATIONS = 3.0  # beyond the held-out labels, at which the novelty is 1 and a row is flagged
+_FAINTEST = 1e-3  # of the usual mass: an island is no stranger than this for its lack of a path
+_LEAST_CLUSTER = 5  # nodes
+
+
+@stored("Novelty")
+@dataclass(frozen=True)
+class Novelty:
+    strangeness: Tensor  # (nodes, 1): 0 for a typical held-out label
+    usual_radius: float  # the logarithm of a node's distance to its neighbours, and its deviation
+    radius_deviation: float
+
+    @classmethod
+    def fit(cls, scene: Scene, seeds: Seeds, folds: Tensor) -> "Novelty":
+        signs = _signs(scene, seeds)
+        weights = 1 / signs.std(0, correction=0).clamp(min=0.1)
+        scores = signs @ weights
+        tested = [
+            _signs(scene, seeds.take(folds != fold))[seeds.nodes[folds == fold]] @ weights
+            for fold in folds[folds >= 0].unique().tolist()
+        ]
+        # Where few labels can be held out, the rows themselves count for five.
+        known = torch.cat([*tested, scores.median().expand(5)])
+        centre, gaps = known.median(), (known - known.median()).abs()
+        usual = (scores - scores.median()).abs().median()
+        gaps[-5:] = usual
+        deviation = (1.25 * gaps.clamp(max=5 * gaps.median() + 1).mean()).clamp(min=1)
+        radii = _log(scene.graphs["plain"].nodes.radii)
+        spread = 1.5 * (radii - radii.median()).abs().median()
+        strangeness = (scores - centre) / (_DEVIATIONS * deviation)
+        return cls(strangeness[:, None], float(radii.median()), max(float(spread), 0.15))
+
+    def of_nodes(self, scene: Scene) -> Tensor:
+        return self.strangeness[:, 0] + self._isolation(scene.graphs["plain"].nodes.radii)
+
+    def __call__(self, rows: Newcomers) -> Tensor:
+        near = [rows.links[view].mean(self.strangeness)[:, 0] for view in ("shaped", "whitened")]
+        return (near[0] + near[1]) / 2 + self._isolation(rows.links["plain"].radii)
+
+    def _isolation(self, radii: Tensor) -> Tensor:
+        return ((_log(radii) - self.usual_radius) / self.radius_deviation - 2.5).clamp(min=0) / 2
+
+
+def clusters_among(graph: Graph, flagged: Tensor) -> list[np.ndarray]:
+    """The connected sets of flagged nodes, the largest first."""
+    indptr, columns, weights = (part.cpu().numpy() for part in graph.p)
+    nodes, shape = np.flatnonzero(flagged.cpu().numpy()), (len(flagged),) * 2
+    edges = sp.csr_array((weights, columns, indptr), shape=shape)[nodes][:, nodes]
+    cluster = connected_components(edges, directed=False)[1]
+    sizes = np.bincount(cluster)
+    order = np.argsort(-sizes, kind="stable")
+    return [nodes[cluster == each] for each in order[sizes[order] >= _LEAST_CLUSTER]]
+
+
+def _signs(scene: Scene, seeds: Seeds) -> Tensor:
+    """(nodes, 4): in two views, the distance to a label, and how little of any class arrives."""
+    signs = []
+    for graph in (scene.graphs["shaped"], scene.graphs["whitened"]):
+        rows, roots = graph.nodes.rows, (graph.degrees[:, None] + 1e-3).sqrt()
+        labeled = seeds.nodes.unique()
+        distances = knn_op(
+            rows.take(labeled).parts, rows.parts, graph.nodes.weights, min(2, len(labeled))
+        )[1]
+        distances[labeled, 0] = distances[labeled, -1]  # a label is no evidence for itself
+        gaps = _log(distances[:, :1] / graph.nodes.typical_radius + 0.25)
+        sums = fixed_point(graph.p, torch.cat([gaps * roots, roots], 1), None, 0.8, 1e-3)[0]
+        source = roots.new_zeros(len(rows), seeds.n_classes)
+        source.index_put_((seeds.nodes, seeds.classes), 1 / roots[seeds.nodes, 0], accumulate=True)
+        mass = fixed_point(graph.p, source, None, 0.93, 1e-5)[0].amax(1) / roots[:, 0]
+        usual = len(seeds.nodes) / len(rows) / (1 - 0.93)
+        signs += [sums[:, 0] / sums[:, 1], -mass.clamp(_FAINTEST * usual).log()]
+    return torch.stack(signs, 1)
+
+
+def _log(radii: Tensor) -> Tensor:
+    return radii.clamp(1e-6, 1e30).log()

@@ -1,0 +1,85 @@
+"""Flags that several commands share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+CONTEXT = {"help_option_names": ["-h", "--help"], "show_default": True}
+KINDS = ("number", "date", "category", "text", "vector", "image")
+
+Command = Callable[..., None]
+
+
+def _delimiter(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    text = "\t" if text in ("tab", "\\t") else text
+    if text is not None and (len(text) != 1 or text in '"\r\n'):
+        raise click.BadParameter("it must be one character, or tab")
+    return text
+
+
+def _kinds(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
+    kinds = dict(pair.rpartition("=")[::2] for pair in pairs)
+    if not all(name and kind in KINDS for name, kind in kinds.items()):
+        raise click.BadParameter(f"it must be COLUMN=KIND, with a kind among {', '.join(KINDS)}")
+    return kinds
+
+
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+file_options = _together(
+    click.option("--sheet", metavar="NAME", help="Of a workbook with several."),
+    click.option("--delimiter", metavar="CHARACTER", callback=_delimiter, help="Between cells."),
+    click.option("--encoding", metavar="NAME", help="Of a text file, such as cp1251."),
+    click.option(
+        "--header-line",
+        type=click.IntRange(1),
+        metavar="N",
+        help="The line that names the columns.",
+    ),
+    click.option("--features", metavar="NAME", help="The array to use in an .npz or .mat file."),
+)
+
+column_options = _together(
+    click.option(
+        "--ignore", multiple=True, metavar="COLUMN", help="Do not learn from it. Repeatable."
+    ),
+    click.option("--id", "id_column", metavar="COLUMN", help="Names the rows; not learned from."),
+    click.option(
+        "--kind",
+        "kinds",
+        multiple=True,
+        metavar="COLUMN=KIND",
+        callback=_kinds,
+        help=f"Read it as one of {', '.join(KINDS)}. Repeatable.",
+    ),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The numbers' decimal mark."),
+    click.option("--dates", type=click.Choice(["dmy", "mdy"]), help="How to read 01/02/2024."),
+    click.option(
+        "--embed", metavar="MODEL", help="For texts or images: a Hugging Face name, or a folder."
+    ),
+)
+
+output_options = _together(
+    click.option(
+        "--min-confidence",
+        type=click.FloatRange(0, 1),
+        default=0.0,
+        metavar="SHARE",
+        help="Rows below it get the status review.",
+    ),
+    click.option(
+        "--runners-up",
+        type=click.IntRange(0),
+        default=0,
+        metavar="N",
+        help="Add the N next likeliest classes.",
+    ),
+)

@@ -1,0 +1,69 @@
+"""One run of `dagefast suggest`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dagefast.auto.estimator import AutoLabeler
+from dagefast.cli.console import note, reporting
+from dagefast.cli.request import reading_of
+from dagefast.cli.sources import encode
+from dagefast.io import predictions, run_folder
+from dagefast.io.columns_by_name import has_column
+from dagefast.io.dataset import Reading, read_dataset, with_full_paths
+from dagefast.io.joins import ROW
+from dagefast.io.models import load
+from dagefast.io.table import Form, TableFile
+
+
+def run_suggest(place: Path, count: int, seed: int, embed: str | None, **flags: Any) -> None:
+    with reporting():
+        reading = reading_of(**flags)
+        if run_folder.is_run(place) or place.suffix == Path(run_folder.MODEL).suffix:
+            if embed or reading != Reading():
+                raise ValueError(f"{place} is a finished run, and takes no flag but -n")
+            rows, cells = _from_run(place, count)
+        else:
+            rows, cells = _from_data(
+                place, count, AutoLabeler(embed=embed, random_state=seed), reading
+            )
+        if not has_column(cells, label := reading.label or "label") and (
+            reading.label or cells.columns.empty or not run_folder.is_run(place)
+        ):
+            cells = cells.assign(**{label: ""})
+        if ROW in cells.columns:  # the data's own
+            is_same = cells[[ROW]].astype(str).iloc[:, 0].tolist() == list(map(str, rows))
+            cells = cells.drop(columns=ROW) if is_same else cells.rename(columns={ROW: f"{ROW}'"})
+        table = pd.concat([pd.DataFrame({ROW: rows}), cells.reset_index(drop=True)], axis=1)
+        if hasattr(sys.stdout, "reconfigure"):
+            sys.stdout.reconfigure(encoding="utf-8", newline="")
+        predictions.print_csv(sys.stdout, [table])
+
+
+def _from_run(place: Path, count: int) -> tuple[np.ndarray, pd.DataFrame]:
+    model, path = load(place), place / run_folder.PREDICTIONS
+    if not isinstance(model, AutoLabeler):
+        raise ValueError(f"suggest needs a run of --method auto, and {place} is of another")
+    rows = model.suggest(count)
+    if not run_folder.is_as_written(path):  # its rows may have been sorted
+        note(f"{path} is missing or has been edited, so only the rows' numbers are shown")
+        return rows, pd.DataFrame(index=rows)
+    frames = TableFile(path, Form(None, ",", "utf-8", header_line=1)).frames()
+    return rows, pd.concat([frame[frame.index.isin(rows)] for frame in frames]).loc[rows]
+
+
+def _from_data(
+    path: Path, count: int, model: AutoLabeler, reading: Reading
+) -> tuple[np.ndarray, pd.DataFrame]:
+    dataset = read_dataset(path, replace(reading, label_may_be_new=True))
+    if any(label for label in dataset.labels):
+        note("these are first rows, chosen without the labels; `dagefast train` can use those")
+    data = encode(model, with_full_paths(dataset.x, path), dataset.hints, dataset.notes)
+    for message in dataset.notes:
+        note(message)
+    rows = model.suggest(count, data)
+    return rows, dataset.cells.iloc[rows]

@@ -1,0 +1,128 @@
+"""The processes that train one network together. `Team` itself is a process that trains alone.
+
+All ranks keep torch's generator in step, so they draw the same batch, and each takes a part of it.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+Gradients = Callable[..., tuple[Tensor, ...]]
+
+
+class Team:
+    rank, size = 0, 1
+
+    def part_of(self, rows: Tensor) -> Tensor:
+        return rows
+
+    def gather(self, part: Tensor, count: int) -> Tensor:
+        """From the results for each rank's `part_of` `count` rows, those for all."""
+        return part
+
+    def average_(self, tensors: list[Tensor]) -> None:
+        pass
+
+    def agree(self, value: Any) -> list[Any]:
+        """Every rank's value."""
+        return [value]
+
+    def differentiate(self, student: nn.Module, loss: Callable[..., Tensor]) -> Gradients:
+        """A function with the arguments of `loss`, that gives the student's gradients."""
+        parameters = [p for p in student.parameters() if p.requires_grad]
+        return lambda *step: torch.autograd.grad(loss(*step), parameters, materialize_grads=True)
+
+
+class Ranks(Team):
+    """torch.distributed's default group."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.rank, self.size, self._device = dist.get_rank(), dist.get_world_size(), device
+
+    def part_of(self, rows: Tensor) -> Tensor:
+        return rows[self.rank :: self.size]
+
+    def gather(self, part: Tensor, count: int) -> Tensor:
+        whole = part.new_zeros(count, *part.shape[1:])
+        self.part_of(whole).copy_(part)
+        dist.all_reduce(whole)
+        return whole
+
+    def average_(self, tensors: list[Tensor]) -> None:
+        if tensors:
+            flat = torch.cat([tensor.flatten() for tensor in tensors]) / self.size
+            dist.all_reduce(flat)
+            for tensor, mean in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+                tensor.copy_(mean.view_as(tensor))
+
+    def agree(self, value: Any) -> list[Any]:
+        values = [None] * self.size
+        dist.all_gather_object(values, value)
+        return values
+
+    def differentiate(self, student: nn.Module, loss: Callable[..., Tensor]) -> Gradients:
+        parameters = [p for p in student.parameters() if p.requires_grad]
+        wrapped = DistributedDataParallel(_Loss(student, loss), broadcast_buffers=False)
+
+        def gradients(*step: Any) -> tuple[Tensor, ...]:
+            student.zero_grad()
+            with self._own_noise():
+                wrapped(*step).backward()
+            return tuple(p.grad for p in parameters if p.grad is not None)
+
+        return gradients
+
+    @contextmanager
+    def _own_noise(self) -> Iterator[None]:
+        seed, is_gpu = int(torch.randint(2**62, ())) + self.rank, self._device.type == "cuda"
+        with torch.random.fork_rng([self._device] if is_gpu else []):
+            torch.default_generator.manual_seed(seed)
+            if is_gpu:
+                torch.cuda.manual_seed(seed)
+            yield
+
+
+class _Loss(nn.Module):
+    """DistributedDataParallel wants every parameter used, and used inside `forward`."""
+
+    def __init__(self, student: nn.Module, loss: Callable[..., Tensor]) -> None:
+        super().__init__()
+        self.student, self._loss = student, loss
+
+    def forward(self, *step: Any) -> Tensor:
+        firsts = torch.stack([p[(0,) * p.ndim] for p in self.student.parameters()])
+        return self._loss(*step) + 0 * firsts.sum()
+
+
+def launched_ranks() -> tuple[int, int]:
+    """This process's rank, and the number of ranks, as torchrun sets them."""
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+
+
+def own_device(device: torch.device) -> torch.device:
+    if device.type != "cuda" or "LOCAL_RANK" not in os.environ:
+        return device
+    return torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+
+
+@contextmanager
+def joining(wanted: bool, device: torch.device) -> Iterator[Team]:
+    """A process group that exists already is used, and left open."""
+    if not wanted or dist.is_initialized():
+        yield Ranks(device) if wanted else Team()
+        return
+    if "MASTER_ADDR" not in os.environ:
+        raise ValueError("distributed=True needs a process group: start the script with torchrun")
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield Ranks(device)
+    finally:
+        dist.destroy_process_group()

@@ -1,0 +1,75 @@
+"""A user's X, whatever its type, as a data frame, a matrix or a stack of images."""
+
+import mmap
+import os
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+import torch
+from sklearn.utils import check_array
+from torch import Tensor
+
+from dagefast.encode.images import check_images, is_images
+from dagefast.ops._inputs import as_rows, off_cupy
+from dagefast.ops._rows import blocks
+
+
+def check_input(X: Any) -> Any:
+    """Images become a tensor, and a list of texts or paths a frame. NaN is a missing value."""
+    if _is_list_of_texts(X):
+        X = pd.DataFrame({getattr(X, "name", None) or 0: list(X)})
+    if isinstance(X, pd.DataFrame):
+        if 0 in X.shape:
+            raise ValueError(f"X is empty: it has {X.shape[0]} rows and {X.shape[1]} columns")
+        return X
+    return check_images(X) if is_images(X) else _check_matrix(X)
+
+
+def is_mapped(array: Any) -> bool:
+    """Whether this is a file's memory map, or a view of one."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap)
+
+
+def as_matrix(x: Any) -> Any:
+    """Images as rows of pixels."""
+    return x.flatten(1).cpu().numpy() if isinstance(x, Tensor) else x
+
+
+def _is_list_of_texts(X: Any) -> bool:
+    is_flat = isinstance(X, np.ndarray | pd.Series) and X.ndim == 1 and X.dtype.kind in "OUT"
+    if not is_flat and not isinstance(X, list | tuple):
+        return False
+    return any(isinstance(cell, str | os.PathLike) for cell in X)
+
+
+def _check_matrix(X: Any) -> Any:
+    X = _from_tensor(X) if isinstance(X, Tensor) else off_cupy(X)
+    x = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
+    if x.dtype == object:  # a list that holds None
+        x = x.astype(np.float64)
+    if sp.issparse(x):
+        if not x.has_canonical_format:
+            x = x.copy()
+            x.sum_duplicates()
+        if np.isinf(x.data).any():
+            entries = x.tocoo()
+            at = np.isinf(entries.data).argmax()
+            raise ValueError(f"X holds infinity at row {entries.row[at]}, column {entries.col[at]}")
+    elif x.dtype.kind == "f":
+        for span in blocks(*x.shape):
+            for row, column in np.argwhere(np.isinf(x[span])):
+                raise ValueError(f"X holds infinity at row {span.start + row}, column {column}")
+    return x
+
+
+def _from_tensor(x: Tensor) -> Any:
+    x = x.detach().cpu()
+    x = x.float() if x.dtype in (torch.bfloat16, torch.float16) else x
+    if x.layout == torch.strided:
+        return x.numpy()
+    indptr, columns, values = (part.numpy() for part in as_rows(x, "X").parts)
+    return sp.csr_array((values, columns, indptr), shape=x.shape)

@@ -1,0 +1,45 @@
+"""Finds a table's columns by the names that users type."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+
+def find_columns(cells: pd.DataFrame, name: str, path: Path | None = None) -> list[int]:
+    """The places of those so named, or else so named but for spaces or case."""
+    names = list(cells.columns)
+    found = [at for at, own in enumerate(names) if own == name]
+    if found := found or [at for at, own in enumerate(names) if _fold(own) == _fold(name)]:
+        return found
+    by_folded = {_fold(own): own for own in names}
+    near = [by_folded[own] for own in difflib.get_close_matches(_fold(name), by_folded)]
+    listed = ", ".join(map(repr, near or names[:20])) + (", ..." if names[20:] and not near else "")
+    hint = f"did you mean {listed}?" if near else f"the columns are {listed}"
+    raise ValueError(f"no column {f'of {path} ' if path else ''}is named {name!r}: {hint}")
+
+
+def find_column(cells: pd.DataFrame, name: str, path: Path | None = None) -> int:
+    at, *others = find_columns(cells, name, path)
+    if others:
+        raise ValueError(f"{1 + len(others)} columns are named {name!r}: rename all but one")
+    return at
+
+
+def has_column(cells: pd.DataFrame, name: str) -> bool:
+    return _fold(name) in map(_fold, cells.columns)
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    seen: dict[str, None] = {}
+    for name in names:
+        while name in seen:
+            name += "'"
+        seen[name] = None
+    return list(seen)
+
+
+def _fold(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
