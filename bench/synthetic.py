@@ -5,7 +5,7 @@ import scipy.sparse as sp
 
 
 def manifolds(n: int, seed: int, width: int = 64) -> tuple[np.ndarray, np.ndarray]:
-    """Ten noisy curved manifolds of six dimensions, bent out of one, which all meet at the origin."""
+    """Ten noisy curved manifolds of six dimensions, bent out of one, which meet at the origin."""
     shapes, rng = np.random.default_rng(0), np.random.default_rng(seed)
     slopes = shapes.normal(0, 0.4, (6, width)) + shapes.normal(0, 0.12, (10, 6, width))
     phases = shapes.uniform(0, 2 * np.pi, width) + shapes.normal(0, 0.3, (10, width))
@@ -30,7 +30,7 @@ def documents(n: int, seed: int, words: int = 20_000) -> tuple[sp.csr_array, np.
 
 
 def subjects(count: int, repeats: int, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Rows, classes and subjects. Subjects differ more than the four classes, and repeats little."""
+    """Rows, classes and subjects. Subjects differ more than the four classes; repeats little."""
     rng = np.random.default_rng(seed)
     classes, subject = rng.permutation(count) % 4, np.repeat(np.arange(count), repeats)
     centres = rng.normal(0, 0.5, (4, 20))[classes] + rng.standard_normal((count, 20))

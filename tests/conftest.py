@@ -1,4 +1,5 @@
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -91,3 +92,22 @@ def python():
         )
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("DAGEFAST_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def samples(tmp_path, monkeypatch):
+    """The guides' files, in the current folder."""
+    runpy.run_path(ROOT / "docs/examples/make_samples.py")["write_samples"](tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """It takes longer than a small fit, and tests/report covers it."""
+    monkeypatch.setattr("dagefast.report.page.render", lambda *_: "")

@@ -26,7 +26,9 @@ _USUAL_ISLANDS = 0.15  # of the held-out labels
 class Assessment:
     priors: np.ndarray
     calibration: Calibration
-    islands_are_usual: bool  # held-out labels often had no path to a label, and so speak for such rows
+    islands_are_usual: (
+        bool  # held-out labels often had no path to a label, and so speak for such rows
+    )
     audit: Audit
     suspects: np.ndarray  # rows, the most suspect first
     novelty: np.ndarray  # (n,)
@@ -42,41 +44,42 @@ class Assessment:
         sample: Sample,
         seeds: Seeds,
         given_priors: Tensor | None,
-        groups: np.ndarray | None,
     ) -> "Assessment":
-        """`seeds` lie on the rows, and `groups` has a code for every row."""
+        """`seeds` lie on the rows."""
         is_judge, shares = verdict.folds >= 0, said.logits.softmax(1)
         held_out, classes = verdict.held_out[is_judge], seeds.classes[is_judge]
         priors = given_priors
         if priors is None:
-            priors = estimate_priors(shares, held_out.softmax(1), classes)
+            speaks = seeds.speaks[is_judge]
+            priors = estimate_priors(shares, held_out[speaks].softmax(1), classes[speaks])
         offsets = balancing_factors(shares.double(), priors.double(), strength=1).log()
         del shares
         labeled, shares_of_classes = _numpy(seeds.nodes), _numpy(priors.double())
         judges = Judges.of(
             _numpy(classes),
-            None if groups is None else groups[labeled[_numpy(is_judge)]],
+            None if seeds.groups is None else _numpy(seeds.groups[is_judge]),
             shares_of_classes,
         )
         counts = torch.from_numpy(judges.weights / judges.crowding**0.75).to(offsets)
-        # The estimate is for rows like the held-out ones: with no label in their group.
-        is_open = np.ones(len(said.logits), bool)
-        is_open[labeled if groups is None else np.isin(groups, groups[labeled])] = False
-        is_open_there = torch.from_numpy(is_open).to(offsets.device)
+        is_open = torch.ones_like(said.reached).index_fill_(0, seeds.nodes, False)
 
         def estimate(
             offsets: Tensor, tested: Tensor, logits: Tensor, novelty: Tensor
         ) -> tuple[Calibration, Estimate, np.ndarray]:
             calibration = Calibration.fit(offsets, tested, classes, counts)
             shares = _numpy(calibration(tested))
-            if len(logits):
+            # With all labels the fit is surer than without a fold, and rightly so; but on new
+            # groups that gain proved hollow, so there only the held-out labels count.
+            if len(shares) and (seeds.groups is not None or len(logits) == 0):
+                expected = float(shares.max(axis=1).mean())
+            elif len(logits):
                 expected = float(calibration(logits, novelty).amax(1).mean())
             else:
-                expected = float(shares.max(axis=1).mean()) if len(shares) else 1 / len(offsets)
+                expected = 1 / len(offsets)
             return calibration, Estimate.of(judges, shares, expected), shares
 
         heard, nodes, hearing = sample.rows, sample.problem.node_of_row, sample.hearing
-        rows, open_nodes = heard[is_open_there[heard]], nodes[is_open_there[heard]]
+        rows, open_nodes = heard[is_open[heard]], nodes[is_open[heard]]
         novelty = said.novelty[rows]
         calibration, ours, our_shares = estimate(offsets, held_out, said.logits[rows], novelty)
         logits = hearing.alone.logits

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dagefast.dage.spreading import balancing_factors
+from dagefast.pglearn.holdout import Seeds
 from dagefast.store.objects import stored
 
 _FLOOR = 0.2  # of an equal share: no single opinion can veto a class
@@ -36,12 +37,13 @@ class Voice:
 
 
 def cross_fit(
-    logits: Tensor, classes: Tensor, folds: Tensor, standing: Tensor
+    logits: Tensor, seeds: Seeds, folds: Tensor, standing: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Weights from all the held-out labels; and each label's blend, by the other folds' weights.
 
     logits: (candidates, labels, c), held out. folds: (labels,), -1 for one that never was.
     """
+    classes, speaks = seeds.classes, seeds.speaks & (folds >= 0)
     most = min(_MOST_JUDGES, _MOST_LOGITS // logits.shape[2])
 
     def weigh(judges: Tensor) -> Tensor:
@@ -50,10 +52,10 @@ def cross_fit(
             fit_weights(logits[:, judges], classes[judges], standing) if len(judges) else standing
         )
 
-    weights = weigh(folds >= 0)
+    weights = weigh(speaks)
     blended = torch.tensordot(weights, logits, 1)
     for fold in folds[folds >= 0].unique().tolist():
-        others = weigh((folds >= 0) & (folds != fold))
+        others = weigh(speaks & (folds != fold))
         others = others * (weights.sum() / others.sum())  # loudness changes no label
         blended[folds == fold] = torch.tensordot(others, logits[:, folds == fold], 1)
     return weights, blended

@@ -92,7 +92,7 @@ class Blend:
         if rows is None:
             return blend, sample, said, replace(verdict, logits=said.logits)
 
-        view = choose_view(hearing.committee)
+        view = choose_view(hearing.committee, n)
         everyone, viewed = blend._hear(x, view, lambda done: report(30 + 35 * done // n, 100))
         for whole, heard_part in zip(everyone, said, strict=True):
             whole[rows] = heard_part.to(whole.dtype)
@@ -119,7 +119,7 @@ class Blend:
     @property
     def weights(self) -> dict[str, float]:
         """Each voice's share, by its title, the largest first."""
-        committee, shares = self.committee, {}
+        committee, shares = self.committee, dict[str, float]()
         for name, weight in zip(committee.members, committee.weights.tolist(), strict=True):
             title = CANDIDATES[name].title_in(committee.views)  # two views may be one
             shares[title] = shares.get(title, 0.0) + weight / float(committee.weights.sum())

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -43,14 +44,15 @@ class Committee:
     def meet(self, rows: Rows) -> Newcomers:
         """For standardised rows."""
         viewed, features = self.views(rows)
-        links = {name: self.nodes[name].links(viewed[name]) for name in ("plain", "whitened")}
+        apart: tuple[GraphView, ...] = "plain", "whitened"
+        links = {name: self.nodes[name].links(viewed[name]) for name in apart}
         is_one = self.views.shaped is self.views.plain
         links["shaped"] = links["plain"] if is_one else self.nodes["shaped"].links(viewed["shaped"])
         return Newcomers(viewed, links | {"learned": self.learned.links(rows)}, features)
 
     def logits(self, rows: Newcomers) -> Tensor:
         pairs = zip(self.weights, self.members.values(), strict=True)
-        return sum(weight * voice(rule(rows)) for weight, (rule, voice) in pairs)
+        return reduce(torch.add, (weight * voice(rule(rows)) for weight, (rule, voice) in pairs))
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ def convene(problem: Problem, priors: Tensor, seed: int, effort: Effort) -> Hear
 
     def blend(which: list[int]) -> tuple[Tensor, Verdict]:
         usual = standing[which] * (USUAL_TOTAL / standing[which].sum())
-        weights, tested = cross_fit(held_out[which], seeds.classes, folds, usual)
+        weights, tested = cross_fit(held_out[which], seeds, folds, usual)
         logits = torch.zeros_like(said[0])
         for weight, at in zip(weights, which, strict=True):
             logits += weight * members[at][1](said[at])

@@ -14,7 +14,7 @@ from dagefast.auto.verdict import Junction, Verdict
 from dagefast.ops._rows import Rows
 from dagefast.pglearn.holdout import Seeds
 from dagefast.pglearn.learn import merge_copies
-from dagefast.pglearn.neighbours import Search
+from dagefast.pglearn.neighbours import APPROXIMATE_FROM, Search
 from dagefast.pglearn.nodes import Nodes
 from dagefast.store.objects import stored
 
@@ -23,15 +23,18 @@ View = Literal["narrow", "shaped", "whitened"]
 _STANDING = (3.0, 3.0)  # the committee's, and the crowd's
 
 
-def choose_view(committee: Committee) -> View:
-    """The one whose spreading earned more weight on the sample. Wide dense rows are narrowed."""
+def choose_view(committee: Committee, n: int) -> View:
+    """For dense rows, the one whose spreading earned more weight on the sample.
+
+    A sample's components miss most words, so sparse rows stay so while an exact search is quick.
+    """
+    if committee.nodes["shaped"].rows.pattern is not None:
+        return "shaped" if n < APPROXIMATE_FROM else "whitened"
     weights = dict(zip(committee.members, committee.weights.tolist(), strict=True))
     whitened, shaped = (
         weights[f"spreading {view}"] + weights[f"poisson {view}"] for view in ("whitened", "shaped")
     )
-    if whitened > shaped:
-        return "whitened"
-    return "narrow" if committee.nodes["shaped"].rows.pattern is None else "shaped"
+    return "whitened" if whitened > shaped else "narrow"
 
 
 def in_view(rows: Newcomers, view: View) -> Rows:
@@ -72,7 +75,7 @@ class Crowd:
             theirs = replace(Voice.fit(others, priors, balance), loudness=voice.loudness)
             held_out[folds == fold] = theirs(others[seeds.nodes[folds == fold]])
         late = Verdict(voice(shares)[node_of_row], held_out, folds, 1)
-        junction, verdict = Junction.fit(earlier, voice, late, seeds.classes, _STANDING)
+        junction, verdict = Junction.fit(earlier, voice, late, seeds, _STANDING)
         return cls(view, graph.nodes, shares, junction), verdict
 
     def join(self, logits: Tensor, rows: Newcomers) -> Tensor:

@@ -57,7 +57,7 @@ class AutoLabeler(SemiSupervisedClassifier):
     label_distributions_ : (n, c)
         Calibrated: of the rows whose likeliest class has 0.8, about 80% are right.
     accuracy_, accuracy_interval_ : float, and (low, high)
-        Of the labels given to the unlabeled rows, estimated on held-out labels, with a 90% interval.
+        On the unlabeled rows, estimated on held-out labels, with a 90% interval.
         With `groups`, of the rows whose group has no label.
     accuracy_table_ : DataFrame
         The same for "all" and for each class, beside what labels alone would reach.
@@ -142,7 +142,9 @@ class AutoLabeler(SemiSupervisedClassifier):
             given = None if self.priors is None else encode_priors(self.priors, labels.classes)
             usable = labels.hiding(list(data.unreadable))
             seeds = seeds_on_rows(usable, given, DEFAULT, device, groups)
-            priors = torch.from_numpy(first_priors(usable) if given is None else given).to(device)
+            priors = torch.from_numpy(
+                first_priors(seeds, len(data)) if given is None else given
+            ).to(device)
 
             deadline, report = self._deadline(), effort.progress
             trains = can_pay(data.x, graph, deadline) if self.network is None else self.network
@@ -164,9 +166,7 @@ class AutoLabeler(SemiSupervisedClassifier):
                 # Known edges and images' likeness reach further than the learned graph.
                 blend = replace(blend, network=network)
                 said = said._replace(logits=verdict.logits, reached=torch.ones_like(said.reached))
-            fit = Assessment.of(
-                said, verdict, sample, seeds, None if given is None else priors, groups
-            )
+            fit = Assessment.of(said, verdict, sample, seeds, None if given is None else priors)
             self._blend, self._assessment = blend, fit
             self.search_ = [descent.describe() for descent in sample.hearing.graph.tried]
             labeled = np.flatnonzero(usable.codes != UNLABELED)
@@ -242,7 +242,7 @@ class AutoLabeler(SemiSupervisedClassifier):
         self.feature_weights_ = bandwidths(blend.committee.learned, blend.scaling)
         self.feature_weight_names_ = self._encoder.feature_names
         self.neighbour_recall_ = blend.crowd.nodes.recall if blend.crowd else None
-        self.summary_ = f"{_describe(self.weights_, fit.audit.judges.any())} {fit.audit}"
+        self.summary_ = f"{_describe(self.weights_, bool(fit.audit.judges.any()))} {fit.audit}"
 
 
 def _describe(weights: dict[str, float], was_judged: bool) -> str:

@@ -66,7 +66,7 @@ class Network:
         halves = is_judge.cumsum(0) if seeds.groups is None else seeds.groups
         tested = logits[seeds.nodes] * is_judge[:, None]
         late = Verdict(logits, tested, (halves % 2).where(is_judge, -1), 1)
-        junction, verdict = Junction.fit(earlier, voice, late, seeds.classes, _STANDING)
+        junction, verdict = Junction.fit(earlier, voice, late, seeds, _STANDING)
         return cls(model, junction), verdict
 
     def join(self, logits: Tensor, data: Encoded) -> Tensor:

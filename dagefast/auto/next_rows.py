@@ -1,4 +1,4 @@
-"""`AutoLabeler.suggest`: from rows to the nodes that `trust.suggestions` chooses among, and back."""
+"""From rows to the nodes that `trust.suggestions` chooses among, and back."""
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from dagefast.pglearn.holdout import Seeds
 from dagefast.pglearn.learn import merge_copies
 from dagefast.pglearn.starts import Starts
 
-_LEAST_DOUBT = 0.05  # a confident region without a label near it may be confidently wrong
+_LEAST_DOUBT = 0.005  # a confident region without a label near it may be confidently wrong
 
 
 def first_rows(data: Encoded, count: int, seed: int) -> np.ndarray:
@@ -35,7 +35,7 @@ def next_rows(
     blend: Blend, fit: Assessment, confidence: np.ndarray, given: np.ndarray, count: int
 ) -> np.ndarray:
     is_labeled, rows = np.isin(fit.heard, given), blend.committee.nodes["whitened"].rows
-    doubt = np.bincount(fit.nodes, (1 - confidence[fit.heard] + _LEAST_DOUBT) * ~is_labeled)
+    doubt = np.bincount(fit.nodes, (1 - confidence[fit.heard] + _LEAST_DOUBT) ** 2 * ~is_labeled)
     labeled = torch.from_numpy(fit.nodes[is_labeled])
     chosen = choose_nodes(rows, count, labeled, torch.from_numpy(doubt), fit.clusters, seed=0)
     by_doubt = np.argsort(confidence, kind="stable")

@@ -5,15 +5,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dagefast.encode.labels import Labels, likely_class_sizes
+from dagefast.encode.labels import likely_class_sizes
+from dagefast.pglearn.holdout import Seeds
 
 _DOUBT = 0.5  # the deviation of a class's share, relative to it, before the held-out labels speak
 
 
-def first_priors(labels: Labels) -> np.ndarray:
+def first_priors(seeds: Seeds, n: int) -> np.ndarray:
     """From the labels' counts alone."""
-    sizes, counts = likely_class_sizes(labels.counts), labels.counts
-    return (counts + (len(labels.codes) - counts.sum()) * sizes / sizes.sum()) / len(labels.codes)
+    counts = seeds.counts.cpu().numpy()
+    sizes = likely_class_sizes(seeds.take(seeds.speaks).counts.cpu().numpy())
+    return (counts + (n - counts.sum()) * sizes / sizes.sum()) / n
 
 
 def estimate_priors(shares: Tensor, held_out: Tensor, classes: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from dagefast.auto.blend import Voice, cross_fit
+from dagefast.pglearn.holdout import Seeds
 from dagefast.store.objects import stored
 
 
@@ -30,12 +31,12 @@ class Junction:
         earlier: Verdict,
         voice: Voice,
         late: Verdict,
-        classes: Tensor,
+        seeds: Seeds,
         standing: tuple[float, float],
     ) -> "tuple[Junction, Verdict]":
         """`late` holds what `voice` said. Its folds count."""
         said = torch.stack([earlier.held_out / earlier.loudness, late.held_out])
-        weights, held_out = cross_fit(said, classes, late.folds, said.new_tensor(standing))
+        weights, held_out = cross_fit(said, seeds, late.folds, said.new_tensor(standing))
         loudness = float(weights.sum())
         factors = weights / weights.new_tensor([earlier.loudness, 1])
         logits = (earlier.logits * factors[0]).addcmul_(late.logits, factors[1])

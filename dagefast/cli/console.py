@@ -33,7 +33,7 @@ def note(message: str) -> None:
         click.echo(f"Note: {message}", err=True)
 
 
-def tally(counts: Counter[str]) -> str:
+def tally(counts: Counter[Any]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in sorted(counts.items()))
 
 
@@ -67,7 +67,11 @@ def reporting() -> Iterator[list[str]]:
 def progress_bar(title: str) -> Iterator[Callable[..., None]]:
     """Yields show(done, total[, losses]). A log file, which has no bar, gets a line each minute."""
     console = Console(stderr=True, quiet=not is_first_rank())
-    columns = [*Progress.get_default_columns(), TimeElapsedColumn(), "{task.fields[losses]}"]
+    columns: list[Any] = [
+        *Progress.get_default_columns(),
+        TimeElapsedColumn(),
+        "{task.fields[losses]}",
+    ]
     bar, logged = Progress(*columns, console=console, speed_estimate_period=600), time.monotonic()
 
     def show(done: int, total: int, losses: dict[str, float] | None = None) -> None:

@@ -18,7 +18,7 @@ from dagefast.cli.options import CONTEXT, file_options, output_options
 @click.option("--embed", metavar="FOLDER", help="Where the pretrained encoder has moved to.")
 @file_options
 def predict(**arguments: Any) -> None:
-    """Label the rows of DATA, of any size, with the model in DIR: a run's folder or a model file."""
+    """Label the rows of DATA, of any size, with DIR: a run's folder or a model file."""
     from dagefast.cli.predict_run import run_predict
 
     run_predict(**arguments)

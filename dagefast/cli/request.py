@@ -124,7 +124,8 @@ class Request:
         """By the flags' own names, so that they can be typed again."""
         flags = asdict(self) | {"out": str(self.out)}
         flags["set"], flags["id"] = flags.pop("settings"), flags.pop("id_column")
-        flags["kind"] = [f"{name}={kind}" for name, kind in flags.pop("kinds").items()]
+        flags["kind"] = [f"{name}={kind}" for name, kind in self.kinds.items()]
+        del flags["kinds"]
         del flags["resume"], flags["tensorboard"], flags["scheduler"]  # they change no result
         in_use = model.get_params()  # --set may have changed these
         return flags | {

@@ -85,7 +85,8 @@ def train(**arguments: Any) -> None:
     """Label every row of DATA, of which some have a label.
 
     DATA is a table (CSV, TSV, xlsx, Parquet, JSON Lines), an array (npy, npz, mat, svmlight), a
-    folder of images with a subfolder for each class, or a public data set: cora, citeseer, pubmed, cifar10, svhn or mnist.
+    folder of images with a subfolder for each class, or a public data set: cora, citeseer, pubmed,
+    cifar10, svhn or mnist.
     """
     from dagefast.cli.request import Request
     from dagefast.cli.train_run import run

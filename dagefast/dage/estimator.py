@@ -233,12 +233,12 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
             with self._computing(self._torch_threads(inputs)), _seeded(seed, device):
                 trainer, record = self._train(problem, recipe, seed, deadline, progress)
                 everyone = torch.arange(len(inputs), device=device)
-                shares = self._shares(infer(trainer.teacher, inputs, everyone), graph, codes)
+                outputs = infer(trainer.teacher, inputs, everyone)
         self._preprocess, self._smoothing, self.seed_ = preprocess, recipe.smoothing, seed
         self.teacher_, self.student_ = trainer.teacher.eval(), trainer.student.eval()
         self.history_, self.comparison_ = record.history, record.comparison
         self.n_steps_ = trainer.step
-        self._keep_labels(data, labels, Judgement.of(shares))
+        self._keep_labels(data, labels, Judgement.of(self._shares(outputs, graph, codes)))
         _warn_if_no_better(record.comparison)
         return self
 

@@ -152,7 +152,7 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         encoder = self._encoder
         self.transduction_ = self.classes_[self.label_distributions_.argmax(axis=1)]
         self.n_features_in_ = math.prod(encoder.shape)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if encoder.has_names and encoder.columns:
             self.feature_names_in_ = np.array([c.name for c in encoder.columns], dtype=object)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from dagefast.ops._rows import blocks
 from dagefast.ops._threads import kernel_threads
@@ -43,7 +43,7 @@ def read_pixels(source: str | IO[bytes], shape: Shape) -> np.ndarray:
             return np.asarray(image.resize((width, height), Image.Resampling.BICUBIC)).reshape(
                 shape
             )
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise UnreadableImageError("it is no image of a known format") from None
     except Exception as error:  # decoders fail in many ways
         raise UnreadableImageError(getattr(error, "strerror", None) or str(error)) from error

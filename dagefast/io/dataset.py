@@ -71,13 +71,13 @@ class Dataset:
 def read_dataset(path: Path, reading: Reading) -> Dataset:
     if _is_array(path):
         return _from_arrays(path, reading)
-    table, label = None, reading.label
+    table, label, id_column = None, reading.label, reading.id_column
     if path.is_dir():
         cells, notes = image_folder.list_images(path)
         label, id_column = image_folder.LABEL, image_folder.PATH
     else:
         names = tuple(filter(None, (label, reading.id_column)))
-        table, id_column = TableFile(path, reading.form, names), reading.id_column
+        table = TableFile(path, reading.form, names)
         cells, notes = table.whole(), table.notes
     header, (cells, added) = list(cells.columns), drop_own_columns(cells)
     if cells.shape[1] < len(header):
@@ -189,7 +189,7 @@ def _gather_labels(
     finder: RowFinder,
     notes: list[str],
 ) -> "tuple[list[str], pd.Series[str] | None]":
-    """Each row's class, and the cells that came from elsewhere. A later source has the last word."""
+    """Each row's class, and the cells that came from elsewhere. The last source wins."""
 
     def classes(cells: "pd.Series[str]") -> np.ndarray:
         names, said = read_labels(cells.tolist(), reading.unlabeled)
@@ -198,7 +198,7 @@ def _gather_labels(
 
     labels = np.full(finder.rows, "", object) if own is None else classes(own)
     sources = [(path.name, read_second_labels(path, label, finder)) for path in reading.labels]
-    sources = [(ADDED_LABEL, added)] * (added is not None) + sources  # type: ignore[list-item]
+    sources = sources if added is None else [(ADDED_LABEL, added), *sources]
     extra = np.full(finder.rows, "", object)
     for name, cells in sources:
         names = classes(cells)
@@ -208,9 +208,9 @@ def _gather_labels(
         labels[rows] = extra[rows] = names
     if not sources:
         return labels.tolist(), None
-    names, said = read_labels(labels, "")  # one spelling for a class in all the sources
+    merged, said = read_labels(labels, "")  # one spelling for a class in all the sources
     notes.extend(said)
-    return names, pd.Series(extra, dtype="string[pyarrow]")
+    return merged, pd.Series(extra, dtype="string[pyarrow]")
 
 
 def _without_echoes(features: pd.DataFrame, labels: list[str], notes: list[str]) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from dagefast.io import limits
 from dagefast.io.text_files import read_lines
@@ -24,7 +25,7 @@ def find_delimiter(path: Path, encoding: str, names: tuple[str, ...]) -> str:
     wanted = {name.strip().casefold() for name in names}
 
     def merit(delimiter: str) -> tuple[bool, float, int]:
-        rows = []
+        rows: list[list[str]] = []
         with suppress(csv.Error):
             for row in _reader(iter(sample), delimiter):
                 rows += [row] * bool(row)
@@ -56,6 +57,6 @@ def read_rows(path: Path, encoding: str, delimiter: str) -> Iterator[tuple[int, 
             raise ValueError(f"line {line} of {path} has {fault}") from None
 
 
-def _reader(lines: Iterator[str], delimiter: str) -> "csv._reader":
+def _reader(lines: Iterator[str], delimiter: str) -> Any:
     csv.field_size_limit(limits.MOST_CELL_CHARACTERS)
     return csv.reader(lines, delimiter=delimiter, strict=True)

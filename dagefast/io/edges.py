@@ -37,8 +37,8 @@ def _read_cells(path: Path, finder: RowFinder) -> pd.DataFrame:
     file = TableFile(path, names=_NAMES)
     if len(file.header) < 2 or file.header[0].startswith(("#", "%")):  # spaces part the cells
         lines = text_files.read_lines(path, text_files.survey(path))
-        rows = [line.split()[:3] for line in lines if line.strip() and line[0] not in "#%"]
-        table = pd.DataFrame(rows, dtype="string[pyarrow]").fillna("")
+        rows = [[*line.split(), "", ""][:3] for line in lines if line.strip()[:1] not in "#%"]
+        table = pd.DataFrame(rows, dtype="string[pyarrow]")
     else:
         file = TableFile(path, None if _is_named(file.header) else Form(header_line=1), _NAMES)
         table = pd.concat([pd.DataFrame([file.header], columns=file.header), file.whole()])

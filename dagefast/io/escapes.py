@@ -1,4 +1,4 @@
-"""Keeps a spreadsheet from running a cell of ours as a formula: a leading ' that we take off again."""
+"""A leading ' keeps a spreadsheet from running a cell as a formula. Our reader takes it off."""
 
 import pyarrow as pa
 import pyarrow.compute as pc

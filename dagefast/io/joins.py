@@ -8,7 +8,7 @@ import pandas as pd
 
 from dagefast.io import arrays, text_files
 from dagefast.io.columns_by_name import find_column, has_column
-from dagefast.io.predictions import ADDED_LABEL, drop_own_columns
+from dagefast.io.predictions import drop_own_columns
 from dagefast.io.table import TableFile
 
 ROW = "row"
@@ -55,14 +55,14 @@ def read_second_labels(path: Path, label: str | None, finder: RowFinder) -> "pd.
     if text_files.format_of(path) in arrays.SUFFIXES and path.is_file():
         found = arrays.read_arrays(path)
         name = label if label in found else next(iter(found)) if len(found) == 1 else None
-        cells = arrays.pick_labels(path, found, name, finder.rows)
-        if cells is None:
+        if (labels := arrays.pick_labels(path, found, name, finder.rows)) is None:
             raise ValueError(f"{path} holds no array of {finder.rows} labels")
-        return pd.Series(cells)
+        return pd.Series(labels)
     file = TableFile(path, names=tuple(filter(None, (label, finder.id_column, ROW))))
     if len(file.header) == 1 and file.delimiter:
         return _one_a_line(path, finder.rows, label)
     table, added = drop_own_columns(file.whole())
+    key: int | None
     if finder.id_column and (has_column(table, finder.id_column) or not has_column(table, ROW)):
         key = find_column(table, finder.id_column, path)
     else:
@@ -72,7 +72,7 @@ def read_second_labels(path: Path, label: str | None, finder: RowFinder) -> "pd.
     is_plain = len(others) == 1 and not has_column(table, label or "label")
     cells = table.iloc[:, others[0] if is_plain else find_column(table, label or "label", path)]
     if added is not None:
-        cells = added.where(added.str.strip() != "", cells).rename(ADDED_LABEL)
+        cells = added.where(added.str.strip() != "", cells)
     if key is None:
         if len(cells) != finder.rows:
             raise ValueError(

@@ -69,7 +69,7 @@ def write_workbook(
 
     sheet, lines = str(source.sheet), set(source.lines)
     added = frame.iloc[:, len(typed_columns) :].astype(object)
-    added = added.astype({name: float for name in added if name.endswith("_confidence")})
+    added = added.astype({name: float for name in added if str(name).endswith("_confidence")})
 
     def rows() -> Iterator[Iterable[Any]]:
         yield frame.columns

@@ -6,7 +6,7 @@ import gzip
 import io
 import lzma
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -61,13 +61,13 @@ def survey(path: Path) -> str:
     return "utf-8-sig" if is_utf8 else GUESSED
 
 
-def read_lines(path: Path, encoding: str) -> Iterator[str]:
+def read_lines(path: Path, encoding: str) -> Generator[str]:
     """With their endings."""
     try:
         codecs.lookup(encoding).incrementaldecoder  # noqa: B018
     except LookupError:
         raise ValueError(f"--encoding knows no {encoding!r}: try utf-8 or cp1252") from None
-    with unpacked(path) as file, io.TextIOWrapper(file, encoding, newline="") as text:  # type: ignore[type-var]
+    with unpacked(path) as file, io.TextIOWrapper(file, encoding, newline="") as text:
         try:
             line = text.readline(limits.MOST_LINE_CHARACTERS).lstrip("\ufeff")
             while line and line != "\x1a":  # which ends a file under DOS

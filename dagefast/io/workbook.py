@@ -3,7 +3,7 @@
 import datetime
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ def choose_sheet(path: Path, sheet: str | None, names: tuple[str, ...]) -> str:
     return str(found[0])
 
 
-def read_values(path: Path, sheet: str) -> Iterator[tuple[int, tuple[Any, ...]]]:
+def read_values(path: Path, sheet: str) -> Generator[tuple[int, tuple[Any, ...]]]:
     with _opened(path) as book:
         book[sheet].reset_dimensions()  # some programs write wrong ones
         yield from enumerate(book[sheet].iter_rows(values_only=True), 1)

@@ -30,6 +30,14 @@ class Seeds:
     def counts(self) -> Tensor:
         return self.classes.bincount(minlength=self.n_classes)
 
+    @property
+    def speaks(self) -> Tensor:
+        """(labels,) a few of each group's labels of a class: more would only repeat them."""
+        if self.groups is None:
+            return torch.ones_like(self.classes, dtype=torch.bool)
+        _, kinds, sizes = (self.groups * self.n_classes + self.classes).unique(True, True, True)
+        return rank_in_class(kinds, np.random.default_rng(0)) + 1 <= sizes[kinds] ** 0.4
+
     def take(self, which: Tensor) -> "Seeds":
         groups = None if self.groups is None else self.groups[which]
         return replace(self, nodes=self.nodes[which], classes=self.classes[which], groups=groups)

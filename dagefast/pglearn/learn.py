@@ -42,13 +42,14 @@ def seeds_on_rows(
     device: torch.device,
     groups: np.ndarray | None = None,
 ) -> Seeds:
-    if priors is None and recipe.balance:
-        priors = likely_class_sizes(labels.counts)
-    mass = None if priors is None else torch.from_numpy(priors / priors.mean()).float().to(device)
     codes = torch.from_numpy(labels.codes).to(device)
     rows = (codes != UNLABELED).nonzero()[:, 0]
     group_codes = None if groups is None else torch.from_numpy(groups).to(device)[rows]
-    return Seeds(rows, codes[rows], mass, len(labels.classes), group_codes)
+    seeds = Seeds(rows, codes[rows], None, len(labels.classes), group_codes)
+    if priors is None and recipe.balance:
+        priors = likely_class_sizes(seeds.take(seeds.speaks).counts.cpu().numpy())
+    mass = None if priors is None else torch.from_numpy(priors / priors.mean()).float().to(device)
+    return replace(seeds, class_mass=mass)
 
 
 @dataclass(frozen=True)

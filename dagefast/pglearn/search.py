@@ -23,7 +23,7 @@ _NEGLIGIBLE_LOSS = 0.01  # among losses well below it, the handicaps decide
 def spending(
     workers: int, progress: Callable[[int, int], None] | None, scheduler: Any
 ) -> Iterator[Effort]:
-    """Connects to the scheduler, if there is one, before any work is done. No deadline is set yet."""
+    """Connects to the scheduler, if there is one, before any work is done. It sets no deadline."""
     effort = Effort(workers, math.inf, progress or (lambda done, total: None))
     if scheduler is None:
         yield effort

@@ -97,8 +97,9 @@ def plot_map(model: Model, X: Any) -> Figure:
         places = flatten(model._comparable_rows(Encoded(data.encoder, data.x[rows])))
     palette = np.array([*colormaps["tab20"](range(0, 20, 2)), *colormaps["tab20"](range(1, 20, 2))])
     colours, is_given = palette[codes[rows] % 20], np.isin(rows, given)
-    axes.scatter(*places.T, s=7, c=colours, linewidths=0, alpha=0.8, rasterized=True)
-    axes.scatter(*places[is_given].T, s=20, c=colours[is_given], edgecolors="black", linewidths=0.7)
+    x, y = places.T
+    axes.scatter(x, y, s=7, c=colours, linewidths=0, alpha=0.8, rasterized=True)
+    axes.scatter(x[is_given], y[is_given], 20, colours[is_given], edgecolors="k", linewidths=0.7)
     if len(model.classes_) <= 12:
         dots = [axes.scatter([], [], s=20, color=c) for c in palette[: len(model.classes_)]]
         names = [_short(name, 18) for name in model.classes_]

@@ -57,7 +57,7 @@ def flatten(root: Any) -> tuple[Any, dict[str, Tensor]]:
         if isinstance(value, np.ndarray) and value.dtype.kind in "UOT":
             return {"texts": visit(value.tolist()), "objects": value.dtype.kind != "U"}
         if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-            tensors[name] = torch.from_numpy(np.require(value, requirements="CW"))
+            tensors[name] = torch.from_numpy(np.require(value, requirements=["C", "W"]))
             return {"array": str(tensors[name].dtype)}
         if isinstance(value, Tensor):
             tensors[name] = value

@@ -11,11 +11,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 from dagefast import DAGE, AutoLabeler, PGLearn, dage, ops
-from dagefast.auto import committee
+from dagefast.auto import blended, committee
 from dagefast.dage.replay import Replayed
 from dagefast.dage.trainer import Trainer
 from dagefast.encode.classifier import SemiSupervisedClassifier
-from dagefast.pglearn import search
+from dagefast.pglearn import rounds
 from tests.cuda.second_device import DEVICE, SecondDevice
 from tests.samples import accuracy, citations, clusters, digits, hide_labels
 
@@ -76,7 +76,7 @@ def test_no_fit_mixes_two_devices(monkeypatch, tmp_path, case):
     mode = SecondDevice()
     monkeypatch.setattr(SemiSupervisedClassifier, "_device", lambda self: DEVICE)
     pool = partial(ThreadPoolExecutor, initializer=mode.__enter__)
-    for module in (search, committee):
+    for module in (rounds, committee, blended):
         monkeypatch.setattr(module, "ThreadPoolExecutor", pool)
     with mode:
         settings = {"checkpoint": tmp_path / "state", "resume": True} if case[0] is DAGE else {}

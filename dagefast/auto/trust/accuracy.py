@@ -20,14 +20,14 @@ class Judges:
 
     classes: np.ndarray
     groups: np.ndarray  # from 0; each its own where none were given
-    weights: np.ndarray  # of mean 1, so that the classes count as among all rows
+    weights: np.ndarray  # of mean 1, half way to the priors, which these labels have shaped
 
     @classmethod
     def of(cls, classes: np.ndarray, groups: np.ndarray | None, priors: np.ndarray) -> "Judges":
         if len(classes) == 0:
             return cls(classes, classes, np.empty(0))
         groups = np.arange(len(classes)) if groups is None else np.unique(groups, False, True)[1]
-        weights = priors[classes] / (np.bincount(classes)[classes] + 2)
+        weights = np.sqrt(priors[classes] / (np.bincount(classes)[classes] + 2))
         return cls(classes, groups, weights / weights.mean())
 
     @property

@@ -43,9 +43,9 @@ class Calibration:
         )
 
     def __call__(self, logits: Tensor, novelty: Tensor | None = None) -> Tensor:
-        """Float64 shares. Past a novelty of 1 they fade: no held-out label speaks for such rows."""
+        """Float64 shares. Around a novelty of 1 they fade: no held-out label speaks for such rows."""
         shares = (logits + self.offsets).mul_(self.sharpness).softmax(1)
         kept = shares.new_full((len(shares), 1), 1 - self.noise)
         if novelty is not None:
-            kept = kept * (1 - 1.5 * (novelty[:, None] - 1)).clamp(0.1, 1)
+            kept = kept * (0.55 - 3 * (novelty[:, None] - 1)).clamp(0.1, 1)
         return shares.mul_(kept).add_((1 - kept) / shares.shape[1])

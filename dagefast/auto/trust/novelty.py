@@ -36,15 +36,14 @@ class Novelty:
             for fold in folds[folds >= 0].unique().tolist()
         ]
         # Where few labels can be held out, the rows themselves count for five.
-        known = torch.cat([*tested, scores.median().expand(5)])
-        centre, gaps = known.median(), (known - known.median()).abs()
-        usual = (scores - scores.median()).abs().median()
-        gaps[-5:] = usual
-        deviation = (1.25 * gaps.clamp(max=5 * gaps.median() + 1).mean()).clamp(min=1)
+        held_out, middle = torch.cat([scores[:0], *tested]), scores.median()
+        centre = torch.cat([held_out, middle.expand(5)]).median()
+        usual = (scores - middle).abs().median()
+        gaps = torch.cat([held_out - centre, usual.expand(5)])
+        strangeness = (scores - centre) / (_DEVIATIONS * max(_deviation(gaps), 1))
         radii = _log(scene.graphs["plain"].nodes.radii)
-        spread = 1.5 * (radii - radii.median()).abs().median()
-        strangeness = (scores - centre) / (_DEVIATIONS * deviation)
-        return cls(strangeness[:, None], float(radii.median()), max(float(spread), 0.15))
+        spread = max(_deviation(radii - radii.median()), 0.15)
+        return cls(strangeness[:, None], float(radii.median()), spread)
 
     def of_nodes(self, scene: Scene) -> Tensor:
         return self.strangeness[:, 0] + self._isolation(scene.graphs["plain"].nodes.radii)
@@ -86,6 +85,11 @@ def _signs(scene: Scene, seeds: Seeds) -> Tensor:
         usual = len(seeds.nodes) / len(rows) / (1 - 0.93)
         signs += [sums[:, 0] / sums[:, 1], -mass.clamp(_FAINTEST * usual).log()]
     return torch.stack(signs, 1)
+
+
+def _deviation(gaps: Tensor) -> float:
+    """A normal distribution's, from its middle or, if that says more, from its upper tail."""
+    return max(1.48 * float(gaps.abs().median()), float(gaps.quantile(0.97)) / 1.88)
 
 
 def _log(radii: Tensor) -> Tensor:

@@ -1,0 +1,170 @@
+"""Time, peak memory and accuracy on large data. Each case has its own process, and all cores."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+
+from bench import synthetic
+from bench.data import data_path, keep_labels
+from bench.runs import print_table, run_cases
+
+SIZES = (10_000, 30_000, 100_000, 300_000, 1_000_000)
+CASES = [
+    *(
+        ("MNIST", 70_000, method)
+        for method in ("AutoLabeler", "approximate", "spreading", "Poisson")
+    ),
+    *(("manifolds", n, "AutoLabeler") for n in SIZES),
+    ("manifolds", SIZES[-1], "CSV"),
+    ("word counts", 50_000, "AutoLabeler"),
+    ("1,000 classes", 100_000, "AutoLabeler"),
+]
+TITLES = {
+    "approximate": 'AutoLabeler, `neighbours="approximate"`',
+    "spreading": "scikit-learn's `LabelSpreading`",
+    "Poisson": "`graphlearning`'s Poisson learning",
+    "CSV": "the command on a CSV file, report included",
+}
+
+
+def make(data: str, n: int, seed: int) -> tuple[Any, np.ndarray, np.ndarray]:
+    """Rows, classes, and classes with -1 for hidden."""
+    if data == "MNIST":
+        content = np.load(data_path("mnist/mnist.npz"))
+        x, truth = (np.concatenate([content[f"{k}_train"], content[f"{k}_test"]]) for k in "xy")
+        return x.reshape(-1, 784)[:n], truth[:n], keep_labels(truth[:n], 10, seed)
+    if data == "1,000 classes":
+        rng, truth = np.random.default_rng(seed), np.arange(n) % 1000
+        x = np.float32(rng.normal(0, 0.9, (1000, 32))[truth] + rng.standard_normal((n, 32)))
+        return x, truth, np.where(np.arange(n) < n // 2, truth, -1)
+    x, truth = (synthetic.manifolds if data == "manifolds" else synthetic.documents)(n, seed)
+    return x, truth, keep_labels(truth, 100 if data == "manifolds" else 30, seed)
+
+
+def measure(data: str, n: int, method: str, seed: int) -> dict[str, Any]:
+    x, truth, y = make(data, n, seed)
+    if method == "CSV":
+        return through_the_command(x, truth, y)
+    recall = None
+    if method in ("spreading", "Poisson"):
+        from bench.auto_peers import PEERS
+
+        began, labels = time.perf_counter(), PEERS[method](np.float32(x) / 255, y)
+    else:
+        from dagefast import AutoLabeler
+
+        search = "approximate" if method == "approximate" else "auto"
+        began, model = time.perf_counter(), AutoLabeler(neighbours=search, random_state=seed)
+        with warnings.catch_warnings(action="ignore"):
+            labels, recall = model.fit(x, y).transduction_, model.neighbour_recall_
+    seconds, accuracy = time.perf_counter() - began, 100 * np.mean((labels == truth)[y < 0])
+    return {"seconds": seconds, "gigabytes": peak(), "accuracy": accuracy, "recall": recall}
+
+
+def through_the_command(x: np.ndarray, truth: np.ndarray, y: np.ndarray) -> dict[str, Any]:
+    import pyarrow as pa
+    from pyarrow import csv
+
+    with tempfile.TemporaryDirectory() as folder:
+        columns = {f"x{m}": x[:, m].round(4) for m in range(x.shape[1])}
+        csv.write_csv(pa.table(columns | {"label": pa.array(y, mask=y < 0)}), f"{folder}/rows.csv")
+        script = (
+            "import sys; from bench.scale import peak; from dagefast.cli.train import train;"
+            "train(sys.argv[1:], standalone_mode=False); print(peak())"
+        )
+        command = [f"{folder}/rows.csv", "--label", "label", "--out", folder]
+        began, said = (
+            time.perf_counter(),
+            subprocess.check_output([sys.executable, "-c", script, *command]),
+        )
+        seconds = time.perf_counter() - began
+        labels = pd.read_csv(f"{folder}/predictions.csv", usecols=["predicted_label"]).iloc[:, 0]
+        record = json.loads(Path(folder, "run.json").read_text())
+    return {
+        "seconds": seconds,
+        "gigabytes": float(said.split()[-1]),
+        "accuracy": 100 * np.mean((labels == truth)[y < 0]),
+        "recall": record["neighbours"]["recall"],
+    }
+
+
+def peak() -> float:
+    """Gigabytes resident, with the data. Unlike getrusage's figure, this one is not inherited."""
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) * 1024 / 1e9
+
+
+def crossover(n: int) -> list[str]:
+    """The seconds of each search, on the manifolds."""
+    import torch
+
+    from dagefast.ops._rows import Rows
+    from dagefast.pglearn.neighbours import find_neighbours
+
+    rows, seconds = Rows(torch.from_numpy(synthetic.manifolds(n, 0)[0]), 64), []
+    for search in ("exact", "approximate"):
+        began = time.perf_counter()
+        find_neighbours(rows, torch.ones(64), 8, search)
+        seconds.append(f"{time.perf_counter() - began:.1f}")
+    return [f"{n:,}", *seconds]
+
+
+def plot(runs: pd.DataFrame, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((8, 3), layout="constrained")
+    for axes, name in zip(figure.subplots(1, 2), ("seconds", "gigabytes"), strict=True):
+        axes.loglog(runs.n, runs[name], "o-", label="AutoLabeler")
+        linear = runs[name].iloc[-1] * runs.n / runs.n.iloc[-1]
+        axes.loglog(runs.n, linear, ":", color="grey", label="in proportion to the rows")
+        axes.set(xlabel="rows", ylabel=name)
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=100)
+
+
+@click.command(help=__doc__)
+@click.option("--seed", default=0, show_default=True)
+@click.option("--only", default="", help="The cases with this text, such as 'manifolds 30000 '.")
+@click.option(
+    "--log", type=click.Path(path_type=Path), help="Keep results here, and skip those it has."
+)
+@click.option("--plot", "picture", type=click.Path(path_type=Path), help="Time and memory by rows.")
+def main(seed: int, only: str, log: Path | None, picture: Path | None) -> None:
+    cases = [
+        {"data": d, "n": n, "method": m, "seed": seed}
+        for d, n, m in CASES
+        if only in f"{d} {n} {m}"
+    ]
+    runs = pd.concat([run_cases(measure, [case], 1, log) for case in cases])
+    rows = [
+        [
+            *(run.data, f"{run.n:,}", TITLES.get(run.method, run.method), f"{run.accuracy:.1f}"),
+            *(
+                f"{run.seconds:.0f}",
+                f"{run.gigabytes:.2f}",
+                "" if pd.isna(run.recall) else f"{run.recall:.3f}",
+            ),
+        ]
+        for run in runs.itertuples()
+    ]
+    print_table(
+        "Large data", ["data", "rows", "method", "accuracy %", "seconds", "GB", "recall"], rows
+    )
+    if picture:
+        plot(runs[(runs.data == "manifolds") & (runs.method == "AutoLabeler")], picture)
+    if not only:
+        times = [crossover(n) for n in (100_000, 200_000, 400_000)]
+        print_table("Seconds for 8 neighbours", ["rows", "exact", "approximate"], times)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""Writes the small files that the guides use into a folder: python make_samples.py FOLDER."""
+
+import sys
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from PIL import Image
+from sklearn.datasets import dump_svmlight_file, load_digits, load_wine
+
+TOPICS = {
+    "card": ("my card", ["was stolen", "has not arrived", "is blocked", "has expired"]),
+    "transfer": ("the transfer", ["is still pending", "was sent twice", "bounced", "is late"]),
+    "app": ("the app", ["crashes at login", "shows a blank screen", "will not update", "is slow"]),
+}
+OPENINGS = ("Hello,", "Help please:", "I think", "Since Monday", "Once again")
+
+
+def write_samples(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    wine, cultivar = load_wine(return_X_y=True, as_frame=True)
+    wine.insert(0, "bottle", [f"B{row:03}" for row in wine.index])
+    wine["cultivar"] = cultivar.map(dict(enumerate("ABC"))).where(wine.index % 12 == 0)
+    wine.to_csv(folder / "wine.csv", index=False)
+    wine.to_excel(folder / "wine.xlsx", sheet_name="2024", index=False)
+    wine.drop(columns="cultivar").to_csv(folder / "unlabeled.csv", index=False)
+    wine[["bottle", "cultivar"]].dropna()[::-1].to_csv(folder / "answers.csv", index=False)
+
+    x, digit = (array[:150] for array in load_digits(n_class=3, return_X_y=True))
+    y = np.where(np.arange(150) < 12, digit, -1)
+    np.save(folder / "x.npy", x)
+    np.save(folder / "y.npy", y)
+    np.savez(folder / "digits.npz", x=x, y=y)
+    dump_svmlight_file(sp.csr_matrix(x), y, str(folder / "digits.svm"))
+    for row in range(30):
+        path = folder / "pictures" / ("unlabeled" if y[row] < 0 else f"digit {y[row]}")
+        path.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.uint8(15 * x[row].reshape(8, 8))).save(path / f"{row}.png")
+
+    questions = [
+        (f"{opening} {subject} {fault}", topic if opening == OPENINGS[0] else "")
+        for topic, (subject, faults) in TOPICS.items()
+        for opening, fault in product(OPENINGS, faults)
+    ]
+    table = pd.DataFrame(questions, columns=["question", "topic"])
+    table.to_csv(folder / "questions.csv", index=False)
+
+    rng, team = np.random.default_rng(0), np.arange(60) % 2
+    people = {"name": [f"p{row}" for row in range(60)], "age": rng.integers(20, 60, 60)}
+    teams = np.where(np.arange(60) < 8, np.array(["red", "blue"])[team], "")
+    pd.DataFrame(people | {"team": teams}).to_csv(folder / "people.csv", index=False)
+    pairs = np.argwhere(np.triu(rng.random((60, 60)) < 0.01 + 0.3 * (team == team[:, None]), 1))
+    links = pd.DataFrame(np.array(people["name"])[pairs], columns=["source", "target"])
+    links.to_csv(folder / "links.csv", index=False)
+
+
+if __name__ == "__main__":
+    write_samples(Path(sys.argv[1]))

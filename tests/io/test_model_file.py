@@ -1,0 +1,113 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from dagefast import DAGE, AutoLabeler, PGLearn, load
+from dagefast.store import model_file, objects, tensor_file
+from tests.io.models.make import MODELS, new_rows
+from tests.samples import citations, digits
+
+KEPT = Path(__file__).parent / "models"
+pytestmark = pytest.mark.filterwarnings("ignore:.*(are unreached|no better than labels alone)")
+
+
+@pytest.mark.parametrize("version", range(1, model_file.VERSION + 1))
+@pytest.mark.parametrize("name", MODELS)
+def test_a_file_of_each_format_version_opens_whole(version, name):
+    model = load(KEPT / f"v{version}-{name}.dagefast")
+    want = json.loads((KEPT / f"v{version}.json").read_text())[name]
+    np.testing.assert_allclose(model.predict_proba(new_rows(name)), want["shares"], atol=1e-4)
+    assert model.transduction_.tolist() == want["transduction"]
+    if isinstance(model, AutoLabeler):
+        assert model.accuracy_ == want["accuracy"]
+        assert len(model.suggest(3)) == 3
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_loaded_model_is_the_fitted_one(tmp_path, monkeypatch, name):
+    model = MODELS[name]()
+    model.save(tmp_path / "m.dagefast")
+    monkeypatch.setattr(pickle, "Unpickler", None)
+    loaded = load(tmp_path / "m.dagefast")
+    assert vars(loaded).keys() == vars(model).keys()
+    np.testing.assert_array_equal(
+        loaded.predict_proba(new_rows(name)), model.predict_proba(new_rows(name))
+    )
+    np.testing.assert_array_equal(loaded.label_distributions_, model.label_distributions_)
+    assert loaded.classes_.dtype == model.classes_.dtype
+
+
+def test_sparse_rows_and_settings_of_any_type_are_kept(tmp_path):
+    x, _, y, _ = citations()
+    settings = {"priors": pd.Series([1, 2, 1]), "random_state": np.random.RandomState(0)}
+    for model in (DAGE(steps=5, **settings), AutoLabeler(time_limit=1e-9, **settings)):
+        model.fit(x, y).save(tmp_path / "m")
+        np.testing.assert_array_equal(load(tmp_path / "m").predict_proba(x), model.predict_proba(x))
+        assert load(tmp_path / "m").priors == {0: 1, 1: 2, 2: 1}
+
+
+def test_a_backbone_of_your_own_is_asked_for(tmp_path):
+    x, _, y = digits(100)
+    model = DAGE(backbone=torch.nn.Linear(64, 8), steps=5, random_state=0).fit(x, y)
+    model.save(path := tmp_path / "m")
+    loaded = load(path, backbone=torch.nn.Linear(64, 8))
+    np.testing.assert_array_equal(loaded.predict_proba(x), model.predict_proba(x))
+    with pytest.raises(ValueError, match="backbone="):
+        load(path)
+    with pytest.raises(ValueError, match="do not fit the backbone"):
+        load(path, backbone=torch.nn.Linear(64, 9))
+
+
+def test_columns_are_matched_by_name_and_new_categories_are_no_error():
+    model, rows = load(KEPT / "v1-auto.dagefast"), new_rows("auto")
+    shuffled = rows.iloc[:, ::-1].rename(columns=str.upper).assign(more=1).drop(columns="ID")
+    np.testing.assert_array_equal(model.predict_proba(shuffled), model.predict_proba(rows))
+    assert np.isfinite(model.predict_proba(rows.assign(site="Mars", note="???"))).all()
+    with pytest.raises(ValueError, match="needs the column 'size'"):
+        model.predict(rows.drop(columns="size"))
+
+
+@given(st.data())
+def test_a_cut_or_altered_file_is_refused(tmp_path, data):
+    whole = (KEPT / "v1-pglearn.dagefast").read_bytes()
+    at, bit = data.draw(st.integers(0, len(whole) - 1)), 1 << data.draw(st.integers(0, 7))
+    for content in (whole[:at], whole[:at] + bytes([whole[at] ^ bit]) + whole[at + 1 :]):
+        (tmp_path / "m").write_bytes(content)
+        with pytest.raises(ValueError, match=r"cut short|damaged|no dagefast model|newer"):
+            load(tmp_path / "m")
+
+
+def test_a_newer_file_and_a_strange_class_are_refused(tmp_path):
+    with safe_open(source := KEPT / "v1-pglearn.dagefast", "pt") as file:
+        save_file(load_file(source), tmp_path / "m", file.metadata() | {"version": "99"})
+    with pytest.raises(ValueError, match="version 99: it needs a newer dagefast"):
+        load(tmp_path / "m")
+    strange = {"number": 0, "class": "pathlib.Path", "fields": {}}
+    tensor_file.write(tmp_path / "m", "model", 1, {"model": strange}, {})
+    with pytest.raises(ValueError, match=r"'pathlib\.Path', which is no part of a model"):
+        load(tmp_path / "m")
+    with pytest.raises(ValueError, match="not fitted"):
+        PGLearn().save(tmp_path / "m")
+
+
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
+KEYS = st.integers() | st.sampled_from(["tuple", "dict", "same", "number", "class"])
+
+
+@given(
+    st.recursive(
+        SCALARS, lambda s: st.lists(s) | st.tuples(s, s) | st.dictionaries(KEYS, s), max_leaves=8
+    )
+)
+def test_plain_values_come_back_as_they_were(value):
+    root, tensors = objects.flatten(value)
+    assert repr(objects.rebuild(json.loads(json.dumps(root)), tensors, {})) == repr(value)

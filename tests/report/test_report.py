@@ -1,0 +1,83 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from playwright.sync_api import sync_playwright
+from sklearn.neighbors import KNeighborsClassifier
+
+from dagefast import DAGE, AutoLabeler, PGLearn, report
+from dagefast.ops._inputs import as_rows
+from dagefast.report.flatten import flatten
+from tests.command import QUICK, dagefast, record
+from tests.samples import clusters, digits, hide_labels
+from tests.tools import need
+
+HOSTILE = '<script>document.title="ran"</script><img src=x>$\\frac{ 日本'
+pytestmark = pytest.mark.filterwarnings("ignore:.*(are unreached|no better than labels alone)")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    need("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+def look_at(browser, path):
+    """The page, once it is known to fetch nothing and to show every picture."""
+    page, requests = browser.new_page(viewport={"width": 420, "height": 800}, offline=True), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(path.resolve().as_uri())
+    assert [url for url in requests if not url.startswith("data:")] == [page.url]
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 420
+    return page
+
+
+def test_users_text_stays_text(browser, tmp_path):
+    x, truth = clusters([0, 1], spread=0.2)
+    y = hide_labels(truth, 10)
+    y[flipped := np.flatnonzero(y == 0)[0]] = 1
+    frame = pd.DataFrame(x, columns=[HOSTILE, "b", "c"])
+    frame.assign(note=HOSTILE, kind=np.array([HOSTILE, "_b", ""])[y]).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    dagefast("train", tmp_path / "t.csv", "--label", "kind", "--out", tmp_path, *QUICK)
+    page = look_at(browser, tmp_path / "report.html")
+    assert page.locator("script").count() == 0
+    assert page.locator("img").count() == page.locator("figure").count() == 6
+    assert HOSTILE in page.locator("#uncertain").inner_text()
+    assert page.locator("#suspects td").first.inner_text() == str(flipped)
+    assert page.locator("#next tr").count() == 21
+    assert (
+        page.locator("#accuracy b").inner_text() == f"{record(tmp_path)['trust']['accuracy']:.0%}"
+    )
+
+
+def test_images_get_thumbnails(browser, samples):
+    dagefast("train", "pictures", "--out", "run", "--method", "dage", "--set", "steps=5")
+    assert look_at(browser, samples / "run/report.html").locator("#uncertain img").count() == 18
+
+
+def test_the_plots_and_the_page_come_from_python_too(tmp_path):
+    x, _, y = digits(120)
+    images = x.reshape(-1, 8, 8)
+    model = AutoLabeler(time_limit=1e-9, random_state=0).fit(images, y)
+    assert isinstance(figure := report.plot_classes(model), Figure)
+    assert sum(bar.get_width() for bar in figure.axes[0].patches) == 120
+    report.write_report(model, images, tmp_path / "r.html")
+    assert (tmp_path / "r.html").read_text().count('class="thumbnail"') >= 40
+    with pytest.raises(ValueError, match="no estimate"):
+        report.plot_accuracy(PGLearn(rounds=1).fit(x, y))
+    with pytest.raises(ValueError, match="no feature weights"):
+        report.plot_feature_weights(DAGE(steps=2).fit(x, y))
+
+
+def test_the_map_keeps_neighbours_together():
+    x, truth, _ = digits(600)
+    places = flatten(as_rows(np.float32(x), "x"))
+    assert (
+        KNeighborsClassifier().fit(places[::2], truth[::2]).score(places[1::2], truth[1::2]) > 0.85
+    )

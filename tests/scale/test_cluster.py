@@ -1,0 +1,79 @@
+"""PG-Learn's search on worker processes, bound to loopback."""
+
+import os
+import signal
+import socket
+
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+from dagefast import PGLearn
+from tests.command import dagefast, read
+from tests.samples import digits
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*are unreached", "ignore::ResourceWarning")
+
+
+@pytest.fixture(scope="module")
+def client():
+    quiet = {
+        "dashboard_address": None,
+        "worker_dashboard_address": "127.0.0.1:0",
+        "silence_logs": 50,
+    }
+    options = {
+        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        **quiet,
+    }
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def test_the_result_is_the_single_machines_also_when_a_worker_is_killed(client):
+    x, _, y = digits(300)
+    want, workers = PGLearn(random_state=0).fit(x, y), client.run(os.getpid)
+
+    def kill(done, total):
+        if done == 2:
+            os.kill(next(iter(workers.values())), signal.SIGKILL)
+
+    for progress in (None, kill):
+        got = PGLearn(random_state=0).fit(x, y, scheduler=client, progress=progress)
+        np.testing.assert_array_equal(got.label_distributions_, want.label_distributions_)
+        assert got.search_ == want.search_
+    assert client.run(os.getpid) != workers
+    assert not any("dagefast" in name for name in client.cluster.scheduler.worker_plugins)
+
+
+def test_the_rows_are_sent_once_and_not_with_each_task(client, monkeypatch):
+    import cloudpickle
+
+    x, _, y = digits(1500)
+    sizes, submit = [], client.submit
+    monkeypatch.setattr(
+        client, "submit", lambda *a, **k: sizes.append(len(cloudpickle.dumps(a))) or submit(*a, **k)
+    )
+    PGLearn(rounds=1).fit(x, y, scheduler=client)
+    assert len(sizes) == 8
+    assert max(sizes) < x.size * 4 / 20
+
+
+def test_the_command_takes_an_address(client, samples, no_report):
+    train = "train", "wine.csv", "--label", "cultivar", "--out"
+    before = client.cluster.scheduler.n_tasks
+    dagefast(*train, "here")
+    dagefast(*train, "there", "--scheduler", client.scheduler.address)
+    assert client.cluster.scheduler.n_tasks > before
+    assert read(samples / "here/predictions.csv") == read(samples / "there/predictions.csv")
+
+
+def test_an_unreachable_scheduler_is_named(samples):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
+        said = dagefast("train", "digits.npz", "--out", "run", "--scheduler", address, status=2)
+    assert f"no Dask scheduler answers at {address}" in said.stderr

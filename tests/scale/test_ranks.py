@@ -1,0 +1,105 @@
+"""DAGE on two ranks under torchrun, on loopback."""
+
+import json
+import socket
+
+import numpy as np
+import pytest
+
+from dagefast import DAGE
+from dagefast.store import tensor_file
+from tests.command import column, record
+from tests.samples import accuracy, digits
+
+pytestmark = pytest.mark.filterwarnings("ignore:DAGE was no better")
+
+# The command, with a checkpoint at every report. Each rank notes its weights and the rows it saw.
+SCRIPT = """
+import json, os, signal, sys
+from dagefast.cli import fits
+from dagefast.cli.train import train
+from dagefast.dage import run, trainer
+from dagefast.store.tensor_file import digest
+
+rank, dies, out = os.environ["RANK"], int(sys.argv.pop(1)), sys.argv[-1]
+run._SECONDS_BETWEEN_CHECKPOINTS, noted = 0, {"steps": [], "passes": []}
+advance, infer, fit = trainer.Trainer.advance, trainer.infer, fits.fit
+
+def watched(self):
+    if self.step == dies and rank == "1":
+        os.kill(os.getpid(), signal.SIGKILL)
+    advance(self)
+    noted["steps"].append(self.step)
+    noted["batch"] = self._ids.tolist()
+
+def fitted(model, *arguments):
+    learned = fit(model, *arguments)
+    noted["weights"] = [digest(n.state_dict().values()) for n in (model.student_, model.teacher_)]
+    with open(f"{out}-{rank}.json", "w") as file:
+        json.dump(noted, file)
+    return learned
+
+trainer.Trainer.advance, fits.fit = watched, fitted
+trainer.infer = lambda *a: noted["passes"].append(len(a[2])) or infer(*a)
+train()
+"""
+SETTINGS = {"steps": 120, "anchors": 100, "batch_size": 64, "compare": False}
+
+
+def test_two_ranks_stay_identical_match_one_process_and_resume_after_a_death(tmp_path, python):
+    x, truth, y = digits(400)
+    np.savez(tmp_path / "d.npz", x=(images := np.uint8(x).reshape(-1, 8, 8)), y=y)
+    (tmp_path / "script.py").write_text(SCRIPT)
+
+    def torchrun(out, dies=-1):
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            port = free.getsockname()[1]
+        launch = (
+            "-m",
+            "torch.distributed.run",
+            "--nproc-per-node=2",
+            "--master-addr=127.0.0.1",
+            f"--master-port={port}",
+        )
+        flags = [f"--set={name}={json.dumps(value)}" for name, value in SETTINGS.items()]
+        arguments = tmp_path / "d.npz", "--method=dage", "--resume", *flags, "--out", tmp_path / out
+        return python(
+            *launch,
+            tmp_path / "script.py",
+            dies,
+            *arguments,
+            GLOO_SOCKET_IFNAME="lo",
+            OMP_NUM_THREADS="1",
+        )
+
+    def noted(out):
+        return [json.loads((tmp_path / f"{out}-{rank}.json").read_text()) for rank in (0, 1)]
+
+    whole = torchrun("whole")
+    assert whole.returncode == 0, whole.stderr
+    assert whole.stdout.count("Labeled 400 rows") == 1
+    first, second = noted("whole")
+    assert first["weights"] == second["weights"]
+    assert len(first["batch"]) == 32
+    assert first["batch"] != second["batch"]
+    assert 50 in first["passes"]
+    assert 100 not in first["passes"]
+    labels = np.int64(column(tmp_path / "whole/predictions.csv", "predicted_label"))
+    alone = accuracy(DAGE(random_state=0, **SETTINGS).fit(images, y), truth, y)
+    assert np.mean((labels == truth)[y < 0]) > alone - 0.05 > 0.75
+
+    assert torchrun("cut", dies=70).returncode != 0
+    assert tensor_file.read(tmp_path / "cut/checkpoint.safetensors", "checkpoint", 1)[0][
+        "step"
+    ] in (69, 70)
+    assert torchrun("cut").returncode == 0
+    assert noted("cut")[0]["steps"][0] >= 70
+    assert [each["weights"] for each in noted("cut")] == [first["weights"]] * 2
+    assert record(tmp_path / "cut")["training"]["steps"] == 120
+
+
+def test_without_torchrun_it_says_so(monkeypatch):
+    monkeypatch.delenv("MASTER_ADDR", raising=False)
+    with pytest.raises(ValueError, match="start the script with torchrun"):
+        DAGE(distributed=True).fit(*digits(50)[::2])
