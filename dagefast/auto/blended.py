@@ -31,6 +31,7 @@ from dagefast.store.objects import stored
 # The committee hears a sample of so many rows, or of fewer where there are many classes. Up to
 # twice as many, it hears all.
 SAMPLE_ROWS, _SAMPLE_SHARES = 10_000, 2**21
+_BYTES_PER_FEATURE = 3000  # for the principal components
 _BLOCK_ROWS, _BLOCK_SHARES = 8192, 2**21
 
 
@@ -72,8 +73,10 @@ class Blend:
         rng, limit = np.random.default_rng([seed, 2]), size if n > 2 * size else None
         rows, heard, has_label = draw_sample(n, seeds, limit, rng)
         count = n if rows is None else len(rows)
-        purpose = f"hearing the candidates on {count:,} rows in {seeds.n_classes:,} classes"
-        require_memory(16 * len(CANDIDATES) * count * seeds.n_classes, purpose)
+        require_memory(
+            16 * len(CANDIDATES) * count * seeds.n_classes + _BYTES_PER_FEATURE * x.shape[1],
+            f"a fit on {x.shape[1]:,} features in {seeds.n_classes:,} classes",
+        )
 
         part = scaling.transform(x if rows is None else x[rows.cpu().numpy()])
         problem, report = Problem.of(part.to(device), scaling, heard), effort.progress

@@ -11,7 +11,8 @@ import pandas as pd
 from dagefast.cli.console import note, reporting, tally
 from dagefast.cli.request import reading_of
 from dagefast.io import predictions, run_folder
-from dagefast.io.dataset import stream_dataset, with_full_paths
+from dagefast.io.dataset import stream_dataset
+from dagefast.io.image_paths import with_full_paths
 from dagefast.io.models import load
 from dagefast.store.atomic import replacing
 
@@ -29,8 +30,9 @@ def run_predict(
     notes: list[str] = []
 
     def frames() -> Iterator[pd.DataFrame]:
+        images = [c.name for c in model._encoder.columns or [] if c.kind == "image"]
         for cells, x in stream_dataset(data, reading_of(**form), model._encoder, notes):
-            said = model._judge(with_full_paths(x, data, model._encoder.columns))
+            said = model._judge(with_full_paths(x, data, images))
             own = predictions.own_columns(model.classes_, said, min_confidence, runners_up)
             counts.update(own[predictions.STATUS].tolist())
             yield pd.concat([cells.reset_index(drop=True), own], axis=1)

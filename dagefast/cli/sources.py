@@ -13,10 +13,12 @@ from dagefast.cli.console import progress_bar
 from dagefast.cli.request import Request
 from dagefast.encode.columns import Column, Hints
 from dagefast.encode.encoder import Encoded
+from dagefast.encode.labels import Labels
 from dagefast.io import public, run_folder
 from dagefast.io.columns_by_name import find_column
-from dagefast.io.dataset import Dataset, Reading, read_dataset, with_full_paths
+from dagefast.io.dataset import Dataset, Reading, read_dataset
 from dagefast.io.edges import read_edges
+from dagefast.io.image_paths import image_folders, with_full_paths
 from dagefast.io.joins import ROW, RowFinder
 from dagefast.io.models import Model
 
@@ -52,7 +54,8 @@ def read_source(request: Request) -> Source:
     if request.n_labels is not None:
         raise ValueError("--n-labels belongs to the public data sets: a table brings its labels")
     dataset = read_dataset(path, reading)
-    dataset.x, graph, groups = with_full_paths(dataset.x, path), None, None
+    dataset.x = with_full_paths(dataset.x, path, dataset.image_columns)
+    graph = groups = None
     if request.edges:
         graph = read_edges(request.edges, dataset.finder)
     if dataset.x.shape[1] == 0:
@@ -63,21 +66,24 @@ def read_source(request: Request) -> Source:
         dataset.x = (graph + graph.T + sp.eye_array(graph.shape[0])).sign().tocsr()
     if request.group:
         groups = dataset.cells.iloc[:, find_column(dataset.cells, request.group)].str.strip()
-    record = {"data_sha256": run_folder.checksum(path)} if path.is_file() else {}
+    record = {
+        "data_sha256": run_folder.checksum(path) if path.is_file() else None,
+        "image_folders": [str(folder.resolve()) for folder in image_folders(path)],
+    }
     return Source(dataset, record, graph, groups)
 
 
-def encode(model: Model, x: Any, hints: Hints, notes: list[str]) -> Encoded:
+def encode(model: Model, x: Any, labels: Labels | None, hints: Hints, notes: list[str]) -> Encoded:
     """Adds to `notes` how each column is read."""
     with progress_bar("Embedding" if model.embed else "Reading images") as progress:
-        data = model._encode_afresh(x, hints, progress)
+        data = model._encode_afresh(x, labels, hints, progress)
     columns = data.encoder.columns or []
     for kind, title in _KIND_TITLES.items():
         if names := [_name(column) for column in columns if column.kind == kind]:
             more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
             notes.append(f"read as {title}: {', '.join(names[:_MOST_NAMED])}{more}")
     for column in columns:
-        if not column.is_used and data.encoder.picture is None:
+        if column.kind in _WHY_LEFT_OUT and data.encoder.picture is None:
             notes.append(f"the column {column.name!r} is left out: {_WHY_LEFT_OUT[column.kind]}")
         if column.unreadable:
             notes.append(

@@ -14,7 +14,8 @@ from dagefast.cli.request import reading_of
 from dagefast.cli.sources import encode
 from dagefast.io import predictions, run_folder
 from dagefast.io.columns_by_name import has_column
-from dagefast.io.dataset import Reading, read_dataset, with_full_paths
+from dagefast.io.dataset import Reading, read_dataset
+from dagefast.io.image_paths import with_full_paths
 from dagefast.io.joins import ROW
 from dagefast.io.models import load
 from dagefast.io.table import Form, TableFile
@@ -62,7 +63,13 @@ def _from_data(
     dataset = read_dataset(path, replace(reading, label_may_be_new=True))
     if any(label for label in dataset.labels):
         note("these are first rows, chosen without the labels; `dagefast train` can use those")
-    data = encode(model, with_full_paths(dataset.x, path), dataset.hints, dataset.notes)
+    data = encode(
+        model,
+        with_full_paths(dataset.x, path, dataset.image_columns),
+        None,
+        dataset.hints,
+        dataset.notes,
+    )
     for message in dataset.notes:
         note(message)
     rows = model.suggest(count, data)

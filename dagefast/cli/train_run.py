@@ -33,11 +33,11 @@ def run(request: Request) -> None:
         source = read_source(request)
         dataset, notes = source.dataset, source.dataset.notes
         try:
-            encode_labels(dataset.labels, None, len(dataset.labels))
+            labels = encode_labels(dataset.labels, None, len(dataset.labels))
         except ValueError as error:
             raise ValueError("; ".join([str(error), *notes])) from None
         with run_folder.holding(out) if is_first_rank() else nullcontext():
-            data = encode(model, dataset.x, dataset.hints, notes)
+            data = encode(model, dataset.x, labels, dataset.hints, notes)
             for message in notes:
                 note(message)
             learned = fits.fit(model, data, source, request)

@@ -127,15 +127,20 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         labels = encode_labels(y, self.unlabeled, x.shape[0])
         n, c = len(labels.codes), len(labels.classes)
         require_memory(_BYTES_PER_SHARE * n * c, f"a fit of {n:,} rows in {c:,} classes")
-        return self._encode_afresh(X if isinstance(X, Encoded | np.ndarray) else x), labels
+        return self._encode_afresh(X if isinstance(X, Encoded | np.ndarray) else x, labels), labels
 
     def _encode_afresh(
-        self, X: Any, hints: Hints | None = None, progress: Progress | None = None
+        self,
+        X: Any,
+        labels: Labels | None = None,
+        hints: Hints | None = None,
+        progress: Progress | None = None,
     ) -> Encoded:
         if isinstance(X, Encoded):
             return X
         with self._computing(self._workers()):
-            encoder = Encoder.fit(check_input(X), self.embed, self._device(), hints)
+            codes = None if labels is None else labels.codes
+            encoder = Encoder.fit(check_input(X), self.embed, self._device(), hints, codes)
             return encoder(X, type(self).__name__, self._device(), progress)
 
     def _keep_labels(self, data: Encoded, labels: Labels, judgement: Judgement) -> None:

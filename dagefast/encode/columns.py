@@ -24,7 +24,9 @@ from dagefast.encode.pictures import SUFFIXES
 from dagefast.encode.words import UNSPACED, Vocabulary
 from dagefast.store.objects import stored
 
-Kind = Literal["number", "date", "category", "text", "vector", "image", "identifier", "empty"]
+Kind = Literal[
+    "number", "date", "category", "text", "vector", "image", "identifier", "empty", "idle"
+]
 
 _MOSTLY = 0.9  # of the filled cells must be numbers, dates or the like for the column to be
 _LEAST_ROWS = 20  # below it, cells may all differ by chance
@@ -49,7 +51,7 @@ class Column:
 
     @property
     def is_used(self) -> bool:
-        return self.kind not in ("identifier", "empty")
+        return self.kind not in ("identifier", "empty", "idle")
 
     @property
     def is_block(self) -> bool:
@@ -201,14 +203,14 @@ def _settle_decimal_marks(frame: pd.DataFrame, columns: list[Column], hints: Hin
             shows_its_mark, example = numerals.evidence_of_mark(as_text(cells))
             if shows_its_mark:
                 shown.add(column.decimal_mark)
-            elif example:
+            else:
                 doubtful[at] = example
-    if doubtful and len(shown) != 1 and hints.doubt_marks:
-        at, example = next(iter(doubtful.items()))
-        raise ValueError(
-            f"the column {columns[at].name!r} holds numbers such as {example}, which may be a "
-            "fraction or over a thousand: pass --decimal . or --decimal ,"
-        )
+    for at, example in doubtful.items():
+        if example and len(shown) != 1 and hints.doubt_marks:
+            raise ValueError(
+                f"the column {columns[at].name!r} holds numbers such as {example}, which may be a "
+                "fraction or over a thousand: pass --decimal . or --decimal ,"
+            )
     mark: DecimalMark = "," if shown == {","} else "."
     return [
         replace(column, decimal_mark=mark) if at in doubtful else column

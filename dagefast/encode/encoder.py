@@ -17,6 +17,7 @@ from dagefast.encode.embedder import Embedder
 from dagefast.encode.frames import encode_frame, put_in_one_unit
 from dagefast.encode.inputs import check_input, is_mapped
 from dagefast.encode.pictures import Shape, choose_shape, read_stack
+from dagefast.encode.relevance import without_idle_texts
 from dagefast.encode.words import Vocabulary
 from dagefast.store.objects import stored
 
@@ -49,9 +50,14 @@ class Encoder:
 
     @classmethod
     def fit(
-        cls, x: Any, embed: Any = None, device: torch.device = _CPU, hints: Hints | None = None
+        cls,
+        x: Any,
+        embed: Any = None,
+        device: torch.device = _CPU,
+        hints: Hints | None = None,
+        codes: np.ndarray | None = None,
     ) -> "Encoder":
-        """`x` comes from `check_input`."""
+        """`x` comes from `check_input`. The labels' `codes` decide only which texts are idle."""
         if embed is not None and not isinstance(embed, str | os.PathLike):
             raise ValueError(f"embed must be a model's name or a folder, not {embed!r}")
         columns = describe_columns(x, hints) if isinstance(x, pd.DataFrame) else None
@@ -70,10 +76,12 @@ class Encoder:
         columns = [encoder._sized(column, x.iloc[:, at]) for at, column in enumerate(columns)]
         if not any(column.is_used for column in columns):
             raise ValueError("no column is left to learn from: all are empty, or never repeat")
+        if codes is not None:
+            columns = without_idle_texts(x, columns, codes, hints.kinds if hints else ())
         encoder = replace(encoder, columns=columns)
-        return (
-            replace(encoder, columns=put_in_one_unit(x, columns)) if encoder.one_unit else encoder
-        )
+        if not encoder.one_unit:
+            return encoder
+        return replace(encoder, columns=put_in_one_unit(x, columns))
 
     @property
     def one_unit(self) -> bool:

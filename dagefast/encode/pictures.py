@@ -1,7 +1,6 @@
 """Image files as pixels: upright, opaque and of one size."""
 
 import tempfile
-import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -104,6 +103,3 @@ def _open(source: str | IO[bytes]) -> Image.Image:
             image.close()
         raise UnreadableImageError(f"it has more than the limit of {MOST_PIXELS:,} pixels")
     return image
-
-
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, append=True)

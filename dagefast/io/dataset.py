@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from dagefast.encode.columns import Column, Hints, Kind
+from dagefast.encode.columns import Hints, Kind
 from dagefast.encode.encoder import Encoder
 from dagefast.encode.numerals import DecimalMark
-from dagefast.encode.pictures import SUFFIXES as IMAGE_SUFFIXES
 from dagefast.io import arrays, image_folder, run_folder, text_files
 from dagefast.io.columns_by_name import distinct_names, find_column, find_columns, has_column
 from dagefast.io.joins import ROW, RowFinder, read_second_labels
@@ -52,6 +51,10 @@ class Dataset:
     table: TableFile | None = None
     label: str | None = None  # the label column's name among the cells
     typed_columns: Sequence[int] = ()  # where in `table` the leading cells come from
+
+    @property
+    def image_columns(self) -> list[str]:
+        return [name for name, kind in self.hints.kinds.items() if kind == "image"]
 
     @property
     def shown_cells(self) -> pd.DataFrame:
@@ -137,27 +140,6 @@ def stream_dataset(
         cells = frame.loc[:, [*frame.columns.isin([*drop_own_columns(frame)[0], ADDED_LABEL])]]
         yield cells, _named_apart(cells)
     notes += table.notes
-
-
-def with_full_paths(x: Any, data: Path, columns: Sequence[Column] | None = None) -> Any:
-    """Paths of images lead from the table's folder or, where they do not, from the current one."""
-    if not isinstance(x, pd.DataFrame):
-        return x
-    home, x = data if data.is_dir() else data.parent, x.copy(deep=False)
-    wanted = {column.name.strip().casefold() for column in columns or [] if column.kind == "image"}
-    for at, (name, cells) in enumerate(x.items()):
-        some = [c for c in cells.iloc[:200].str.strip() if c and c.lower().endswith(IMAGE_SUFFIXES)]
-        if str(name).strip().casefold() in wanted or (
-            columns is None and len(some) > len(cells.iloc[:200]) / 2
-        ):
-            is_here = not any((home / c).exists() for c in some) and any(
-                Path(c).exists() for c in some
-            )
-            paths = [
-                cell and str((Path() if is_here else home) / cell) for cell in cells.str.strip()
-            ]
-            x.isetitem(at, pd.array(paths, dtype="string[pyarrow]"))
-    return x
 
 
 def _is_array(path: Path) -> bool:

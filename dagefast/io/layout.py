@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
+from dagefast.encode.cells import MISSING_WORDS
 from dagefast.io import limits
 
 Row = tuple[int, list[str]]  # the line's number, and the cells
 
 _LOOK_AHEAD = 60  # rows
 _MOST_FOOTNOTES = 10
+_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*\s*")
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum)\s*:?\s*", re.I)
 
 
@@ -41,7 +43,18 @@ def find_table(
             f"{path} is empty" + (f" from line {header_line} on" if header_line else "")
         )
     limits.check_columns(path, len(header))
-    return header, _body(path, header, rows, notes)
+    first = list(islice(rows, 6))
+    if len(first) == 6 and _holds_units([cells for _, cells in first]):
+        notes.append(f"line {first.pop(0)[0]} is skipped: it holds the columns' units")
+    return header, _body(path, header, chain(first, rows), notes)
+
+
+def _holds_units(rows: list[list[str]]) -> bool:
+    """Whether the first row has words, and never a number, above two or more columns of numbers."""
+    columns = zip(*rows, strict=False)
+    tops = [top for top, *below in columns if all(map(_NUMBER.fullmatch, below))]
+    words = [top for top in tops if top.strip().lower() not in MISSING_WORDS]
+    return len(words) >= 2 and not any(_NUMBER.match(top) for top in tops)
 
 
 def _find_header(head: list[list[str]], names: tuple[str, ...]) -> int:
@@ -49,7 +62,8 @@ def _find_header(head: list[list[str]], names: tuple[str, ...]) -> int:
     length = Counter(map(len, head[len(head) // 3 :])).most_common(1)[0][0]
     usual, wanted = sorted(filled)[len(filled) * 2 // 3], {n.strip().casefold() for n in names}
     full = [at for at, count in enumerate(filled) if 2 * count > usual]
-    for at in sorted(full, key=lambda at: len(head[at]) != length):
+    unnamed = [at for at in range(len(head)) if at not in full and len(head[at]) == length]
+    for at in sorted(full, key=lambda at: len(head[at]) != length) + unnamed:
         if any(cell.strip().casefold() in wanted for cell in head[at]):
             return at
     return next((at for at in full if len(head[at]) >= length - 1), 0)
@@ -89,4 +103,4 @@ def _may_be_footnote(cells: list[str], width: int) -> bool:
         return False
     if len(cells) == 1 or _TOTAL.fullmatch(first):
         return True
-    return bool(re.match(r"(?i)(sources?|notes?):|[*#©]", first)) and not any(cells[1:])
+    return bool(re.match(r"(?i)(sources?|notes?):", first)) and not any(cells[1:])

@@ -37,7 +37,9 @@ def read_parquet(path: Path, cells_in_batch: int) -> tuple[list[str], Iterator[B
     if not names:
         raise ValueError(f"{path} is empty")
     sizes = [metadata.row_group(at).total_byte_size for at in range(metadata.num_row_groups)]
-    limits.check_unpacked(path, sum(sizes), path.stat().st_size)
+    limits.check_unpacked(
+        path, max(sum(sizes), metadata.num_rows * len(names)), path.stat().st_size
+    )
     require_memory(max(sizes, default=0), f"a row group of {path}")
     return names, batches()
 
@@ -62,7 +64,11 @@ def read_json_lines(
 
 
 def _records(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
-    for number, line in enumerate(read_lines(path, encoding), 1):
+    lines = read_lines(path, encoding)
+    for number, line in enumerate(lines, 1):
+        if line.strip() in ("[", "[{"):  # one array, over many lines
+            require_memory(10 * path.stat().st_size, f"reading {path}")
+            line += "".join(lines)
         if line.strip():
             try:
                 record = json.loads(line)

@@ -26,8 +26,8 @@ _LOCK, _DRAFT, _COMPLETE = ".lock", ".draft", ".complete"
 def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
     existing = [path for path in inputs if path.exists()]
     for output in outputs:
-        if output.is_dir():
-            raise ValueError(f"{output} is a folder, and cannot be written: choose another --out")
+        if output.exists() and not output.is_file():
+            raise ValueError(f"{output} is a folder or a device: choose another --out")
         for source in existing:
             if output.exists() and output.samefile(source):
                 raise ValueError(

@@ -122,6 +122,16 @@ def test_a_workbook_comes_back_as_one_with_its_types():
     assert not Path("run/predictions.xlsx").exists()
 
 
+def test_a_text_that_says_nothing_of_the_labels_is_left_out_unless_it_is_asked_for():
+    frame, words = pd.read_csv("wine.csv"), np.random.default_rng(0).integers(30, size=(178, 2))
+    frame["taster"] = [f"first{a} last{b}" for a, b in words]
+    frame["remark"] = [f"like{np.digitize(row, [59, 130])} no {row}" for row in frame.index]
+    frame.to_csv("w.csv", index=False)
+    for flags, kind in (((), "idle"), (("--kind", "taster=text"), "text")):
+        train("w.csv", "--label", "cultivar", *flags)
+        assert list(record(Path("run"))["columns"].values())[-2:] == [kind, "text"]
+
+
 def test_a_column_that_copies_the_label_is_flagged_or_left_out():
     frame = pd.read_csv("wine.csv")
     frame.assign(copy=frame.cultivar, code=np.digitize(frame.index, [59, 130])).to_csv(
@@ -187,6 +197,8 @@ def test_an_unreadable_image_is_reported_and_keeps_its_row():
     pd.read_csv(WRITTEN).iloc[:, :2].to_csv("pictures/list.csv", index=False)
     train("pictures/list.csv", "--label", "label")
     assert read(WRITTEN) == rows
+    dagefast("train", WRITTEN, "--label", "label", "--out", "again", *QUICK)
+    assert read(Path("again/predictions.csv")) == rows
 
 
 @pytest.fixture

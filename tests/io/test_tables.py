@@ -31,7 +31,7 @@ TEXT = CLEAN.to_csv(index=False)
 def understood(path, **flags):
     dataset = read_dataset(path, Reading(label="kind", **flags))
     return AutoLabeler()._encode_afresh(
-        dataset.x, dataset.hints
+        dataset.x, None, dataset.hints
     ).x.toarray().tolist(), dataset.labels
 
 
@@ -62,6 +62,7 @@ VARIANTS = {
     "cased.csv": TEXT.replace("Nord", " NORD ", 1).replace("\n", "\r").encode(),
     "packed.csv.gz": gzip.compress(TEXT.encode()),
     "records.jsonl": CLEAN.to_json(orient="records", lines=True, date_format="iso").encode(),
+    "array.json": CLEAN.to_json(orient="records", indent=1, date_format="iso").encode(),
     "columns.parquet": CLEAN.to_parquet,
     "book.xlsx": as_workbook,
 }
@@ -140,6 +141,13 @@ def test_a_damaged_file_is_read_or_refused_with_a_message(tmp_path, name):
                 refused += 1
                 assert type(error) is ValueError  # noqa: PT017  (ours, and not a library's)
     assert refused
+
+
+def test_a_row_of_units_is_skipped_and_a_header_may_be_mostly_blank(tmp_path):
+    (path := tmp_path / "t.csv").write_text(",,kind\nmm,(g),\n" + "1,2,a\n" * 5)
+    file = TableFile(path, names=("kind",))
+    assert file.whole().to_numpy().tolist() == [["1", "2", "a"]] * 5
+    assert file.notes == ["line 2 is skipped: it holds the columns' units"]
 
 
 def test_limits_are_named(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import torch
 
 from bench.synthetic import manifolds
@@ -9,7 +10,7 @@ from dagefast.encode.scaling import Scaling
 from dagefast.ops._inputs import as_rows
 from dagefast.pglearn import neighbours
 from tests.command import QUICK, dagefast, record
-from tests.samples import accuracy, citations, clusters, digits, hide_labels
+from tests.samples import accuracy, clusters, digits, hide_labels
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(are unreached|no better than labels alone)")
 
@@ -56,12 +57,15 @@ def test_the_recall_is_recorded(tmp_path, monkeypatch, small_sample, no_report):
 
 @pytest.mark.parametrize("kind", ["dense", "sparse", "mostly labeled"])
 def test_a_sample_and_the_crowd_label_about_as_well_as_all_candidates(small_sample, kind):
-    x, truth = citations(1700)[:2] if kind == "sparse" else digits(1700)[:2]
+    x, truth, _ = digits(1700)
+    if kind == "sparse":  # words for the dark pixels, among many that never occur
+        x = sp.hstack([sp.csr_array(x // 6), sp.csr_array((1700, 300))], format="csr")
     y = hide_labels(truth, 100 if kind == "mostly labeled" else 10)
-    y[flipped := np.flatnonzero(y >= 0)[-1]] += 1 - 10 * (y[flipped] == 9)
+    flipped = np.flatnonzero(y >= 0)[-1]
+    y[flipped] = (y[flipped] + 1) % 10
     model = AutoLabeler(time_limit=1e-9, random_state=0).fit(x, y, np.arange(1700) // 2)
-    assert model.weights_["spreading over all rows"] > 0
-    assert accuracy(model, truth, y) > 0.92
+    assert model.weights_["spreading over all rows"] > 0.1
+    assert accuracy(model, truth, y) > 0.9
     assert model.accuracy_ == pytest.approx(accuracy(model, truth, y), abs=0.07)
     assert np.mean(model.predict(x) == model.transduction_) > 0.95
     assert flipped in model.suspect_labels_

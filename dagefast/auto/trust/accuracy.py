@@ -111,7 +111,7 @@ class Audit:
         verdict = {
             True: "the unlabeled rows helped",
             False: "the unlabeled rows were no better than labels alone",
-            None: "too few labels tell whether the unlabeled rows helped",
+            None: "it is too close to tell whether the unlabeled rows helped",
         }[self.helped]
         return (
             f"Estimated accuracy {ours}, against {alone} for labels alone: "

@@ -43,7 +43,7 @@ class Calibration:
         )
 
     def __call__(self, logits: Tensor, novelty: Tensor | None = None) -> Tensor:
-        """Float64 shares. Around a novelty of 1 they fade: no held-out label speaks for such rows."""
+        """Float64 shares. Around a novelty of 1 they fade: no label speaks for such rows."""
         shares = (logits + self.offsets).mul_(self.sharpness).softmax(1)
         kept = shares.new_full((len(shares), 1), 1 - self.noise)
         if novelty is not None:
