@@ -32,10 +32,6 @@ def run_suggest(place: Path, count: int, seed: int, embed: str | None, **flags: 
             rows, cells = _from_data(
                 place, count, AutoLabeler(embed=embed, random_state=seed), reading
             )
-        if not has_column(cells, label := reading.label or "label") and (
-            reading.label or cells.columns.empty or not run_folder.is_run(place)
-        ):
-            cells = cells.assign(**{label: ""})
         if ROW in cells.columns:  # the data's own
             is_same = cells[[ROW]].astype(str).iloc[:, 0].tolist() == list(map(str, rows))
             cells = cells.drop(columns=ROW) if is_same else cells.rename(columns={ROW: f"{ROW}'"})
@@ -52,7 +48,7 @@ def _from_run(place: Path, count: int) -> tuple[np.ndarray, pd.DataFrame]:
     rows = model.suggest(count)
     if not run_folder.is_as_written(path):  # its rows may have been sorted
         note(f"{path} is missing or has been edited, so only the rows' numbers are shown")
-        return rows, pd.DataFrame(index=rows)
+        return rows, pd.DataFrame({"label": ""}, index=rows)
     frames = TableFile(path, Form(None, ",", "utf-8", header_line=1)).frames()
     return rows, pd.concat([frame[frame.index.isin(rows)] for frame in frames]).loc[rows]
 
@@ -73,4 +69,5 @@ def _from_data(
     for message in dataset.notes:
         note(message)
     rows = model.suggest(count, data)
-    return rows, dataset.cells.iloc[rows]
+    cells, label = dataset.cells.iloc[rows], reading.label or "label"
+    return rows, cells if has_column(cells, label) else cells.assign(**{label: ""})

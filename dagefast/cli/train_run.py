@@ -17,9 +17,11 @@ from dagefast.cli.console import is_first_rank, note, reporting, tally
 from dagefast.cli.request import Request
 from dagefast.cli.sources import Source, encode, read_source
 from dagefast.encode.classifier import Judgement
+from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import check_input
 from dagefast.encode.labels import encode_labels
 from dagefast.io import predictions, run_folder
+from dagefast.io.dataset import Dataset
 from dagefast.io.models import Model
 from dagefast.pglearn.search import spending
 
@@ -28,8 +30,9 @@ def run(request: Request) -> None:
     began, out = time.perf_counter(), request.out
     with reporting() as warned:
         model = request.estimator()
-        with spending(1, None, request.scheduler):  # an address that fails does so now
-            run_folder.refuse_to_overwrite((out / n for n in run_folder.RESULTS), request.inputs)
+        run_folder.refuse_to_overwrite((out / n for n in run_folder.RESULTS), request.inputs)
+        with spending(1, None, request.scheduler):
+            pass  # an address that fails does so now, and not after minutes of reading
         source = read_source(request)
         dataset, notes = source.dataset, source.dataset.notes
         try:
@@ -58,16 +61,7 @@ def run(request: Request) -> None:
                 **({"test_error_percent": errors} if errors else {}),
             }
             with run_folder.drafting(out, record) as draft:
-                from dagefast.report.page import render
-
-                dataset.write(draft, own)
-                model.save(draft / run_folder.MODEL)
-                x, title = (
-                    check_input(dataset.x) if _shows_images(model) else None,
-                    Path(request.data).resolve().name,
-                )
-                page = render(model, data, x, dataset.shown_cells, title, [*warned, *found, *notes])
-                (draft / run_folder.REPORT).write_text(page, encoding="utf-8", errors="replace")
+                _write(draft, model, data, dataset, own, request, [*warned, *found, *notes])
                 for copy in run_folder.keep_edits(out):
                     note(f"the earlier predictions had been edited, and are kept as {copy}")
                 record["seconds"] = round(seconds := time.perf_counter() - began, 3)
@@ -114,8 +108,22 @@ def _describe(model: Model) -> dict[str, Any]:
     }
 
 
-def _shows_images(model: Model) -> bool:
-    return model._encoder.columns is not None or len(model._encoder.shape) > 1
+def _write(
+    draft: Path,
+    model: Model,
+    data: Encoded,
+    dataset: Dataset,
+    own: pd.DataFrame,
+    request: Request,
+    notes: list[str],
+) -> None:
+    from dagefast.report.page import render  # matplotlib loads slowly, and bad input needs none
+
+    dataset.write(draft, own)
+    model.save(draft / run_folder.MODEL)
+    title = Path(request.data).resolve().name
+    page = render(model, data, check_input(dataset.x), dataset.shown_cells, title, notes)
+    (draft / run_folder.REPORT).write_text(page, encoding="utf-8", errors="replace")
 
 
 def _print_coverage(table: pd.DataFrame) -> None:

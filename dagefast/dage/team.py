@@ -68,7 +68,7 @@ class Ranks(Team):
 
     def differentiate(self, student: nn.Module, loss: Callable[..., Tensor]) -> Gradients:
         parameters = [p for p in student.parameters() if p.requires_grad]
-        wrapped = DistributedDataParallel(_Loss(student, loss), broadcast_buffers=False)
+        wrapped = DistributedDataParallel(_Loss(student, loss))
 
         def gradients(*step: Any) -> tuple[Tensor, ...]:
             student.zero_grad()

@@ -7,7 +7,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
-from platformdirs import user_cache_path
 
 
 class Cache:
@@ -27,6 +26,8 @@ class Cache:
 
 @contextmanager
 def open_cache(name: str) -> Iterator[Cache]:
+    from platformdirs import user_cache_path
+
     folder = Path(os.environ.get("DAGEFAST_CACHE") or user_cache_path("dagefast")) / "embeddings"
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{name}.sqlite"

@@ -64,7 +64,7 @@ def survey(path: Path) -> str:
 def read_lines(path: Path, encoding: str) -> Generator[str]:
     """With their endings."""
     try:
-        codecs.lookup(encoding).incrementaldecoder  # noqa: B018
+        "a".encode(encoding)
     except LookupError:
         raise ValueError(f"--encoding knows no {encoding!r}: try utf-8 or cp1252") from None
     with unpacked(path) as file, io.TextIOWrapper(file, encoding, newline="") as text:

@@ -1,7 +1,6 @@
 """DAGE on two ranks under torchrun, on loopback."""
 
 import json
-import socket
 
 import numpy as np
 import pytest
@@ -43,6 +42,17 @@ trainer.Trainer.advance, fits.fit = watched, fitted
 trainer.infer = lambda *a: noted["passes"].append(len(a[2])) or infer(*a)
 train()
 """
+# torchrun's store would listen on every interface. It shares one that its process has on that port.
+TORCHRUN = """
+import socket, sys
+from torch.distributed import TCPStore, run
+
+listener = socket.create_server(("127.0.0.1", 0))
+port = listener.getsockname()[1]
+shared = {"is_master": True, "multi_tenant": True, "master_listen_fd": listener.detach()}
+store = TCPStore("127.0.0.1", port, **shared)
+run.main(["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}", *sys.argv[1:]])
+"""
 SETTINGS = {"steps": 120, "anchors": 100, "batch_size": 64, "compare": False}
 
 
@@ -52,20 +62,11 @@ def test_two_ranks_stay_identical_match_one_process_and_resume_after_a_death(tmp
     (tmp_path / "script.py").write_text(SCRIPT)
 
     def torchrun(out, dies=-1):
-        with socket.socket() as free:
-            free.bind(("127.0.0.1", 0))
-            port = free.getsockname()[1]
-        launch = (
-            "-m",
-            "torch.distributed.run",
-            "--nproc-per-node=2",
-            "--master-addr=127.0.0.1",
-            f"--master-port={port}",
-        )
         flags = [f"--set={name}={json.dumps(value)}" for name, value in SETTINGS.items()]
         arguments = tmp_path / "d.npz", "--method=dage", "--resume", *flags, "--out", tmp_path / out
         return python(
-            *launch,
+            "-c",
+            TORCHRUN,
             tmp_path / "script.py",
             dies,
             *arguments,
