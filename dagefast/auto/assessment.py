@@ -26,9 +26,7 @@ _USUAL_ISLANDS = 0.15  # of the held-out labels
 class Assessment:
     priors: np.ndarray
     calibration: Calibration
-    islands_are_usual: (
-        bool  # held-out labels often had no path to a label, and so speak for such rows
-    )
+    islands_are_usual: bool  # held-out labels often had no path to a label either
     audit: Audit
     suspects: np.ndarray  # rows, the most suspect first
     novelty: np.ndarray  # (n,)
@@ -46,71 +44,29 @@ class Assessment:
         given_priors: Tensor | None,
     ) -> "Assessment":
         """`seeds` lie on the rows."""
-        is_judge, shares = verdict.folds >= 0, said.logits.softmax(1)
-        held_out, classes = verdict.held_out[is_judge], seeds.classes[is_judge]
-        priors = given_priors
-        if priors is None:
-            speaks = seeds.speaks[is_judge]
-            priors = estimate_priors(shares, held_out[speaks].softmax(1), classes[speaks])
-        offsets = balancing_factors(shares.double(), priors.double(), strength=1).log()
-        del shares
-        labeled, shares_of_classes = _numpy(seeds.nodes), _numpy(priors.double())
-        judges = Judges.of(
-            _numpy(classes),
-            None if seeds.groups is None else _numpy(seeds.groups[is_judge]),
-            shares_of_classes,
-        )
-        counts = torch.from_numpy(judges.weights / judges.crowding**0.75).to(offsets)
-        is_open = torch.ones_like(said.reached).index_fill_(0, seeds.nodes, False)
-
-        def estimate(
-            offsets: Tensor, tested: Tensor, logits: Tensor, novelty: Tensor
-        ) -> tuple[Calibration, Estimate, np.ndarray]:
-            calibration = Calibration.fit(offsets, tested, classes, counts)
-            shares = _numpy(calibration(tested))
-            # With all labels the fit is surer than without a fold, and rightly so; but on new
-            # groups that gain proved hollow, so there only the held-out labels count.
-            if len(shares) and (seeds.groups is not None or len(logits) == 0):
-                expected = float(shares.max(axis=1).mean())
-            elif len(logits):
-                expected = float(calibration(logits, novelty).amax(1).mean())
-            else:
-                expected = 1 / len(offsets)
-            return calibration, Estimate.of(judges, shares, expected), shares
-
-        heard, nodes, hearing = sample.rows, sample.problem.node_of_row, sample.hearing
-        rows, open_nodes = heard[is_open[heard]], nodes[is_open[heard]]
-        novelty = said.novelty[rows]
-        calibration, ours, our_shares = estimate(offsets, held_out, said.logits[rows], novelty)
-        logits = hearing.alone.logits
-        _, alone, their_shares = estimate(
-            balancing_factors(logits[nodes].double().softmax(1), priors.double(), 1).log(),
-            hearing.alone.held_out[is_judge[sample.has_label]],
-            logits[open_nodes],
-            novelty,
-        )
-        sizes = np.bincount(judges.classes, minlength=len(offsets))
-        audit = Audit(ours, alone, sizes, *Audit.compare(judges, our_shares, their_shares))
+        priors = _estimate_priors(said, verdict, seeds) if given_priors is None else given_priors
+        calibration, audit = _audit(said, verdict, sample, seeds, priors.double())
+        hearing, nodes = sample.hearing, sample.problem.node_of_row
 
         was_tested = ~sample.has_label
         was_tested[sample.has_label] = hearing.verdict.folds >= 0
-        tested = _numpy(calibration(verdict.held_out[was_tested]))
-        suspects = labeled[_numpy(was_tested)][
-            rank_suspects(tested, _numpy(seeds.classes[was_tested]))
-        ]
+        tested, shares = seeds.take(was_tested), calibration(verdict.held_out[was_tested])
+        suspects = _numpy(tested.nodes)[rank_suspects(_numpy(shares), _numpy(tested.classes))]
 
-        islands_are_usual = int(hearing.stranded.sum()) >= max(_USUAL_ISLANDS * len(classes), 2)
+        islands_are_usual = int(hearing.stranded.sum()) >= max(
+            _USUAL_ISLANDS * audit.judges.sum(), 2
+        )
         flagged = torch.zeros_like(hearing.graph.model.reached)
-        flagged[nodes] = (_unreached(said, islands_are_usual) | (said.novelty > 1))[heard]
+        flagged[nodes] = (_unreached(said, islands_are_usual) | (said.novelty > 1))[sample.rows]
         flagged[sample.problem.seeds.nodes] = False
         return cls(
-            shares_of_classes,
+            _numpy(priors.double()),
             calibration,
-            islands_are_usual,
+            bool(islands_are_usual),
             audit,
             suspects,
             _numpy(said.novelty.float()),
-            _numpy(heard),
+            _numpy(sample.rows),
             _numpy(nodes),
             clusters_among(hearing.scene.graphs["plain"], flagged),
         )
@@ -120,6 +76,49 @@ class Assessment:
         unreached = _unreached(said, self.islands_are_usual)
         shares[unreached] = as_guess(self.calibration(said.logits[unreached]))
         return Judgement(_numpy(shares), _numpy(unreached), _numpy(said.novelty > 1))
+
+
+def _estimate_priors(said: Said, verdict: Verdict, seeds: Seeds) -> Tensor:
+    speaks = seeds.speaks & (verdict.folds >= 0)
+    held_out = verdict.held_out[speaks].softmax(1)
+    return estimate_priors(said.logits.softmax(1), held_out, seeds.classes[speaks])
+
+
+def _audit(
+    said: Said, verdict: Verdict, sample: Sample, seeds: Seeds, priors: Tensor
+) -> tuple[Calibration, Audit]:
+    """The blend and the labels-only candidates are calibrated, and estimated, in the same way."""
+    is_judge, alone, nodes = verdict.folds >= 0, sample.hearing.alone, sample.problem.node_of_row
+    judged = seeds.take(is_judge)
+    groups = None if judged.groups is None else _numpy(judged.groups)
+    judges = Judges.of(_numpy(judged.classes), groups, _numpy(priors))
+    counts = torch.from_numpy(judges.weights / judges.crowding**0.75).to(priors)
+    is_open = torch.ones_like(said.reached).index_fill_(0, seeds.nodes, False)[sample.rows]
+    rows = sample.rows[is_open]
+
+    def estimate(
+        logits: Tensor, unlabeled: Tensor, held_out: Tensor
+    ) -> tuple[Calibration, Estimate, np.ndarray]:
+        offsets = balancing_factors(logits.softmax(1).double(), priors, strength=1).log()
+        calibration = Calibration.fit(offsets, held_out, judged.classes, counts)
+        shares = _numpy(calibration(held_out))
+        # With all labels the fit is surer than without a fold, and rightly so; but not on new
+        # groups, so there only the held-out labels count.
+        if len(shares) and (groups is not None or len(rows) == 0):
+            expected = float(shares.max(axis=1).mean())
+        elif len(rows):
+            expected = float(calibration(unlabeled, said.novelty[rows]).amax(1).mean())
+        else:
+            expected = 1 / len(priors)
+        return calibration, Estimate.of(judges, shares, expected), shares
+
+    calibration, ours, our_shares = estimate(
+        said.logits, said.logits[rows], verdict.held_out[is_judge]
+    )
+    logits, held_out = alone.logits[nodes], alone.held_out[is_judge[sample.has_label]]
+    _, theirs, their_shares = estimate(logits, logits[is_open], held_out)
+    sizes = _numpy(judged.counts)
+    return calibration, Audit(ours, theirs, sizes, *Audit.compare(judges, our_shares, their_shares))
 
 
 def _unreached(said: Said, islands_are_usual: bool) -> Tensor:

@@ -69,9 +69,7 @@ class Blend:
         """Without a network. `seeds` lie on the rows, and progress is counted in hundredths."""
         x, n, device = as_matrix(data.x), len(data), priors.device
         scaling = Scaling.fit(x, data.encoder.one_unit)
-        size = min(SAMPLE_ROWS, max(_SAMPLE_SHARES // seeds.n_classes, 5 * seeds.n_classes))
-        rng, limit = np.random.default_rng([seed, 2]), size if n > 2 * size else None
-        rows, heard, has_label = draw_sample(n, seeds, limit, rng)
+        rows, heard, has_label = _draw(n, seeds, seed)
         count = n if rows is None else len(rows)
         require_memory(
             16 * len(CANDIDATES) * count * seeds.n_classes + _BYTES_PER_FEATURE * x.shape[1],
@@ -105,12 +103,8 @@ class Blend:
         verdict = Verdict(everyone.logits, held_out, folds, verdict.loudness)
         assert viewed is not None
         crowd, verdict = Crowd.gather(view, viewed, seeds, verdict, priors, hearing.balance, search)
-        return (
-            replace(blend, crowd=crowd),
-            sample,
-            everyone._replace(logits=verdict.logits),
-            verdict,
-        )
+        said = everyone._replace(logits=verdict.logits)
+        return replace(blend, crowd=crowd), sample, said, verdict
 
     def __call__(self, data: Encoded) -> Said:
         """For new rows."""
@@ -165,3 +159,8 @@ class Blend:
                         yield part
 
         return said, Rows.stack(parts(), n)
+
+
+def _draw(n: int, seeds: Seeds, seed: int) -> tuple[Tensor | None, Seeds, Tensor]:
+    size = min(SAMPLE_ROWS, max(_SAMPLE_SHARES // seeds.n_classes, 5 * seeds.n_classes))
+    return draw_sample(n, seeds, size if n > 2 * size else None, np.random.default_rng([seed, 2]))

@@ -97,11 +97,10 @@ def read_dataset(path: Path, reading: Reading) -> Dataset:
     if has_column(cells, label) or not may_be_new:
         skipped.add(at := find_column(cells, label))
         own, label = cells.iloc[:, at], cells.columns[at]
-    for name in [*reading.left_out, *filter(None, [reading.id_column] * (table is not None))]:
+    for name in filter(None, [*reading.left_out, table and reading.id_column]):
         skipped.update(find_columns(cells, name))
-    features = _named_apart(cells).iloc[
-        :, [at for at in range(cells.shape[1]) if at not in skipped]
-    ]
+    learned = [at for at in range(cells.shape[1]) if at not in skipped]
+    features = _named_apart(cells).iloc[:, learned]
     labels, added = _gather_labels(own, added, label, reading, finder, notes)
     features = _without_echoes(features, labels, notes)
     if added is not None:

@@ -1,4 +1,4 @@
-"""Small models that between them hold every stored class.
+"""Small models that between them hold every stored class but the pretrained encoder's.
 
 `python -m tests.io.models.make` writes those of a new format version. Older files never change.
 """
