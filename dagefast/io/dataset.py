@@ -97,7 +97,7 @@ def read_dataset(path: Path, reading: Reading) -> Dataset:
     if has_column(cells, label) or not may_be_new:
         skipped.add(at := find_column(cells, label))
         own, label = cells.iloc[:, at], cells.columns[at]
-    for name in filter(None, [*reading.left_out, table and reading.id_column]):
+    for name in filter(None, [*reading.left_out, id_column if table else None]):
         skipped.update(find_columns(cells, name))
     learned = [at for at in range(cells.shape[1]) if at not in skipped]
     features = _named_apart(cells).iloc[:, learned]
