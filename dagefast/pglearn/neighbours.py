@@ -23,7 +23,7 @@ Search = Literal["auto", "exact", "approximate"]
 APPROXIMATE_FROM = 200_000  # rows; docs/scale.md has the measurement
 _LEAST_FOR_LISTS = 2000  # rows
 _WANTED_RECALL, _PROBES = 0.97, 1000  # and the rows on which it is measured
-_MOST_SCANNED = 0.1  # of the lists; beyond it, the exact kernel's products are quicker
+_MOST_SCANNED = 0.03  # of the lists; beyond it, the exact kernel's products are quicker
 _SPARE = 4  # candidates beyond k, since the lists hold 8 bits a value
 
 
