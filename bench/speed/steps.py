@@ -16,6 +16,7 @@ from bench.speed.work import THREADS, Inputs, Work
 from dagefast import DAGE
 from dagefast.dage.networks import infer
 from dagefast.dage.trainer import Problem, Trainer
+from dagefast.encode.inputs import check_input
 from dagefast.io.public import read_dataset
 from dagefast.ops._rows import Rows
 from dagefast.ops._threads import only_kernels_threaded, using_threads
@@ -74,7 +75,7 @@ def _trainer(model: DAGE, x: Any, y: np.ndarray) -> tuple[Trainer, Any]:
     torch.manual_seed(model.random_state)
     problem = Problem(rows, codes, model._priors(labels), None, None, half_precision=False)
     return Trainer(problem, recipe, model.random_state), lambda X: preprocess(
-        data.encoder(X, "DAGE"), rows.device
+        data.encoder(check_input(X), False, "DAGE"), rows.device
     )
 
 

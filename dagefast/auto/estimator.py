@@ -214,9 +214,9 @@ class AutoLabeler(SemiSupervisedClassifier):
     def runners_up(self, n: int = 1, X: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """The `n` classes after the likeliest, and their shares: for the fitted rows, or for X."""
         check_is_fitted(self)
-        shares = self.label_distributions_ if X is None else self.predict_proba(X)
-        order = np.argsort(-shares, axis=1, kind="stable")[:, 1 : 1 + require_integer(n, "n", 1)]
-        return self.classes_[order], np.take_along_axis(shares, order, axis=1)
+        said = Judgement.of(self.label_distributions_) if X is None else self._judge(X)
+        codes, shares = said.runners_up(require_integer(n, "n", 1))
+        return self.classes_[codes], shares
 
     def _judge_encoded(self, data: Encoded) -> Judgement:
         return self._assessment.judge(self._blend(data))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from dagefast.auto.views import (
@@ -11,6 +12,7 @@ from dagefast.auto.views import (
     at_unit_length,
     choose_reshapings,
 )
+from dagefast.ops._fixed_point import fixed_point
 from dagefast.ops._power_iterations import Csr
 from dagefast.ops._rows import Rows
 from dagefast.pglearn.graph import Kernel, Neighbourhood
@@ -40,6 +42,17 @@ class Graph:
         p, degrees, factor = near.weigh(rows, weights, _KERNEL)
         nodes = Nodes.of(rows, weights, factor, _K, _KERNEL, near)
         return cls(nodes, p, degrees / degrees.mean().clamp(min=1e-30))
+
+    @property
+    def roots(self) -> Tensor:
+        """(n, 1) of the degrees, and above 0."""
+        return (self.degrees[:, None] + 1e-3).sqrt()
+
+    def average(self, values: Tensor, mu: float, tolerance: float) -> Tensor:
+        """Each node's values, (n, d), blended with those around it by weights that sum to 1."""
+        roots = self.roots
+        sums = fixed_point(self.p, torch.cat([values * roots, roots], 1), None, mu, tolerance)[0]
+        return sums[:, :-1] / sums[:, -1:]
 
 
 @stored("Views")

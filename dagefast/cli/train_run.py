@@ -18,7 +18,6 @@ from dagefast.cli.request import Request
 from dagefast.cli.sources import Source, encode, read_source
 from dagefast.encode.classifier import Judgement
 from dagefast.encode.encoder import Encoded
-from dagefast.encode.inputs import check_input
 from dagefast.encode.labels import encode_labels
 from dagefast.io import predictions, run_folder
 from dagefast.io.dataset import Dataset
@@ -122,7 +121,7 @@ def _write(
     dataset.write(draft, own)
     model.save(draft / run_folder.MODEL)
     title = Path(request.data).resolve().name
-    page = render(model, data, check_input(dataset.x), dataset.shown_cells, title, notes)
+    page = render(model, data, dataset.x, dataset.shown_cells, title, notes)
     (draft / run_folder.REPORT).write_text(page, encoding="utf-8", errors="replace")
 
 

@@ -1,8 +1,6 @@
 """DAGE as a scikit-learn classifier."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
@@ -20,6 +18,7 @@ from dagefast.dage.networks import Outputs, infer, rebuild_network
 from dagefast.dage.preprocess import FeaturePreprocessor, ImagePreprocessor
 from dagefast.dage.recipes import Kind, Recipe
 from dagefast.dage.run import Record, Report, run
+from dagefast.dage.seeding import seeded
 from dagefast.dage.settings import choose_recipe, require_choice
 from dagefast.dage.spreading import smooth
 from dagefast.dage.team import joining, own_device
@@ -230,7 +229,7 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
                 raise ValueError(f"{team.size} ranks need a larger batch_size, or more anchors")
             seed = team.agree(self._run_seed())[0]
             problem = Problem(inputs, codes, priors, graph, self.backbone, halves, team)
-            with self._computing(self._torch_threads(inputs)), _seeded(seed, device):
+            with self._computing(self._torch_threads(inputs)), seeded(seed, device):
                 trainer, record = self._train(problem, recipe, seed, deadline, progress)
                 everyone = torch.arange(len(inputs), device=device)
                 outputs = infer(trainer.teacher, inputs, everyone)
@@ -376,17 +375,6 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
             for name in ("teacher", "student")
         )
         return model
-
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Dropout draws from torch's global generators. The caller gets them back as they were."""
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus), torch.cuda.device(device) if gpus else nullcontext():
-        torch.default_generator.manual_seed(seed)
-        if gpus:
-            torch.cuda.manual_seed(seed)
-        yield
 
 
 def _warn_if_no_better(comparison: dict[str, float] | None) -> None:

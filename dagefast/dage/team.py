@@ -13,6 +13,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from dagefast.dage.seeding import seeded
+
 Gradients = Callable[..., tuple[Tensor, ...]]
 
 
@@ -72,20 +74,11 @@ class Ranks(Team):
 
         def gradients(*step: Any) -> tuple[Tensor, ...]:
             student.zero_grad()
-            with self._own_noise():
+            with seeded(int(torch.randint(2**62, ())) + self.rank, self._device):  # its own noise
                 wrapped(*step).backward()
             return tuple(p.grad for p in parameters if p.grad is not None)
 
         return gradients
-
-    @contextmanager
-    def _own_noise(self) -> Iterator[None]:
-        seed, is_gpu = int(torch.randint(2**62, ())) + self.rank, self._device.type == "cuda"
-        with torch.random.fork_rng([self._device] if is_gpu else []):
-            torch.default_generator.manual_seed(seed)
-            if is_gpu:
-                torch.cuda.manual_seed(seed)
-            yield
 
 
 class _Loss(nn.Module):

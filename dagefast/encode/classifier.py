@@ -21,7 +21,7 @@ from dagefast._memory import require_memory
 from dagefast._process import is_forked
 from dagefast.encode.columns import Hints
 from dagefast.encode.encoder import Encoded, Encoder, Progress
-from dagefast.encode.inputs import check_input
+from dagefast.encode.inputs import check_input, is_mapped
 from dagefast.encode.labels import UNLABELED, Labels, encode_labels, split_labels
 from dagefast.ops import _gpu
 from dagefast.ops._inputs import require_real
@@ -43,6 +43,11 @@ class Judgement:
     @classmethod
     def of(cls, shares: np.ndarray, unreached: Any = False, novel: Any = False) -> "Judgement":
         return cls(shares, np.full(len(shares), unreached), np.full(len(shares), novel))
+
+    def runners_up(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The codes of the classes after the likeliest, (n, count), and their shares."""
+        codes = np.argsort(-self.shares, axis=1, kind="stable")[:, 1 : 1 + count]
+        return codes, np.take_along_axis(self.shares, codes, axis=1)
 
     def blank_out(self, rows: list[int]) -> None:
         self.shares[rows], self.unreached[rows] = 1 / self.shares.shape[1], True
@@ -114,12 +119,12 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         """The rows in the space where this model finds their neighbours."""
         raise NotImplementedError
 
-    def _encode(self, X: Any, progress: Progress | None = None) -> Encoded:
+    def _encode(self, X: Any) -> Encoded:
         check_is_fitted(self)
         if isinstance(X, Encoded):
             return X
         with self._computing(self._workers()):
-            return self._encoder(X, type(self).__name__, self._device(), progress)
+            return self._encoder(check_input(X), is_mapped(X), type(self).__name__, self._device())
 
     def _encode_for_fit(self, X: Any, y: Any) -> tuple[Encoded, Labels]:
         """The labels are checked first, since embedding may take minutes."""
@@ -127,7 +132,7 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         labels = encode_labels(y, self.unlabeled, x.shape[0])
         n, c = len(labels.codes), len(labels.classes)
         require_memory(_BYTES_PER_SHARE * n * c, f"a fit of {n:,} rows in {c:,} classes")
-        return self._encode_afresh(X if isinstance(X, Encoded | np.ndarray) else x, labels), labels
+        return X if isinstance(X, Encoded) else self._fit_encoder(x, is_mapped(X), labels), labels
 
     def _encode_afresh(
         self,
@@ -138,10 +143,20 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
     ) -> Encoded:
         if isinstance(X, Encoded):
             return X
+        return self._fit_encoder(check_input(X), is_mapped(X), labels, hints, progress)
+
+    def _fit_encoder(
+        self,
+        x: Any,
+        mapped: bool,
+        labels: Labels | None,
+        hints: Hints | None = None,
+        progress: Progress | None = None,
+    ) -> Encoded:
         with self._computing(self._workers()):
             codes = None if labels is None else labels.codes
-            encoder = Encoder.fit(check_input(X), self.embed, self._device(), hints, codes)
-            return encoder(X, type(self).__name__, self._device(), progress)
+            encoder = Encoder.fit(x, self.embed, self._device(), hints, codes)
+            return encoder(x, mapped, type(self).__name__, self._device(), progress)
 
     def _keep_labels(self, data: Encoded, labels: Labels, judgement: Judgement) -> None:
         judgement.blank_out(list(data.unreadable))

@@ -15,7 +15,7 @@ from dagefast.encode.cells import as_text
 from dagefast.encode.columns import Column, Hints, describe_columns
 from dagefast.encode.embedder import Embedder
 from dagefast.encode.frames import encode_frame, put_in_one_unit
-from dagefast.encode.inputs import check_input, is_mapped
+from dagefast.encode.inputs import is_mapped
 from dagefast.encode.pictures import Shape, choose_shape, read_stack
 from dagefast.encode.relevance import without_idle_texts
 from dagefast.encode.words import Vocabulary
@@ -96,10 +96,15 @@ class Encoder:
         return [name for column in self.columns for name in column.feature_names]
 
     def __call__(
-        self, X: Any, owner: str, device: torch.device = _CPU, progress: Progress | None = None
+        self,
+        x: Any,
+        mapped: bool,
+        owner: str,
+        device: torch.device = _CPU,
+        progress: Progress | None = None,
     ) -> Encoded:
-        """`owner` is the estimator's name, for messages."""
-        x, report = self._matched(check_input(X), owner), progress or (lambda done, total: None)
+        """`x` comes from `check_input`. `owner` is the estimator's name, for messages."""
+        x, report = self._matched(x, owner), progress or (lambda done, total: None)
         unreadable: dict[int, str] = {}
 
         def embed(items: Sequence[Any]) -> np.ndarray:
@@ -110,7 +115,7 @@ class Encoder:
 
         if not isinstance(x, pd.DataFrame):
             if self.embedder is None:
-                return Encoded(self, x, is_mapped(X))
+                return Encoded(self, x, mapped)
             if x.dtype != torch.uint8:
                 raise ValueError(f"images to embed must be uint8, not {x.dtype}")
             return Encoded(self, embed(x.cpu().numpy()))
@@ -136,7 +141,7 @@ class Encoder:
         if len(self.shape) > 1:
             raise ValueError("the model was fitted on images: pass (n, height, width[, channels])")
         if columns and self.has_names and is_frame and isinstance(x.columns[0], str):
-            return x.iloc[:, [_place(x, column.name) for column in columns if column.is_used]]
+            return x.iloc[:, _places(x, [column.name for column in columns if column.is_used])]
         if x.shape[1] != self.shape[0]:
             raise ValueError(
                 f"X has {x.shape[1]} features, but {owner} is expecting {self.shape[0]} features "
@@ -176,16 +181,21 @@ class Encoder:
         return replace(self, columns=columns, embedder=None, picture=picture)
 
 
-def _place(frame: pd.DataFrame, name: str) -> int:
-    """Of the column so named, or else so named but for spaces and case."""
-    names = [str(own) for own in frame.columns]
-    found = [at for at, own in enumerate(names) if own == name]
-    folded = name.strip().casefold()
-    found = found or [at for at, own in enumerate(names) if own.strip().casefold() == folded]
-    if len(found) != 1:
-        fault = f"has {len(found)} of that name" if found else "lacks it"
-        raise ValueError(f"the model needs the column {name!r}, but the data {fault}")
-    return found[0]
+def _places(frame: pd.DataFrame, names: list[str]) -> list[int]:
+    """Of the columns so named, or else so named but for spaces and case."""
+    exact: dict[str, list[int]] = {}
+    folded: dict[str, list[int]] = {}
+    for at, own in enumerate(map(str, frame.columns)):
+        exact.setdefault(own, []).append(at)
+        folded.setdefault(own.strip().casefold(), []).append(at)
+    places = []
+    for name in names:
+        found = exact.get(name) or folded.get(name.strip().casefold(), [])
+        if len(found) != 1:
+            fault = f"has {len(found)} of that name" if found else "lacks it"
+            raise ValueError(f"the model needs the column {name!r}, but the data {fault}")
+        places += found
+    return places
 
 
 def _explained(faults: dict[int, str], paths: Sequence[Any]) -> dict[int, str]:

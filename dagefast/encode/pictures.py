@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -26,11 +25,11 @@ class UnreadableImageError(Exception):
     pass
 
 
-def read_pixels(source: str | IO[bytes], shape: Shape) -> np.ndarray:
+def read_pixels(path: str, shape: Shape) -> np.ndarray:
     """Uint8. Transparent parts are white."""
     height, width, channels = shape
     try:
-        with _open(source) as stored:
+        with _open(path) as stored:
             stored.draft(None, (2 * max(shape),) * 2)  # a JPEG decodes far faster at a small size
             image = ImageOps.exif_transpose(stored)
             if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
@@ -92,10 +91,9 @@ def require_file(path: str) -> Path:
     return Path(path)
 
 
-def _open(source: str | IO[bytes]) -> Image.Image:
-    file = require_file(source) if isinstance(source, str) else source
+def _open(path: str) -> Image.Image:
     try:
-        image = Image.open(file, formats=_FORMATS)
+        image = Image.open(require_file(path), formats=_FORMATS)
     except Image.DecompressionBombError:
         image = None
     if image is None or image.width * image.height > MOST_PIXELS:

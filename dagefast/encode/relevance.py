@@ -22,9 +22,9 @@ def without_idle_texts(
     frame: pd.DataFrame, columns: list[Column], codes: np.ndarray, kept: Collection[str]
 ) -> list[Column]:
     """Only where another part of the table does tell. `kept` are columns that the user wants."""
-    parts = [[at] for at, column in enumerate(columns) if column.vocabulary]
+    texts = [at for at, column in enumerate(columns) if column.vocabulary]
     plain = [at for at, column in enumerate(columns) if column.is_used and not column.is_block]
-    if not parts or len(parts) + len(plain) < 2:
+    if not texts or len(texts) + len(plain) < 2:
         return columns
     rows = np.random.default_rng(0).permutation(np.flatnonzero(codes != UNLABELED))[:_MOST_LABELS]
     scaled = put_in_one_unit(frame, columns)
@@ -34,7 +34,7 @@ def without_idle_texts(
         x.data = np.nan_to_num(x.data)
         return _agreement((x @ x.T).toarray(), codes[rows])
 
-    of_texts = {at: evidence([at]) for (at,) in parts}
+    of_texts = {at: evidence([at]) for at in texts}
     if max(*of_texts.values(), evidence(plain) if plain else 0) < _TELLING:
         return columns
     judged = list(columns)

@@ -1,6 +1,5 @@
 """Matrices and stacks of images: .npy, .npz, .mat and svmlight. Nothing is unpickled."""
 
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -83,10 +82,7 @@ def _as_text(value: Any) -> str:
 
 
 def _read_npz(path: Path) -> dict[str, Any]:
-    with zipfile.ZipFile(path) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-    limits.check_unpacked(path, size, path.stat().st_size)
-    require_memory(size, f"reading {path}")
+    require_memory(limits.check_zip(path), f"reading {path}")
     with np.load(path, allow_pickle=False) as archive:
         if not {"format", "shape", "data"} <= set(archive):
             return dict(archive)

@@ -1,5 +1,6 @@
 """Bounds on what a file may hold, far above real use. docs/limits.md states them."""
 
+import zipfile
 from pathlib import Path
 
 MOST_COLUMNS = 200_000
@@ -17,6 +18,14 @@ def check_unpacked(path: Path, unpacked: int, packed: int) -> None:
             f"{path} unpacks to more than the limit of {MOST_INFLATION} times its size: "
             "if you trust it, unpack it first"
         )
+
+
+def check_zip(path: Path) -> int:
+    """Returns the unpacked size."""
+    with zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+    check_unpacked(path, size, path.stat().st_size)
+    return size
 
 
 def check_columns(path: Path, count: int) -> None:

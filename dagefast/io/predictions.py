@@ -36,11 +36,10 @@ def own_columns(
         STATUS: statuses.take(np.where(said.unreached, 2, status)),
     }
     if runners_up:
-        order = np.argsort(-said.shares, axis=1, kind="stable")[:, 1 : 1 + runners_up]
-        for place, codes in enumerate(order.T, 1):
-            columns[f"runner_up_{place}"] = names.take(codes)
-            shares = said.shares[np.arange(len(codes)), codes]
-            columns[f"runner_up_{place}_confidence"] = _rounded(shares)
+        codes, shares = said.runners_up(runners_up)
+        for at in range(codes.shape[1]):
+            columns[f"runner_up_{at + 1}"] = names.take(codes[:, at])
+            columns[f"runner_up_{at + 1}_confidence"] = _rounded(shares[:, at])
     return pd.DataFrame(columns)
 
 

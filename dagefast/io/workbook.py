@@ -84,11 +84,9 @@ def _as_text(value: Any) -> str:
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
+        limits.check_zip(path)
     except (zipfile.BadZipFile, NotImplementedError):
         raise ValueError(f"{path} is no xlsx workbook, is damaged, or has a password") from None
-    limits.check_unpacked(path, size, path.stat().st_size)
     try:
         with path.open("rb") as file:
             with warnings.catch_warnings(action="ignore"):  # of styles that it does not know

@@ -1,6 +1,6 @@
 """Rows in two dimensions: neighbours attract and random pairs repel, from a start by PCA.
 
-The forces are UMAP's. A library's t-SNE of as many rows takes longer than the fit.
+The forces are UMAP's.
 """
 
 import numpy as np

@@ -16,12 +16,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from PIL import Image
-from torch import Tensor
 
 from dagefast import __version__
 from dagefast.auto.estimator import AutoLabeler
 from dagefast.dage.estimator import DAGE
 from dagefast.encode.encoder import Encoded
+from dagefast.encode.images import check_images, is_images
 from dagefast.encode.inputs import check_input
 from dagefast.encode.pictures import UnreadableImageError, read_pixels
 from dagefast.io.models import Model
@@ -131,7 +131,10 @@ def _picture_source(model: Model, x: Any) -> Callable[[int], np.ndarray | None] 
         return pixels.astype(np.uint8)[:, :, [0, 1, 2] if pixels.shape[2] >= 3 else [0, 0, 0]]
 
     kinds = [column.kind for column in model._encoder.columns or []]
-    return from_stack if isinstance(x, Tensor) else from_file if "image" in kinds else None
+    if is_images(x):
+        x = check_images(x)
+        return from_stack
+    return from_file if "image" in kinds else None
 
 
 def _thumbnail(pixels: np.ndarray | None) -> str | None:

@@ -59,8 +59,9 @@ def test_every_row_comes_back_as_typed_with_a_label(table, method):
     assert written[0][-3:] == ADDED
     assert [row[-3] for row in written[1:81]] == ["007"] * 40 + ["NA"] * 40
     statuses = ["given" if row[-1] else "predicted" for row in given[1:81]] + ["unreached"] * 40
-    is_whole = np.arange(120) % 17 > 0  # the others lack a height, which may set them apart
-    assert np.array_equal(np.array(written)[1:, -1][is_whole], np.array(statuses)[is_whole])
+    for row, (cells, status) in enumerate(zip(written[1:], statuses, strict=True)):
+        may_be_novel = method == "auto" and status == "predicted" and row % 17 == 0  # no height
+        assert cells[-1] == status or (may_be_novel and cells[-1] == "review")
     assert all(0.5 <= float(row[-2]) < 0.6 for row in written[81:])
     assert "Labeled 120 rows" in result.stdout
     for said in ("'id' is left out", "'empty' is left out", "40 of 120 rows are unreached"):

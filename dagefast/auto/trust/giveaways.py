@@ -76,8 +76,9 @@ def _columns(data: Encoded, rows: np.ndarray) -> dict[str, np.ndarray]:
     if x.ndim != 2 or (encoder.columns is None and x.shape[1] > _MOST_PAIRED * 5):
         return {}
     x = x[rows] if not sp.issparse(x) else sp.csc_array(x[rows])
-    spans = [(name, 1, "number") for name in encoder.feature_names]
-    if encoder.columns is not None:
+    if encoder.columns is None:
+        spans = [(name, 1, "number") for name in encoder.feature_names]
+    else:
         spans = [(c.name, len(c.feature_names), c.kind) for c in encoder.columns if c.is_used]
     columns, start = {}, 0
     for name, width, kind in spans[:_MOST_COLUMNS]:

@@ -71,19 +71,18 @@ def _signs(scene: Scene, seeds: Seeds) -> Tensor:
     """(nodes, 4): in two views, the distance to a label, and how little of any class arrives."""
     signs = []
     for graph in (scene.graphs["shaped"], scene.graphs["whitened"]):
-        rows, roots = graph.nodes.rows, (graph.degrees[:, None] + 1e-3).sqrt()
+        rows, roots = graph.nodes.rows, graph.roots
         labeled = seeds.nodes.unique()
         distances = knn_op(
             rows.take(labeled).parts, rows.parts, graph.nodes.weights, min(2, len(labeled))
         )[1]
         distances[labeled, 0] = distances[labeled, -1]  # a label is no evidence for itself
         gaps = _log(distances[:, :1] / graph.nodes.typical_radius + 0.25)
-        sums = fixed_point(graph.p, torch.cat([gaps * roots, roots], 1), None, 0.8, 1e-3)[0]
         source = roots.new_zeros(len(rows), seeds.n_classes)
         source.index_put_((seeds.nodes, seeds.classes), 1 / roots[seeds.nodes, 0], accumulate=True)
         mass = fixed_point(graph.p, source, None, 0.93, 1e-5)[0].amax(1) / roots[:, 0]
         usual = len(seeds.nodes) / len(rows) / (1 - 0.93)
-        signs += [sums[:, 0] / sums[:, 1], -mass.clamp(_FAINTEST * usual).log()]
+        signs += [graph.average(gaps, 0.8, 1e-3)[:, 0], -mass.clamp(_FAINTEST * usual).log()]
     return torch.stack(signs, 1)
 
 

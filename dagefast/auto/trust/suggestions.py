@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from dagefast.auto.scene import Graph
-from dagefast.ops._fixed_point import fixed_point
 from dagefast.ops._knn import knn_op
 from dagefast.ops._rows import Rows
 
@@ -23,10 +22,7 @@ def choose_nodes(
     Then each choice is the one that most shortens the nodes' distances to a label, each weighted
     by its `doubt`. So the first k of a longer list are the best k.
     """
-    graph = Graph.of(rows)
-    roots = (graph.degrees[:, None] + 1e-3).sqrt()
-    sums = fixed_point(graph.p, torch.cat([rows.values * roots, roots], 1), None, _SMOOTHING, 1e-4)
-    places = (sums[0][:, :-1] / sums[0][:, -1:]).cpu()
+    places = Graph.of(rows).average(rows.values, _SMOOTHING, 1e-4).cpu()
     chosen = []
     for cluster in clusters[:count]:
         gaps = (places[cluster] - places[cluster].mean(0)).norm(dim=1)
