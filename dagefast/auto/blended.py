@@ -106,12 +106,14 @@ class Blend:
         said = everyone._replace(logits=verdict.logits)
         return replace(blend, crowd=crowd), sample, said, verdict
 
-    def __call__(self, data: Encoded) -> Said:
-        """For new rows."""
+    def __call__(self, data: Encoded, graph: Any = None) -> Said:
+        """For new rows, and perhaps edges among them."""
+        if graph is not None and self.network is None:
+            raise ValueError("this model takes no edges: it was fitted without any")
         said = self._hear(as_matrix(data.x))[0]
         if self.network is None:
             return said
-        return said._replace(logits=self.network.join(said.logits, data))
+        return said._replace(logits=self.network.join(said.logits, data, graph))
 
     @property
     def weights(self) -> dict[str, float]:

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from dagefast.auto.assessment import Assessment
 from dagefast.auto.blended import Blend
 from dagefast.auto.network import Network, can_pay
-from dagefast.auto.next_rows import first_rows, next_rows
+from dagefast.auto.next_rows import first_rows, next_rows, rows_by_shares
 from dagefast.auto.priors import first_priors
 from dagefast.auto.trust.accuracy import coverage_table
 from dagefast.auto.trust.clumps import share_in_clumps
@@ -178,6 +178,18 @@ class AutoLabeler(SemiSupervisedClassifier):
         warn_of_gaps(labels, bool(self.search_), self.unreached_)
         return self
 
+    def predict_proba(self, X: Any, graph: Any = None) -> np.ndarray:
+        """Calibrated class distributions, (n, c), for rows taken as new.
+
+        A model that was fitted with a graph also takes `graph`, the edges between these rows.
+        """
+        return self._judge(X, graph).shares
+
+    def predict(self, X: Any, graph: Any = None) -> np.ndarray:
+        """The likeliest class of each row, by `predict_proba`."""
+        likeliest = self.predict_proba(X, graph).argmax(axis=1)
+        return np.asarray(self.classes_[likeliest])
+
     def novelty(self, X: Any) -> np.ndarray:
         """Higher means less like any labeled class. A typical row has 0; above 1, it is flagged."""
         data = self._encode(X)
@@ -218,8 +230,8 @@ class AutoLabeler(SemiSupervisedClassifier):
         codes, shares = said.runners_up(require_integer(n, "n", 1))
         return self.classes_[codes], shares
 
-    def _judge_encoded(self, data: Encoded) -> Judgement:
-        return self._assessment.judge(self._blend(data))
+    def _judge_encoded(self, data: Encoded, graph: Any) -> Judgement:
+        return self._assessment.judge(self._blend(data, graph))
 
     def _comparable_rows(self, data: Encoded) -> Rows:
         committee = self._blend.committee
@@ -243,6 +255,14 @@ class AutoLabeler(SemiSupervisedClassifier):
         self.feature_weight_names_ = self._encoder.feature_names
         self.neighbour_recall_ = blend.crowd.nodes.recall if blend.crowd else None
         self.summary_ = f"{_describe(self.weights_, bool(fit.audit.judges.any()))} {fit.audit}"
+
+
+def rows_to_label(model: SemiSupervisedClassifier, count: int) -> np.ndarray:
+    """`suggest`, for any fitted estimator."""
+    if isinstance(model, AutoLabeler):
+        return model.suggest(count)
+    with model._computing():
+        return rows_by_shares(model.label_distributions_, model._labeled, count)
 
 
 def _describe(weights: dict[str, float], was_judged: bool) -> str:

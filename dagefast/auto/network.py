@@ -69,8 +69,8 @@ class Network:
         junction, verdict = Junction.fit(earlier, voice, late, seeds, _STANDING)
         return cls(model, junction), verdict
 
-    def join(self, logits: Tensor, data: Encoded) -> Tensor:
-        return self.junction(logits, _as_tensor(self.model.predict_proba(data), logits))
+    def join(self, logits: Tensor, data: Encoded, graph: Any) -> Tensor:
+        return self.junction(logits, _as_tensor(self.model.predict_proba(data, graph), logits))
 
 
 def _as_tensor(shares: np.ndarray, beside: Tensor) -> Tensor:

@@ -10,24 +10,26 @@ from dagefast.auto.trust.suggestions import choose_nodes
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import as_matrix
 from dagefast.encode.scaling import Scaling
+from dagefast.ops._rows import Rows
 from dagefast.pglearn.holdout import Seeds
 from dagefast.pglearn.learn import merge_copies
 from dagefast.pglearn.starts import Starts
 
 _LEAST_DOUBT = 0.005  # a confident region without a label near it may be confidently wrong
+_NO_NODES = torch.zeros(0, dtype=torch.int64)
 
 
 def first_rows(data: Encoded, count: int, seed: int) -> np.ndarray:
     """Where there is no label yet."""
-    x, none = as_matrix(data.x), torch.zeros(0, dtype=torch.int64)
+    x = as_matrix(data.x)
     usable = np.setdiff1d(np.arange(len(data)), list(data.unreadable))
     if len(usable) == 0:
         raise ValueError("none of the images can be read")
     order = np.random.default_rng(seed).permutation(usable)
     sample, scaling = np.sort(order[:SAMPLE_ROWS]), Scaling.fit(x, data.encoder.one_unit)
     rows, nodes = merge_copies(scaling.transform(x[sample]))
-    views = Views.fit(Starts.of(rows, scaling, Seeds(none, none, None, 0), seed))
-    chosen = choose_nodes(views(rows)[0]["whitened"], count, none, nodes.bincount(), [], seed)
+    views = Views.fit(Starts.of(rows, scaling, Seeds(_NO_NODES, _NO_NODES, None, 0), seed))
+    chosen = choose_nodes(views(rows)[0]["whitened"], count, _NO_NODES, nodes.bincount(), [], seed)
     return _filled_up(sample[np.unique(nodes, return_index=True)[1]][chosen], order, count)
 
 
@@ -41,6 +43,20 @@ def next_rows(
     by_doubt = np.argsort(confidence, kind="stable")
     first_row = fit.heard[np.unique(fit.nodes, return_index=True)[1]]
     return _filled_up(first_row[chosen], by_doubt[~np.isin(by_doubt, given)], count)
+
+
+def rows_by_shares(shares: np.ndarray, given: np.ndarray, count: int) -> np.ndarray:
+    """For a model that keeps no view of its rows: they are spread by their class shares."""
+    confidence, rng = shares.max(axis=1), np.random.default_rng(0)
+    others = np.setdiff1d(np.arange(len(shares)), given)
+    sample = rng.permutation(others)[:SAMPLE_ROWS]
+    by_doubt = others[np.argsort(confidence[others], kind="stable")]
+    if len(sample) <= count:
+        return by_doubt[:count]
+    rows = Rows(torch.from_numpy(np.sqrt(shares[sample])).float(), shares.shape[1])
+    doubt = torch.from_numpy((1 - confidence[sample] + _LEAST_DOUBT) ** 2)
+    chosen = choose_nodes(rows, count, _NO_NODES, doubt, [], seed=0)
+    return _filled_up(sample[chosen], by_doubt, count)
 
 
 def _filled_up(chosen: np.ndarray, others: np.ndarray, count: int) -> np.ndarray:

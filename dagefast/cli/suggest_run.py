@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dagefast.auto.estimator import AutoLabeler
+from dagefast.auto.estimator import AutoLabeler, rows_to_label
 from dagefast.cli.console import note, reporting
 from dagefast.cli.request import reading_of
 from dagefast.cli.sources import encode
@@ -42,10 +42,7 @@ def run_suggest(place: Path, count: int, seed: int, embed: str | None, **flags: 
 
 
 def _from_run(place: Path, count: int) -> tuple[np.ndarray, pd.DataFrame]:
-    model, path = load(place), place / run_folder.PREDICTIONS
-    if not isinstance(model, AutoLabeler):
-        raise ValueError(f"suggest needs a run of --method auto, and {place} is of another")
-    rows = model.suggest(count)
+    rows, path = rows_to_label(load(place), count), place / run_folder.PREDICTIONS
     if not run_folder.is_as_written(path):  # its rows may have been sorted
         note(f"{path} is missing or has been edited, so only the rows' numbers are shown")
         return rows, pd.DataFrame({"label": ""}, index=rows)

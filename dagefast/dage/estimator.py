@@ -330,8 +330,8 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
         """Our networks for rows of features finish an operation before a second thread wakes."""
         return self._workers() if len(inputs.shape) > 1 or self.backbone is not None else 1
 
-    def _judge_encoded(self, data: Encoded) -> Judgement:
-        return Judgement.of(self.predict_proba(data))
+    def _judge_encoded(self, data: Encoded, graph: Any) -> Judgement:
+        return Judgement.of(self.predict_proba(data, graph))
 
     def _comparable_rows(self, data: Encoded) -> Rows:
         return centred_unit_rows(self._outputs(data, self.teacher_).embeddings)

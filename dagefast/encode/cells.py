@@ -1,5 +1,6 @@
 """A column's cells as text or as numbers, whatever type they came in."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,11 @@ def distinct(cells: "pd.Series[Any]") -> "tuple[np.ndarray, pd.Index[str]]":
 def fold_case(texts: "pd.Index[str]") -> "pd.Index[str]":
     """Single letters keep theirs: codes such as a and A often differ."""
     return texts.where(texts.str.len() == 1, texts.str.lower())
+
+
+def fold_name(name: str) -> str:
+    """A column's, but for its spaces, case and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def plain_numbers(cells: "pd.Series[Any]") -> np.ndarray | None:

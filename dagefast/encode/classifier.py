@@ -105,14 +105,14 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
-    def _judge(self, X: Any) -> Judgement:
+    def _judge(self, X: Any, graph: Any = None) -> Judgement:
         data = self._encode(X)
         with self._computing():
-            judgement = self._judge_encoded(data)
+            judgement = self._judge_encoded(data, graph)
         judgement.blank_out(list(data.unreadable))
         return judgement
 
-    def _judge_encoded(self, data: Encoded) -> Judgement:
+    def _judge_encoded(self, data: Encoded, graph: Any) -> Judgement:
         raise NotImplementedError
 
     def _comparable_rows(self, data: Encoded) -> Rows:

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from dagefast.encode.cells import as_text
+from dagefast.encode.cells import as_text, fold_name
 from dagefast.encode.columns import Column, Hints, describe_columns
 from dagefast.encode.embedder import Embedder
 from dagefast.encode.frames import encode_frame, put_in_one_unit
@@ -187,10 +187,10 @@ def _places(frame: pd.DataFrame, names: list[str]) -> list[int]:
     folded: dict[str, list[int]] = {}
     for at, own in enumerate(map(str, frame.columns)):
         exact.setdefault(own, []).append(at)
-        folded.setdefault(own.strip().casefold(), []).append(at)
+        folded.setdefault(fold_name(own), []).append(at)
     places = []
     for name in names:
-        found = exact.get(name) or folded.get(name.strip().casefold(), [])
+        found = exact.get(name) or folded.get(fold_name(name), [])
         if len(found) != 1:
             fault = f"has {len(found)} of that name" if found else "lacks it"
             raise ValueError(f"the model needs the column {name!r}, but the data {fault}")

@@ -12,9 +12,13 @@ from dagefast._memory import require_memory
 from dagefast.io import limits, text_files
 
 SVMLIGHT = (".svm", ".svmlight", ".libsvm")
-SUFFIXES = (".npy", ".npz", ".mat", *SVMLIGHT)
+_SUFFIXES = (".npy", ".npz", ".mat", *SVMLIGHT)
 _FEATURES = ("x", "fea", "features", "data", "images", "embeddings", "arr_0")
 _LABELS = ("y", "gnd", "labels", "label", "target", "targets", "arr_1")
+
+
+def is_array_file(path: Path) -> bool:
+    return path.is_file() and text_files.format_of(path) in _SUFFIXES
 
 
 def read_arrays(path: Path) -> dict[str, Any]:

@@ -1,21 +1,21 @@
 """Finds a table's columns by the names that users type."""
 
 import difflib
-import unicodedata
-from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
+
+from dagefast.encode.cells import fold_name
 
 
 def find_columns(cells: pd.DataFrame, name: str, path: Path | None = None) -> list[int]:
     """The places of those so named, or else so named but for spaces or case."""
     names = list(cells.columns)
     found = [at for at, own in enumerate(names) if own == name]
-    if found := found or [at for at, own in enumerate(names) if _fold(own) == _fold(name)]:
+    if found := found or [at for at, own in enumerate(names) if fold_name(own) == fold_name(name)]:
         return found
-    by_folded = {_fold(own): own for own in names}
-    near = [by_folded[own] for own in difflib.get_close_matches(_fold(name), by_folded)]
+    by_folded = {fold_name(own): own for own in names}
+    near = [by_folded[own] for own in difflib.get_close_matches(fold_name(name), by_folded)]
     listed = ", ".join(map(repr, near or names[:20])) + (", ..." if names[20:] and not near else "")
     hint = f"did you mean {listed}?" if near else f"the columns are {listed}"
     raise ValueError(f"no column {f'of {path} ' if path else ''}is named {name!r}: {hint}")
@@ -29,17 +29,14 @@ def find_column(cells: pd.DataFrame, name: str, path: Path | None = None) -> int
 
 
 def has_column(cells: pd.DataFrame, name: str) -> bool:
-    return _fold(name) in map(_fold, cells.columns)
+    return fold_name(name) in map(fold_name, cells.columns)
 
 
-def distinct_names(names: Iterable[str]) -> list[str]:
+def named_apart(cells: pd.DataFrame) -> pd.DataFrame:
+    """A name that repeats gets a prime."""
     seen: dict[str, None] = {}
-    for name in names:
+    for name in cells.columns:
         while name in seen:
             name += "'"
         seen[name] = None
-    return list(seen)
-
-
-def _fold(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
+    return cells.set_axis(pd.Index(list(seen), dtype=object), axis=1)

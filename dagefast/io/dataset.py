@@ -1,24 +1,21 @@
 """DATA as the user has it, split into cells to give back, features and labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
 from dagefast.encode.columns import Hints, Kind
-from dagefast.encode.encoder import Encoder
 from dagefast.encode.numerals import DecimalMark
-from dagefast.io import arrays, image_folder, run_folder, text_files
-from dagefast.io.columns_by_name import distinct_names, find_column, find_columns, has_column
+from dagefast.io import arrays, image_folder, run_folder
+from dagefast.io.columns_by_name import find_column, find_columns, has_column, named_apart
 from dagefast.io.joins import ROW, RowFinder, read_second_labels
 from dagefast.io.label_column import read_labels
 from dagefast.io.predictions import ADDED_LABEL, drop_own_columns, write_csv, write_workbook
 from dagefast.io.table import Form, TableFile
-from dagefast.ops._rows import blocks
 
 _LEAST_LABELS_FOR_ECHO = 6
 
@@ -72,7 +69,7 @@ class Dataset:
 
 
 def read_dataset(path: Path, reading: Reading) -> Dataset:
-    if _is_array(path):
+    if arrays.is_array_file(path):
         return _from_arrays(path, reading)
     table, label, id_column = None, reading.label, reading.id_column
     if path.is_dir():
@@ -86,9 +83,7 @@ def read_dataset(path: Path, reading: Reading) -> Dataset:
     if cells.shape[1] < len(header):
         notes.append("the columns that an earlier run added are replaced, and not learned from")
     typed_columns = [at for at, name in enumerate(header) if name in cells.columns]
-    finder = RowFinder(len(cells))
-    if id_column is not None:
-        finder = RowFinder(len(cells), id_column, cells.iloc[:, find_column(cells, id_column)])
+    finder = RowFinder.of(cells, id_column)
 
     own, skipped, may_be_new = None, set(), bool(reading.labels) or reading.label_may_be_new
     if label is None and not may_be_new:
@@ -100,7 +95,7 @@ def read_dataset(path: Path, reading: Reading) -> Dataset:
     for name in filter(None, [*reading.left_out, id_column if table else None]):
         skipped.update(find_columns(cells, name))
     learned = [at for at in range(cells.shape[1]) if at not in skipped]
-    features = _named_apart(cells).iloc[:, learned]
+    features = named_apart(cells).iloc[:, learned]
     labels, added = _gather_labels(own, added, label, reading, finder, notes)
     features = _without_echoes(features, labels, notes)
     if added is not None:
@@ -111,38 +106,6 @@ def read_dataset(path: Path, reading: Reading) -> Dataset:
     doubt = table is not None and table.delimiter == ";"
     hints = Hints(kinds, reading.decimal_mark, reading.day_first, doubt)
     return Dataset(cells, features, labels, finder, notes, hints, table, label, typed_columns)
-
-
-def stream_dataset(
-    path: Path, reading: Reading, encoder: Encoder, notes: list[str]
-) -> Iterator[tuple[pd.DataFrame, Any]]:
-    """New rows for a fitted encoder, a part at a time: the cells, and X."""
-    if _is_array(path):
-        x = arrays.pick_features(path, arrays.read_arrays(path), reading.features)
-        if text_files.format_of(path) in arrays.SVMLIGHT:  # it does not say how wide it is
-            x.resize((x.shape[0], encoder.shape[0]))
-        for span in blocks(x.shape[0], 64 if sp.issparse(x) else max(x[0].size // 8, 64)):
-            yield pd.DataFrame({ROW: range(x.shape[0])[span]}), x[span]
-        return
-    used = [column for column in encoder.columns or [] if column.is_used]
-    if path.is_dir():
-        cells, found = image_folder.list_images(path)
-        notes += found
-        names = [column.name for column in used if column.kind == "image"]
-        if not names:
-            raise ValueError(f"{path} is a folder, but the model was not fitted on image files")
-        for span in blocks(len(cells), 512):
-            yield cells[span], cells[span][[image_folder.PATH]].set_axis(names[:1], axis=1)
-        return
-    table = TableFile(path, reading.form, tuple(column.name for column in used))
-    for frame in table.frames():
-        cells = frame.loc[:, [*frame.columns.isin([*drop_own_columns(frame)[0], ADDED_LABEL])]]
-        yield cells, _named_apart(cells)
-    notes += table.notes
-
-
-def _is_array(path: Path) -> bool:
-    return path.is_file() and (text_files.format_of(path) in arrays.SUFFIXES)
 
 
 def _from_arrays(path: Path, reading: Reading) -> Dataset:
@@ -206,7 +169,3 @@ def _without_echoes(features: pd.DataFrame, labels: list[str], notes: list[str])
             notes.append(f"the column {name!r} is left out: it is filled only in labeled rows")
             features = features.drop(columns=name)
     return features
-
-
-def _named_apart(cells: pd.DataFrame) -> pd.DataFrame:
-    return cells.set_axis(pd.Index(distinct_names(cells.columns), dtype=object), axis=1)

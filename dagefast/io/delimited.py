@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from dagefast.encode.cells import fold_name
 from dagefast.io import limits
 from dagefast.io.text_files import read_lines
 
@@ -22,7 +23,7 @@ def find_delimiter(path: Path, encoding: str, names: tuple[str, ...]) -> str:
         sample = list(islice(lines, _SAMPLE))
     if sample and (declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0])):
         return declared[1]
-    wanted = {name.strip().casefold() for name in names}
+    wanted = {fold_name(name) for name in names}
 
     def merit(delimiter: str) -> tuple[bool, float, int]:
         rows: list[list[str]] = []
@@ -31,7 +32,7 @@ def find_delimiter(path: Path, encoding: str, names: tuple[str, ...]) -> str:
                 rows += [row] * bool(row)
         width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
         header = next((row for row in rows if len(row) >= width), [])
-        names_columns = any(cell.strip().casefold() in wanted for cell in header)
+        names_columns = any(fold_name(cell) in wanted for cell in header)
         is_header_first = bool(rows) and len(rows[0]) == width
         return names_columns, (width > 1) * (count + is_header_first) / max(len(rows), 1), width
 

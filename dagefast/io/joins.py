@@ -20,6 +20,11 @@ class RowFinder:
     id_column: str | None = None
     ids: "pd.Series[str] | None" = None
 
+    @classmethod
+    def of(cls, cells: pd.DataFrame, id_column: str | None) -> "RowFinder":
+        ids = None if id_column is None else cells.iloc[:, find_column(cells, id_column)]
+        return cls(len(cells), id_column, ids)
+
     def find(self, cells: "pd.Series[str]") -> np.ndarray:
         """Row numbers, with -1 for a cell that names none."""
         if self.ids is None:
@@ -52,7 +57,7 @@ class RowFinder:
 
 def read_second_labels(path: Path, label: str | None, finder: RowFinder) -> "pd.Series[str]":
     """Cells by row number: joined by the identifier, by a column "row", or else in order."""
-    if text_files.format_of(path) in arrays.SUFFIXES and path.is_file():
+    if arrays.is_array_file(path):
         found = arrays.read_arrays(path)
         name = label if label in found else next(iter(found)) if len(found) == 1 else None
         if (labels := arrays.pick_labels(path, found, name, finder.rows)) is None:

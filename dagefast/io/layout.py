@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from dagefast.encode.cells import MISSING_WORDS
+from dagefast.encode.cells import MISSING_WORDS, fold_name
 from dagefast.io import limits
 
 Row = tuple[int, list[str]]  # the line's number, and the cells
@@ -60,11 +60,11 @@ def _holds_units(rows: list[list[str]]) -> bool:
 def _find_header(head: list[list[str]], names: tuple[str, ...]) -> int:
     filled = [sum(bool(cell.strip()) for cell in cells) for cells in head]
     length = Counter(map(len, head[len(head) // 3 :])).most_common(1)[0][0]
-    usual, wanted = sorted(filled)[len(filled) * 2 // 3], {n.strip().casefold() for n in names}
+    usual, wanted = sorted(filled)[len(filled) * 2 // 3], set(map(fold_name, names))
     full = [at for at, count in enumerate(filled) if 2 * count > usual]
     unnamed = [at for at in range(len(head)) if at not in full and len(head[at]) == length]
     for at in sorted(full, key=lambda at: len(head[at]) != length) + unnamed:
-        if any(cell.strip().casefold() in wanted for cell in head[at]):
+        if any(fold_name(cell) in wanted for cell in head[at]):
             return at
     return next((at for at in full if len(head[at]) >= length - 1), 0)
 

@@ -12,6 +12,7 @@ import openpyxl
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
+from dagefast.encode.cells import fold_name
 from dagefast.io import limits
 
 
@@ -22,12 +23,12 @@ def choose_sheet(path: Path, sheet: str | None, names: tuple[str, ...]) -> str:
         for each in book.worksheets:
             each.reset_dimensions()
             rows = each.iter_rows(max_row=60, values_only=True)
-            tops[each.title] = {_as_text(cell).strip().casefold() for row in rows for cell in row}
+            tops[each.title] = {fold_name(_as_text(cell)) for row in rows for cell in row}
     if sheet is not None:
         found = [title for title in tops if title.casefold() == sheet.casefold()]
         fault = f"has no sheet {sheet!r}"
     else:
-        found = [t for t, cells in tops.items() if cells & {n.strip().casefold() for n in names}]
+        found = [t for t, cells in tops.items() if cells & set(map(fold_name, names))]
         found = found or [title for title, cells in tops.items() if cells - {""}] or list(tops)[:1]
         tops, fault = {title: tops[title] for title in found}, "has several sheets"
     if len(found) != 1:

@@ -152,7 +152,9 @@ class PGLearn(SemiSupervisedClassifier):
         warn_of_gaps(labels, bool(outcome.tried), self.unreached_)
         return self
 
-    def _judge_encoded(self, data: Encoded) -> Judgement:
+    def _judge_encoded(self, data: Encoded, graph: Any) -> Judgement:
+        if graph is not None:
+            raise ValueError("this model takes no edges: PG-Learn learns its graph")
         shares, reached = self._model.predict(self._standardised(data))
         return Judgement.of(shares.cpu().numpy(), ~reached.cpu().numpy())
 

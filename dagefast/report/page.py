@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from dagefast import __version__
-from dagefast.auto.estimator import AutoLabeler
+from dagefast.auto.estimator import AutoLabeler, rows_to_label
 from dagefast.dage.estimator import DAGE
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.images import check_images, is_images
@@ -51,10 +51,13 @@ def render(
     """`x` is where the thumbnails come from, and `cells` are shown beside listed rows."""
     confidence, labeled = model.label_distributions_.max(axis=1), model._labeled
     doubtful = np.argsort(confidence, kind="stable")
-    lists = {"uncertain": doubtful[~np.isin(doubtful, labeled)][:_LISTED]}
+    lists = {
+        "uncertain": doubtful[~np.isin(doubtful, labeled)][:_LISTED],
+        "next": rows_to_label(model, _LISTED),
+    }
     auto = model if isinstance(model, AutoLabeler) else None
     if auto:
-        lists |= {"suspects": auto.suspect_labels_[:_LISTED], "next": auto.suggest(_LISTED)}
+        lists["suspects"] = auto.suspect_labels_[:_LISTED]
     shown = [] if cells is None else _columns_to_show(cells, model)
     picture_of = _picture_source(model, x)
 

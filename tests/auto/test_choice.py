@@ -89,7 +89,10 @@ def test_word_counts_become_tf_idf_and_a_graph_brings_dage_in():
     assert share(alone, "TF-IDF") > 0 == share(alone, "DAGE")
     assert share(linked, "DAGE") > 0.5
     assert accuracy(linked, truth, y) > accuracy(alone, truth, y) + 0.1
-    assert linked.predict(x[:3]).shape == (3,)
+    assert np.mean(linked.predict(x, graph) == truth) > 0.95
+    assert not np.allclose(linked.predict_proba(x, graph), linked.predict_proba(x), atol=0.01)
+    with pytest.raises(ValueError, match="takes no edges"):
+        alone.predict(x, graph)
 
 
 def test_dense_counts_with_a_heavy_tail_are_seen_as_logarithms():

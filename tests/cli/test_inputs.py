@@ -175,6 +175,38 @@ def test_edges_label_nodes_that_have_no_features_and_a_bad_one_is_named():
         )
 
 
+def test_predict_blends_along_the_edges_between_new_rows(monkeypatch):
+    linked = "people.csv", "--id", "name", "--edges", "links.csv"
+    train(*linked, "--label", "team", "--method", "dage")
+    monkeypatch.setattr(table, "_MOST_ROWS_IN_BATCH", 7)  # edges cross the parts
+    frame, model = pd.read_csv("people.csv")[::-1], load("run")
+    frame.to_csv("people.csv", index=False)
+    dagefast("predict", "run", *linked, "--out", "p.csv")
+    graph = read_edges(Path("links.csv"), RowFinder.of(frame, "name"))
+    with pytest.warns(UserWarning, match="made symmetric"):
+        want = model.predict_proba(frame, graph).max(axis=1)
+    np.testing.assert_allclose(pd.read_csv("p.csv").label_confidence, want, atol=1e-6)
+    assert not np.allclose(model.predict_proba(frame).max(axis=1), want, atol=1e-4)
+    assert (
+        "another --out"
+        in dagefast("predict", "run", *linked, "--out", "links.csv", status=2).stderr
+    )
+    train("people.csv", "--label", "team", "--method", "pglearn")
+    assert (
+        "takes no edges" in dagefast("predict", "run", *linked, "--out", "p.csv", status=2).stderr
+    )
+
+
+@pytest.mark.parametrize("method", [["pglearn"], ["dage", "--set", "steps=100"]])
+def test_suggest_asks_for_doubtful_rows_after_any_method(method):
+    dagefast("train", *WINE, "--out", "run", "--method", *method)
+    asked = pd.read_csv(io.StringIO(dagefast("suggest", "run", "-n", 8).stdout))
+    rows = pd.read_csv(WRITTEN).query("label_status != 'given'")
+    assert asked.row.nunique() == 8
+    assert rows.label_confidence[asked.row].mean() < rows.label_confidence.mean()
+    assert len(dagefast("suggest", "run", "-n", 999).stdout.splitlines()) == 1 + len(rows)
+
+
 def test_images_are_made_upright_and_opaque(monkeypatch):
     upright = np.uint8(np.arange(6).reshape(2, 3) * 40)
     exif = Image.Exif()
