@@ -47,5 +47,5 @@ class Calibration:
         shares = (logits + self.offsets).mul_(self.sharpness).softmax(1)
         kept = shares.new_full((len(shares), 1), 1 - self.noise)
         if novelty is not None:
-            kept = kept * (0.55 - 3 * (novelty[:, None] - 1)).clamp(0.1, 1)
+            kept = kept * (0.7 - 1.8 * (novelty[:, None] - 1)).clamp(0.1, 1)
         return shares.mul_(kept).add_((1 - kept) / shares.shape[1])

@@ -14,7 +14,9 @@ from dagefast.ops._knn import knn_op
 from dagefast.pglearn.holdout import Seeds
 from dagefast.store.objects import stored
 
-_DEVIATIONS = 3.0  # beyond the held-out labels, at which the novelty is 1 and a row is flagged
+# The novelty is 1 at so many times the ninth decile of the held-out labels, from their median.
+_DECILES, _LEAST_UNIT = 2.0, 3.0
+_SMOOTHING = 0.96  # a class without a label is a region, and a lone strange row seldom is one
 _FAINTEST = 1e-3  # of the usual mass: an island is no stranger than this for its lack of a path
 _LEAST_CLUSTER = 5  # nodes
 
@@ -38,9 +40,11 @@ class Novelty:
         # Where few labels can be held out, the rows themselves count for five.
         held_out, middle = torch.cat([scores[:0], *tested]), scores.median()
         centre = torch.cat([held_out, middle.expand(5)]).median()
-        usual = (scores - middle).abs().median()
-        gaps = torch.cat([held_out - centre, usual.expand(5)])
-        strangeness = (scores - centre) / (_DEVIATIONS * max(_deviation(gaps), 1))
+        decile = 1.9 * float((scores - middle).abs().median())  # a normal distribution's
+        if len(held_out):
+            own = float(held_out.quantile(0.9) - centre)
+            decile += (own - decile) * len(held_out) / (len(held_out) + 5)
+        strangeness = (scores - centre) / max(_DECILES * decile, _LEAST_UNIT)
         radii = _log(scene.graphs["plain"].nodes.radii)
         spread = max(_deviation(radii - radii.median()), 0.15)
         return cls(strangeness[:, None], float(radii.median()), spread)
@@ -77,13 +81,14 @@ def _signs(scene: Scene, seeds: Seeds) -> Tensor:
             rows.take(labeled).parts, rows.parts, graph.nodes.weights, min(2, len(labeled))
         )[1]
         distances[labeled, 0] = distances[labeled, -1]  # a label is no evidence for itself
-        gaps = _log(distances[:, :1] / graph.nodes.typical_radius + 0.25)
+        gaps = _log(distances[:, 0] / graph.nodes.typical_radius + 0.25)
         source = roots.new_zeros(len(rows), seeds.n_classes)
         source.index_put_((seeds.nodes, seeds.classes), 1 / roots[seeds.nodes, 0], accumulate=True)
         mass = fixed_point(graph.p, source, None, 0.93, 1e-5)[0].amax(1) / roots[:, 0]
         usual = len(seeds.nodes) / len(rows) / (1 - 0.93)
-        signs += [graph.average(gaps, 0.8, 1e-3)[:, 0], -mass.clamp(_FAINTEST * usual).log()]
-    return torch.stack(signs, 1)
+        faintness = -mass.clamp(_FAINTEST * usual).log()
+        signs.append(graph.average(torch.stack([gaps, faintness], 1), _SMOOTHING, 1e-3))
+    return torch.cat(signs, 1)
 
 
 def _deviation(gaps: Tensor) -> float:
