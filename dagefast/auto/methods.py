@@ -148,7 +148,7 @@ def kernel_ridge(evidence: Evidence, view: FeatureView, by_relevance: bool) -> O
     kernel = torch.exp(-torch.cdist(centres.double(), centres.double())) + torch.diag(
         0.05 * crowding
     )
-    duals = torch.linalg.solve(kernel, members - 1 / seeds.n_classes).float()
+    duals = torch.linalg.solve(kernel, members - 1 / seeds.n_classes).float().contiguous()
     scores = KernelRule(view, factors, centres, duals).scores(x)
     contrast = 2 / scores.std().clamp(min=1e-12)
     return (contrast * scores).softmax(1), KernelRule(view, factors, centres, contrast * duals)
@@ -186,7 +186,7 @@ def mixture(evidence: Evidence, view: FeatureView, start: Tensor | None, rounds:
             within = total - sums.T / (len(z) * shares.sum(0).clamp(min=1e-6)) @ sums
         means = counts.T @ z / counts.sum(0)[:, None].clamp(min=1e-6)
         sphere = (within.trace() + 1e-3 * total.trace() + 1e-20) / len(identity) * identity
-        slopes = torch.linalg.solve((within + sphere) / 2, means.T)
+        slopes = torch.linalg.solve((within + sphere) / 2, means.T).contiguous()
         offsets = -(means * slopes.T).sum(1) / 2
         best = (z @ slopes + offsets).topk(2).values
         # In many dimensions the model is far too sure of itself, and EM would never move.

@@ -108,7 +108,8 @@ class Projection:
         sample = rows.take(_some_rows(rows, _SAMPLE))
         means, directions, sizes = principal_components(sample, rank, seed)
         deviations = (sizes / len(sample) ** 0.5).clamp(min=1e-15)
-        return cls(means.double(), directions.double(), deviations.clamp(min=0.02 * deviations[0]))
+        deviations = deviations.clamp(min=0.02 * deviations[0])
+        return cls(means.double(), directions.double().contiguous(), deviations)
 
     def __call__(self, rows: Rows) -> Tensor:
         offset = self.means @ self.directions

@@ -44,6 +44,8 @@ def test_a_loaded_model_is_the_fitted_one(tmp_path, monkeypatch, name):
     )
     np.testing.assert_array_equal(loaded.label_distributions_, model.label_distributions_)
     assert loaded.classes_.dtype == model.classes_.dtype
+    # A file keeps no strides, and a product rounds differently with others.
+    assert all(t.is_contiguous() for t in objects.flatten(model)[1].values() if t.ndim == 2)
 
 
 def test_sparse_rows_and_settings_of_any_type_are_kept(tmp_path):
