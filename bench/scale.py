@@ -21,11 +21,12 @@ SIZES = (10_000, 30_000, 100_000, 300_000, 1_000_000)
 CASES = [
     *(
         ("MNIST", 70_000, method)
-        for method in ("AutoLabeler", "approximate", "spreading", "Poisson")
+        for method in ("AutoLabeler", "approximate", "PGLearn", "spreading", "Poisson")
     ),
     *(("manifolds", n, "AutoLabeler") for n in SIZES),
     ("manifolds", SIZES[-1], "CSV"),
-    ("word counts", 50_000, "AutoLabeler"),
+    ("manifolds", SIZES[-1], "PGLearn"),
+    *(("word counts", 50_000, method) for method in ("AutoLabeler", "PGLearn")),
     ("1,000 classes", 100_000, "AutoLabeler"),
 ]
 TITLES = {
@@ -60,10 +61,11 @@ def measure(data: str, n: int, method: str, seed: int) -> dict[str, Any]:
 
         began, labels = time.perf_counter(), PEERS[method](np.float32(x) / 255, y)
     else:
-        from dagefast import AutoLabeler
+        from dagefast import AutoLabeler, PGLearn
 
         search = "approximate" if method == "approximate" else "auto"
-        began, model = time.perf_counter(), AutoLabeler(neighbours=search, random_state=seed)
+        estimator = PGLearn if method == "PGLearn" else AutoLabeler
+        began, model = time.perf_counter(), estimator(neighbours=search, random_state=seed)
         with warnings.catch_warnings(action="ignore"):
             labels, recall = model.fit(x, y).transduction_, model.neighbour_recall_
     seconds, accuracy = time.perf_counter() - began, 100 * np.mean((labels == truth)[y < 0])

@@ -16,15 +16,25 @@ from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from bench import synthetic
-from bench.few_labels import LABELS_A_CLASS, draw_task
+from bench.data import keep_labels
+from bench.few_labels import LABELS_A_CLASS, draw_task, load
 from bench.runs import print_table, run_cases, run_options
-from dagefast import AutoLabeler
+from dagefast import DAGE, AutoLabeler
 from dagefast.auto import assessment, estimator
 from dagefast.auto.trust.accuracy import wilson
 from dagefast.auto.trust.novelty import Novelty
+from dagefast.io import public
 
 FEW_CLASSES = ("adult", "penguins", "cancer", "mnist", "cifar10", "basehock", "digits")
-GROUPED = ("1 label of 60 subjects", "2 labels of 40 subjects", "all 10 labels of 30 subjects")
+NOVEL_CLASSES = {"banking77": 10, "isolet": 3, "mnist": 1, "cifar10": 1}
+GROUPED = {  # labels of each subject, and subjects
+    "1 label of 60 subjects": (1, 60),
+    "2 labels of 40 subjects": (2, 40),
+    "all 10 labels of 30 subjects": (10, 30),
+    "isolet, 6 labels of 15 speakers": (6, 15),
+    "isolet, 20 labels of 8 speakers": (20, 8),
+    "isolet, all 52 labels of 4 speakers": (52, 4),
+}
 
 
 def fit(x: Any, y: np.ndarray, seed: int, groups: Any = None) -> AutoLabeler:
@@ -85,10 +95,21 @@ def calibration(task: str, seed: int) -> dict[str, Any]:
     return figures | {"time over a bare fit's": whole / (whole - trust)}
 
 
+def speakers(seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """ISOLET, shuffled, with its speakers renumbered.
+
+    The file does not name them. Each letter has 60 rows, and pairs of those deviate from the
+    letter's mean alike in all letters: 30 speakers who say it twice.
+    """
+    (x, letters), rng = load("isolet"), np.random.default_rng(seed)
+    speaker, order = rng.permutation(30)[np.arange(len(x)) % 60 // 2], rng.permutation(len(x))
+    return x[order], letters[order].astype(int), speaker[order]
+
+
 def grouped(task: str, seed: int) -> dict[str, Any]:
-    x, truth, subject = synthetic.subjects(200, 10, seed)
-    each, count = (int(word) for word in task.split() if word.isdigit())
-    y = np.where((subject < count) & (np.arange(len(x)) % 10 < each), truth, -1)
+    x, truth, subject = speakers(seed) if "isolet" in task else synthetic.subjects(200, 10, seed)
+    (each, count), place = GROUPED[task], pd.Series(subject).groupby(subject).cumcount()
+    y = np.where((subject < count) & (place < each), truth, -1)
     model = fit(x, y, seed, subject)
     figures = judge(model, truth, subject >= count, each * count)
     per_subject = (
@@ -103,12 +124,26 @@ def grouped(task: str, seed: int) -> dict[str, Any]:
     }
 
 
+def linked(task: str, seed: int) -> dict[str, Any]:
+    """A citation graph without its test nodes, and 20 labels a class."""
+    data = public.read_dataset(task)
+    x, truth, graph = data.x[: data.n_train], data.truth[: data.n_train], data.train_graph
+    y, settings = keep_labels(truth, 20, seed), {"n_jobs": 1, "device": "cpu", "random_state": seed}
+    figures = judge(AutoLabeler(**settings).fit(x, y, graph=graph), truth, y < 0, np.sum(y >= 0))
+    alone = DAGE(compare=False, **settings).fit(x, y, graph).transduction_
+    return figures | {"DAGE alone": 100 * np.mean((alone == truth)[y < 0])}
+
+
 def novelty(task: str, seed: int) -> dict[str, Any]:
     drawn = draw_task(task, seed, balanced=False, rows=4000)
-    is_novel = np.isin(drawn.truth, np.random.default_rng(seed).permutation(77)[:10])
+    rows, classes = (
+        np.arange(len(drawn.y)),
+        np.random.default_rng(seed).permutation(drawn.truth.max() + 1),
+    )
+    is_novel = np.isin(drawn.truth, classes[: NOVEL_CLASSES[task]])
     y = np.where(is_novel, -1, drawn.y)
-    fitted = np.flatnonzero((y >= 0) | (np.arange(4000) < 3000))
-    model, new = fit(drawn.x[fitted], y[fitted], seed), np.setdiff1d(np.arange(4000), fitted)
+    fitted = np.flatnonzero((y >= 0) | (rows < 0.75 * len(rows)))
+    model, new = fit(drawn.x[fitted], y[fitted], seed), np.setdiff1d(rows, fitted)
     is_open = y[fitted] < 0
     return {
         "AUROC at fit": roc_auc_score(is_novel[fitted][is_open], model.novelty_[is_open]),
@@ -136,17 +171,21 @@ def suggestions(task: str, seed: int) -> dict[str, Any]:
     chosen = AutoLabeler(n_jobs=1, random_state=seed).suggest(30, x)
     chosen = np.r_[chosen, fit(x, only(truth, chosen), seed).suggest(30)]
     rest = np.setdiff1d(np.arange(len(truth)), np.r_[chosen, at_random])
-    sides = {"60 suggested": chosen, "100 at random": at_random}
-    return {
-        name: 100 * np.mean(fit(x, only(truth, rows), seed).transduction_[rest] == truth[rest])
-        for name, rows in sides.items()
+    ours, theirs = (
+        judge(fit(x, only(truth, rows), seed), truth, rest, len(rows))
+        for rows in (chosen, at_random)
+    )
+    accuracies = {"60 suggested": ours["accuracy"], "100 at random": theirs["accuracy"]}
+    return accuracies | {
+        name: ours[name] for name in ("estimate", "calibration error", "interval holds")
     }
 
 
 PARTS: dict[str, tuple[Any, Any]] = {
     "Calibration and intervals": (calibration, LABELS_A_CLASS),
     "Grouped rows": (grouped, GROUPED),
-    "Novelty, with 10 classes given no label": (novelty, ["banking77"]),
+    "With a given graph": (linked, ["cora", "citeseer", "pubmed"]),
+    "Novelty, with some classes given no label": (novelty, NOVEL_CLASSES),
     "Suspects, with 20 of 200 labels flipped": (suspects, ["mnist", "cifar10"]),
     "Suggestions": (suggestions, FEW_CLASSES),
 }

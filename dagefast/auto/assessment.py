@@ -33,6 +33,7 @@ class Assessment:
     heard: np.ndarray  # the rows that the committee heard
     nodes: np.ndarray  # and their nodes in its graphs
     clusters: list[np.ndarray]  # of unreached or novel nodes, the largest first
+    dissent: np.ndarray  # (nodes,) among the candidates
 
     @classmethod
     def of(
@@ -69,6 +70,7 @@ class Assessment:
             _numpy(sample.rows),
             _numpy(nodes),
             clusters_among(hearing.scene.graphs["plain"], flagged),
+            _numpy(hearing.dissent),
         )
 
     def judge(self, said: Said) -> Judgement:

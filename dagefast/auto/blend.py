@@ -1,5 +1,6 @@
 """Opinions as comparable logits, and weights for their sum."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -34,6 +35,15 @@ class Voice:
         evened = F.normalize((shares + 1e-20) * self.factors, p=1, eps=1e-38)
         logits = (evened + _FLOOR / shares.shape[1]).log()
         return (logits - logits.mean(1, keepdim=True)) / self.loudness
+
+
+def dissent(logits: Iterable[Tensor], weights: Tensor) -> Tensor:
+    """(rows,): the variance among the candidates' class shares, each as loud as the blend."""
+    total, mean, squares = weights.sum(), weights.new_zeros(()), weights.new_zeros(())
+    for weight, said in zip(weights / total, logits, strict=True):
+        shares = (total * said).softmax(1)
+        mean, squares = mean + weight * shares, squares + weight * shares.square().sum(1)
+    return (squares - mean.square().sum(1)).clamp(min=0)
 
 
 def cross_fit(

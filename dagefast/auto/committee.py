@@ -7,7 +7,7 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from dagefast.auto.blend import USUAL_TOTAL, Voice, cross_fit
+from dagefast.auto.blend import USUAL_TOTAL, Voice, cross_fit, dissent
 from dagefast.auto.candidates import CANDIDATES, LABELS_ALONE, gather_opinions, standings
 from dagefast.auto.folds import FOLDS, deal_folds
 from dagefast.auto.methods import BALANCE, Evidence, Rule
@@ -64,6 +64,7 @@ class Hearing:
     verdict: Verdict  # on the nodes
     alone: Verdict  # the same, of the candidates that learn from labels alone
     stranded: Tensor  # (labels,) whether, when held out, no path led from it to a label
+    dissent: Tensor  # (nodes,) among the candidates
 
 
 def convene(problem: Problem, priors: Tensor, seed: int, effort: Effort) -> Hearing:
@@ -116,4 +117,7 @@ def convene(problem: Problem, priors: Tensor, seed: int, effort: Effort) -> Hear
     nodes = {name: each.nodes for name, each in scene.graphs.items()}
     named = dict(zip(CANDIDATES, members, strict=True))
     committee = Committee(scene.views, nodes, graph.model, named, weights)
-    return Hearing(committee, scene, graph, balance, verdict, alone, stranded)
+    voiced = (voice(shares) for (_, voice), shares in zip(members, said, strict=True))
+    return Hearing(
+        committee, scene, graph, balance, verdict, alone, stranded, dissent(voiced, weights)
+    )

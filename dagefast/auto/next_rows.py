@@ -15,7 +15,8 @@ from dagefast.pglearn.holdout import Seeds
 from dagefast.pglearn.learn import merge_copies
 from dagefast.pglearn.starts import Starts
 
-_LEAST_DOUBT = 0.005  # a confident region without a label near it may be confidently wrong
+# A confident region without a label near it may be confidently wrong.
+_LEAST_DOUBT, _LEAST_DISSENT = 0.005, 0.002
 _NO_NODES = torch.zeros(0, dtype=torch.int64)
 
 
@@ -36,10 +37,14 @@ def first_rows(data: Encoded, count: int, seed: int) -> np.ndarray:
 def next_rows(
     blend: Blend, fit: Assessment, confidence: np.ndarray, given: np.ndarray, count: int
 ) -> np.ndarray:
+    """Dissent counts for more than doubt: where classes overlap, no label removes the doubt."""
     is_labeled, rows = np.isin(fit.heard, given), blend.committee.nodes["whitened"].rows
-    doubt = np.bincount(fit.nodes, (1 - confidence[fit.heard] + _LEAST_DOUBT) ** 2 * ~is_labeled)
+    doubt, dissent = _doubt(confidence[fit.heard]), fit.dissent[fit.nodes] + _LEAST_DISSENT
+    need = np.bincount(
+        fit.nodes, (doubt / doubt.mean() + 2 * dissent / dissent.mean()) * ~is_labeled
+    )
     labeled = torch.from_numpy(fit.nodes[is_labeled])
-    chosen = choose_nodes(rows, count, labeled, torch.from_numpy(doubt), fit.clusters, seed=0)
+    chosen = choose_nodes(rows, count, labeled, torch.from_numpy(need), fit.clusters, seed=0)
     by_doubt = np.argsort(confidence, kind="stable")
     first_row = fit.heard[np.unique(fit.nodes, return_index=True)[1]]
     return _filled_up(first_row[chosen], by_doubt[~np.isin(by_doubt, given)], count)
@@ -54,9 +59,13 @@ def rows_by_shares(shares: np.ndarray, given: np.ndarray, count: int) -> np.ndar
     if len(sample) <= count:
         return by_doubt[:count]
     rows = Rows(torch.from_numpy(np.sqrt(shares[sample])).float(), shares.shape[1])
-    doubt = torch.from_numpy((1 - confidence[sample] + _LEAST_DOUBT) ** 2)
-    chosen = choose_nodes(rows, count, _NO_NODES, doubt, [], seed=0)
+    need = torch.from_numpy(_doubt(confidence[sample]))
+    chosen = choose_nodes(rows, count, _NO_NODES, need, [], seed=0)
     return _filled_up(sample[chosen], by_doubt, count)
+
+
+def _doubt(confidence: np.ndarray) -> np.ndarray:
+    return (1 - confidence + _LEAST_DOUBT) ** 2
 
 
 def _filled_up(chosen: np.ndarray, others: np.ndarray, count: int) -> np.ndarray:

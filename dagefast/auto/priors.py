@@ -31,6 +31,9 @@ def estimate_priors(shares: Tensor, held_out: Tensor, classes: Tensor) -> Tensor
         return mean
     c, members = len(mean), F.one_hot(classes, len(mean)).double()
     counts, identity = members.sum(0)[:, None], torch.diag(torch.ones_like(mean))
+    # Labels that were picked for their doubt are more confused than the other rows.
+    ease = (1 - shares.amax(1)).mean() / (1 - held_out.amax(1)).mean().clamp(min=1e-12)
+    held_out = members.lerp(held_out, ease.clamp(max=1))
     right = (held_out * members).sum() / len(classes)
     typical = identity * right + (1 - identity) * (1 - right) / (c - 1)  # counts as one more label
     confusion = (members.T @ held_out + typical) / (counts + 1)

@@ -8,7 +8,7 @@ from sklearn.datasets import make_circles
 
 from dagefast import AutoLabeler
 from dagefast.auto import blended, committee
-from dagefast.auto.blend import fit_weights
+from dagefast.auto.blend import dissent, fit_weights
 from dagefast.auto.folds import deal_folds
 from dagefast.auto.priors import estimate_priors
 from dagefast.pglearn.holdout import Seeds
@@ -89,6 +89,7 @@ def test_word_counts_become_tf_idf_and_a_graph_brings_dage_in():
     assert share(alone, "TF-IDF") > 0 == share(alone, "DAGE")
     assert share(linked, "DAGE") > 0.5
     assert accuracy(linked, truth, y) > accuracy(alone, truth, y) + 0.1
+    assert linked.accuracy_table_.held_out["all"] == np.sum(y >= 0)
     assert np.mean(linked.predict(x, graph) == truth) > 0.95
     assert not np.allclose(linked.predict_proba(x, graph), linked.predict_proba(x), atol=0.01)
     with pytest.raises(ValueError, match="takes no edges"):
@@ -110,6 +111,7 @@ def test_few_images_count_as_pixels_unless_the_network_is_asked_for():
     assert np.array_equal(fit(images, y).predict_proba(images), fit(x, y).predict_proba(x))
     model = fit(images, y, network=True, time_limit=1e-9)
     assert 0 < share(model, "DAGE") < 0.75  # one step has not earned its standing
+    assert model.accuracy_table_.held_out["all"] < np.sum(y >= 0) / 3  # and one fold judges it
     assert model.score(images, truth) > 0.7
 
 
@@ -128,6 +130,20 @@ def test_the_priors_undo_a_known_confusion():
     classes = torch.arange(2000) % 2
     got = estimate_priors((priors @ confusion)[None], confusion[classes], classes)
     torch.testing.assert_close(got.float(), priors, atol=1e-3, rtol=0)
+
+
+def test_labels_from_the_border_do_not_make_the_priors_overshoot():
+    truth = (torch.arange(1000) % 10 < 3).long()
+    shares = torch.tensor([[0.98, 0.02], [0.02, 0.98]])[truth]
+    classes = torch.arange(60) % 2
+    got = estimate_priors(shares, torch.tensor([[0.65, 0.35], [0.35, 0.65]])[classes], classes)
+    assert got[1] == pytest.approx(0.3, abs=0.02)
+
+
+def test_dissent_is_the_variance_of_the_voices_and_not_their_doubt():
+    # Both are unsure of the first row, differ on the second, and agree on the third.
+    one, other = torch.tensor([[[0.0, 0], [9, -9], [9, -9]], [[0, 0], [-9, 9], [9, -9]]])
+    torch.testing.assert_close(dissent([one, other], torch.ones(2)), torch.tensor([0, 0.5, 0]))
 
 
 def test_a_group_stays_in_one_fold_and_no_fold_takes_all_of_a_class():

@@ -12,15 +12,16 @@ from dagefast.ops._rows import Rows
 
 _POOL = 4000  # nodes
 _SMOOTHING = 0.8
+_REACH = 0.7  # of the mean distance: a label says nothing beyond it, so far outliers gain no more
 
 
 def choose_nodes(
-    rows: Rows, count: int, labeled: Tensor, doubt: Tensor, clusters: list[np.ndarray], seed: int
+    rows: Rows, count: int, labeled: Tensor, need: Tensor, clusters: list[np.ndarray], seed: int
 ) -> list[int]:
     """At most `count` nodes. The middle of each of the `clusters` comes first.
 
     Then each choice is the one that most shortens the nodes' distances to a label, each weighted
-    by its `doubt`. So the first k of a longer list are the best k.
+    by its `need`. So the first k of a longer list are the best k.
     """
     places = Graph.of(rows).average(rows.values, _SMOOTHING, 1e-4).cpu()
     chosen = []
@@ -33,11 +34,12 @@ def choose_nodes(
     pool = pool[:_POOL]
     if len(pool) == 0:
         return chosen
-    distances, weights = torch.cdist(places[pool], places[pool]), doubt.cpu()[pool].float()
-    nearest = torch.full((len(pool),), float(distances.max()) + 1)
+    distances, weights = torch.cdist(places[pool], places[pool]), need.cpu()[pool].float()
+    reach = _REACH * float(distances.mean())
+    nearest = torch.full((len(pool),), reach)
     if len(known):
         ones = torch.ones(rows.width)
-        nearest = knn_op([places[known]], [places[pool]], ones, 1)[1][:, 0].sqrt()
+        nearest = knn_op([places[known]], [places[pool]], ones, 1)[1][:, 0].sqrt().clamp(max=reach)
 
     # Gains only shrink, so a stale one is an upper bound, and few need to be taken again.
     gains = (nearest - distances).clamp(min=0) @ weights
