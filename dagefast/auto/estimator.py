@@ -11,7 +11,7 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 
 from dagefast.auto.assessment import Assessment
-from dagefast.auto.blended import Blend
+from dagefast.auto.blended import Blend, Said, Sample
 from dagefast.auto.network import Network, can_pay
 from dagefast.auto.next_rows import first_rows, next_rows, rows_by_shares
 from dagefast.auto.priors import first_priors
@@ -28,9 +28,11 @@ from dagefast.encode.labels import UNLABELED, encode_groups, encode_priors
 from dagefast.ops._inputs import require_integer
 from dagefast.ops._rows import Rows
 from dagefast.pglearn.estimator import bandwidths, warn_of_gaps
+from dagefast.pglearn.holdout import Seeds
 from dagefast.pglearn.learn import seeds_on_rows
 from dagefast.pglearn.neighbours import check_search
 from dagefast.pglearn.recipes import DEFAULT
+from dagefast.pglearn.rounds import Effort
 from dagefast.pglearn.search import spending
 from dagefast.store.objects import stored
 
@@ -132,7 +134,8 @@ class AutoLabeler(SemiSupervisedClassifier):
         graph : sparse matrix of shape (n, n), optional
             Weights of edges between the rows of X, for DAGE.
         """
-        device, seed, search = self._device(), self._seed(), check_search(self.neighbours)
+        device, seed = self._device(), self._seed()
+        check_search(self.neighbours)
         if self.network is not None:
             require_choice(self.network, "network", (True, False))
         with spending(self._workers(), progress, scheduler) as effort, self._computing():
@@ -142,31 +145,8 @@ class AutoLabeler(SemiSupervisedClassifier):
             given = None if self.priors is None else encode_priors(self.priors, labels.classes)
             usable = labels.hiding(list(data.unreadable))
             seeds = seeds_on_rows(usable, given, DEFAULT, device, groups)
-            priors = torch.from_numpy(
-                first_priors(seeds, len(data)) if given is None else given
-            ).to(device)
-
-            deadline, report = self._deadline(), effort.progress
-            trains = can_pay(data.x, graph, deadline) if self.network is None else self.network
-            total = 400 if trains else 100
-            effort = replace(effort, deadline=deadline, progress=lambda n, _: report(n, total))
-            blend, sample, said, verdict = Blend.fit(
-                data, seeds, priors.float(), search, seed, effort
-            )
-            if trains:
-                network, verdict = Network.train(
-                    DAGE(priors=given, n_jobs=self.n_jobs, device=device, random_state=seed),
-                    data,
-                    graph,
-                    seeds,
-                    verdict,
-                    deadline,
-                    lambda step, steps: report(100 + 300 * step // steps, total),
-                )
-                # Known edges and images' likeness reach further than the learned graph.
-                blend = replace(blend, network=network)
-                said = said._replace(logits=verdict.logits, reached=torch.ones_like(said.reached))
-            fit = Assessment.of(said, verdict, sample, seeds, None if given is None else priors)
+            effort.deadline = self._deadline()
+            blend, sample, fit, said = self._learn(data, graph, seeds, given, seed, effort)
             self._blend, self._assessment = blend, fit
             self.search_ = [descent.describe() for descent in sample.hearing.graph.tried]
             labeled = np.flatnonzero(usable.codes != UNLABELED)
@@ -229,6 +209,38 @@ class AutoLabeler(SemiSupervisedClassifier):
         said = Judgement.of(self.label_distributions_) if X is None else self._judge(X)
         codes, shares = said.runners_up(require_integer(n, "n", 1))
         return self.classes_[codes], shares
+
+    def _learn(
+        self,
+        data: Encoded,
+        graph: Any,
+        seeds: Seeds,
+        given_priors: np.ndarray | None,
+        seed: int,
+        effort: Effort,
+    ) -> tuple[Blend, Sample, Assessment, Said]:
+        device, deadline, report = seeds.nodes.device, effort.deadline, effort.progress
+        sizes = first_priors(seeds, len(data)) if given_priors is None else given_priors
+        priors, search = torch.from_numpy(sizes).to(device), check_search(self.neighbours)
+        trains = can_pay(data.x, graph, deadline) if self.network is None else self.network
+        total = 400 if trains else 100
+        effort = replace(effort, progress=lambda done, _: report(done, total))
+        blend, sample, said, verdict = Blend.fit(data, seeds, priors.float(), search, seed, effort)
+        if trains:
+            network, verdict = Network.train(
+                DAGE(priors=given_priors, n_jobs=self.n_jobs, device=device, random_state=seed),
+                data,
+                graph,
+                seeds,
+                verdict,
+                deadline,
+                lambda step, steps: report(100 + 300 * step // steps, total),
+            )
+            # Known edges and images' likeness reach further than the learned graph.
+            blend = replace(blend, network=network)
+            said = said._replace(logits=verdict.logits, reached=torch.ones_like(said.reached))
+        fit = Assessment.of(said, verdict, sample, seeds, None if given_priors is None else priors)
+        return blend, sample, fit, said
 
     def _judge_encoded(self, data: Encoded, graph: Any) -> Judgement:
         return self._assessment.judge(self._blend(data, graph))

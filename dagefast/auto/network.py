@@ -57,18 +57,15 @@ class Network:
     ) -> "tuple[Network, Verdict]":
         """`seeds` lie on the rows."""
         folds, is_quick = earlier.folds, data.x.ndim == 2 and len(data) <= _MOST_ROWS_FOR_FOLDS
-        # The fold that each run goes without. The last run stays.
         dealt = folds[folds >= 0].unique().tolist()
+        # The fold that each run goes without. The last run's model stays.
         runs = [*dealt, _NO_FOLD] if is_quick or not dealt else dealt[-1:]
-        tested = torch.zeros_like(
-            earlier.held_out
-        )  # of the labels that it learned, it says nothing
+        tested = torch.zeros_like(earlier.held_out)  # of labels that it learned, it says nothing
         for done, fold in enumerate(runs):
             y = seeds.nodes.new_full((len(data),), -1)
             y[seeds.nodes[folds != fold]] = seeds.classes[folds != fold]
-            model = clone(model).set_params(
-                compare=False, time_limit=_share_of(deadline, len(runs) - done)
-            )
+            limit = _share_of(deadline, len(runs) - done)
+            model = clone(model).set_params(compare=False, time_limit=limit)
             model.fit(data, y.cpu(), graph, progress=partial(_report, progress, done, len(runs)))
             shares = _as_tensor(model.label_distributions_, y)
             voice = Voice.fit(shares, shares.mean(0), balance=0)

@@ -48,12 +48,11 @@ def run(request: Request) -> None:
             for message in (found := fits.findings(model)):
                 note(message)
             own, errors = _own_columns(model, source, request)
-            counts = Counter(own[predictions.STATUS].value_counts().to_dict())
             record = {
                 "settings": request.flags(model),
                 **source.record,
                 **_describe(model),
-                "rows": counts,
+                "rows": Counter(own[predictions.STATUS].value_counts().to_dict()),
                 "notes": notes + found,
                 "warnings": warned,
                 **learned,
@@ -63,15 +62,20 @@ def run(request: Request) -> None:
                 _write(draft, model, data, dataset, own, request, [*warned, *found, *notes])
                 for copy in run_folder.keep_edits(out):
                     note(f"the earlier predictions had been edited, and are kept as {copy}")
-                record["seconds"] = round(seconds := time.perf_counter() - began, 3)
+                record["seconds"] = round(time.perf_counter() - began, 3)
+    _say_done(model, record, out)
+
+
+def _say_done(model: Model, record: dict[str, Any], out: Path) -> None:
     if isinstance(model, AutoLabeler):
         note(model.summary_)
         _print_coverage(model.coverage())
+    counts, seconds = record["rows"], record["seconds"]
     written = f"{out / run_folder.PREDICTIONS}, {out / run_folder.REPORT}"
-    click.echo(f"Labeled {len(own):,} rows in {seconds:.1f} s ({tally(counts)}): {written}")
-    if errors:
+    click.echo(f"Labeled {counts.total():,} rows in {seconds:.1f} s ({tally(counts)}): {written}")
+    if errors := record.get("test_error_percent"):
         rates = ", ".join(f"{name} {rate:.2f}%" for name, rate in errors.items())
-        click.echo(f"Test error on {source.record['data_set']}: {rates}")
+        click.echo(f"Test error on {record['data_set']}: {rates}")
 
 
 def _own_columns(

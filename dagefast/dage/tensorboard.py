@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from dagefast._extras import require
 from dagefast.dage.run import Report
 
 
@@ -12,10 +13,8 @@ def also_to_tensorboard(report: Report, folder: Any, first_step: int) -> Iterato
     if folder is None:
         yield report
         return
-    try:
-        from torch.utils.tensorboard.writer import SummaryWriter
-    except ImportError as error:
-        raise ImportError("TensorBoard logs need it installed: pip install tensorboard") from error
+    require("tensorboard", "tensorboard", "logging the losses")
+    from torch.utils.tensorboard.writer import SummaryWriter
 
     def both(step: int, steps: int, losses: dict[str, float]) -> None:
         for name, loss in losses.items():

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dagefast.encode.cells import as_text
 from dagefast.io import arrays, text_files
 from dagefast.io.columns_by_name import find_column, has_column
 from dagefast.io.predictions import drop_own_columns
@@ -22,8 +23,9 @@ class RowFinder:
 
     @classmethod
     def of(cls, cells: pd.DataFrame, id_column: str | None) -> "RowFinder":
-        ids = None if id_column is None else cells.iloc[:, find_column(cells, id_column)]
-        return cls(len(cells), id_column, ids)
+        if id_column is None:
+            return cls(len(cells))
+        return cls(len(cells), id_column, as_text(cells.iloc[:, find_column(cells, id_column)]))
 
     def find(self, cells: "pd.Series[str]") -> np.ndarray:
         """Row numbers, with -1 for a cell that names none."""

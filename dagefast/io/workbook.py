@@ -5,6 +5,7 @@ import warnings
 import zipfile
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -45,10 +46,11 @@ def read_values(path: Path, sheet: str) -> Generator[tuple[int, tuple[Any, ...]]
 def read_rows(path: Path, sheet: str) -> Iterator[tuple[int, list[str]]]:
     """As text, and all as wide as the widest of the first rows."""
     with closing(read_values(path, sheet)) as rows:
-        head = [row for row, _ in zip(rows, range(200), strict=False)]
-    width = max((at + 1 for _, row in head for at, v in enumerate(row) if v is not None), default=0)
-    for line, row in read_values(path, sheet):
-        yield line, [*map(_as_text, row), *[""] * (width - len(row))][: max(width, _filled(row))]
+        head = list(islice(rows, 200))
+        width = max((_filled(row) for _, row in head), default=0)
+        for line, row in chain(head, rows):
+            cells = [*map(_as_text, row), *[""] * (width - len(row))]
+            yield line, cells[: max(width, _filled(row))]
 
 
 def write(path: Path, sheet: str, rows: Iterable[Iterable[Any]]) -> None:

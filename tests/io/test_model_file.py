@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,17 @@ def test_a_file_of_each_format_version_opens_whole(version, name):
     if isinstance(model, AutoLabeler):
         assert model.accuracy_ == want["accuracy"]
         assert len(model.suggest(3)) == 3
+
+
+def test_every_stored_class_is_in_a_kept_file_or_pinned_here():
+    fields = {"name": "a/b", "revision": "c", "medium": "text", "width": 8}
+    embedder = objects.rebuild({"number": 0, "class": "Embedder", "fields": fields}, {}, {})
+    assert vars(embedder) == fields
+    contents = [
+        tensor_file.read(path, "model", model_file.VERSION)[0] for path in KEPT.glob("*.dagefast")
+    ]
+    kept = re.findall(r'"class": "(\w+)"', json.dumps(contents))
+    assert objects._CLASSES.keys() - kept == {"Embedder"}
 
 
 @pytest.mark.parametrize("name", MODELS)
