@@ -322,9 +322,9 @@ class DAGE(TransformerMixin, SemiSupervisedClassifier):
             return False
         if inputs.device.type == "cuda":
             return torch.cuda.get_device_capability(inputs.device) >= (8, 0)
-        return bool(
-            hasattr(torch.cpu, "get_capabilities") and torch.cpu.get_capabilities().get("amx_bf16")
-        )
+        if inputs.device.type != "cpu" or not hasattr(torch.cpu, "get_capabilities"):
+            return False
+        return bool(torch.cpu.get_capabilities().get("amx_bf16"))
 
     def _torch_threads(self, inputs: Inputs) -> int:
         """Our networks for rows of features finish an operation before a second thread wakes."""

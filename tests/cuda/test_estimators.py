@@ -72,7 +72,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(are unreached|no better than 
 
 @pytest.mark.parametrize("case", FITS, ids=str)
 def test_no_fit_mixes_two_devices(monkeypatch, tmp_path, case):
-    want, _ = fit(*case, device="cpu")
+    as_on_the_imitation = {"precision": "float32"} if case[0] is DAGE else {}
+    want, _ = fit(*case, device="cpu", **as_on_the_imitation)
     mode = SecondDevice()
     monkeypatch.setattr(SemiSupervisedClassifier, "_device", lambda self: DEVICE)
     pool = partial(ThreadPoolExecutor, initializer=mode.__enter__)
