@@ -16,6 +16,7 @@ from bench.data import data_path, keep_labels
 
 _MAX_TABLE_ROWS, _MAX_OTHER_ROWS = 2000, 3000  # a graph is taken whole
 _FEW_CLASSES = 10
+OTHER_KINDS = ("texts", "cells", "series", "images")  # than tables and graphs
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,16 @@ class Draw:
     truth: np.ndarray  # class codes
     y: np.ndarray  # class codes, with -1 for an unlabeled row
     graph: sp.csr_array | None = None
+    is_tested: np.ndarray | None = None  # the test rows of a public split
+
+    @property
+    def tested(self) -> np.ndarray:
+        """Which rows are scored: as a rule, all that have no label."""
+        return self.y < 0 if self.is_tested is None else self.is_tested
 
     def accuracy(self, labels: np.ndarray) -> float:
-        """Return the percentage of the unlabeled rows that are right."""
-        return float(100 * np.mean((labels == self.truth)[self.y < 0]))
+        """Return the percentage of the scored rows that are right."""
+        return float(100 * np.mean((labels == self.truth)[self.tested]))
 
 
 def names(kind: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The few-label suite: ten tasks, as dagefast gets them and as its peers do."""
+"""The few-label suite: ten tasks."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -9,8 +9,6 @@ import pandas as pd
 import scipy.sparse as sp
 from scipy.io import loadmat
 from sklearn.datasets import load_breast_cancer, load_digits
-from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.preprocessing import StandardScaler
 
 from bench.data import data_path, keep_labels
 
@@ -38,18 +36,6 @@ class Task:
     x: Any  # as it comes: a data frame, an array or a sparse matrix
     truth: np.ndarray  # class codes
     y: np.ndarray  # class codes, with -1 for an unlabeled row
-
-    @property
-    def for_peers(self) -> Any:
-        """Return the rows with tables standardised and one-hot encoded, and counts as TF-IDF."""
-        if sp.issparse(self.x):
-            return TfidfTransformer().fit_transform(self.x)
-        if not isinstance(self.x, pd.DataFrame):
-            return self.x
-        numbers = self.x.select_dtypes("number")
-        scaled = StandardScaler().fit_transform(numbers.fillna(numbers.median()))
-        categories = [pd.get_dummies(self.x[name]) for name in self.x if name not in numbers]
-        return np.hstack([scaled, *categories]).astype(float)
 
 
 @cache

@@ -64,10 +64,10 @@ def measure(data: str, n: int, method: str, seed: int) -> dict[str, Any]:
         return measure_command(x, truth, y)
     recall = None
     if method in ("spreading", "Poisson"):
-        from bench.auto_peers import PEERS
+        from bench.accuracy.peers import SUITE_PEERS
 
         began = time.perf_counter()
-        labels = PEERS[method](np.float32(x) / 255, y)
+        labels = SUITE_PEERS[method](np.float32(x) / 255, y)
     else:
         from dagefast import AutoLabeler, PGLearn
 

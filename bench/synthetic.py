@@ -2,6 +2,9 @@
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.datasets import make_circles, make_moons
+
+SHAPES = ("rings", "moons", "spirals", "blobs", "wide blobs", "manifolds")
 
 
 def manifolds(n: int, seed: int, width: int = 64) -> tuple[np.ndarray, np.ndarray]:
@@ -44,3 +47,22 @@ def subjects(count: int, repeats: int, seed: int) -> tuple[np.ndarray, np.ndarra
     classes, subject = rng.permutation(count) % 4, np.repeat(np.arange(count), repeats)
     centres = rng.normal(0, 0.5, (4, 20))[classes] + rng.standard_normal((count, 20))
     return centres[subject] + rng.normal(0, 0.25, (len(subject), 20)), classes[subject], subject
+
+
+def shapes(name: str, seed: int, n: int = 600) -> tuple[np.ndarray, np.ndarray]:
+    """Return rows and classes of one of the `SHAPES`: the textbook cases for unlabeled rows."""
+    rng = np.random.default_rng(seed)
+    if name == "rings":
+        return make_circles(n, noise=0.05, factor=0.5, random_state=seed)
+    if name == "moons":
+        return make_moons(n, noise=0.09, random_state=seed)
+    if name == "manifolds":
+        return manifolds(3 * n, seed)
+    truth = rng.integers(3, size=n)
+    if name == "spirals":
+        radii = rng.uniform(0.1, 1, n) ** 0.5
+        points = radii * np.exp(1j * (5 * radii + 2 * np.pi / 3 * truth))
+        return np.c_[points.real, points.imag] + rng.normal(0, 0.025, (n, 2)), truth
+    width = 150 if name == "wide blobs" else 5
+    centres = 3 * np.linalg.qr(rng.standard_normal((width, 3))).Q.T
+    return centres[truth] + rng.standard_normal((n, width)), truth

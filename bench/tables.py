@@ -110,7 +110,7 @@ class TableCommand(click.Command):
 
     def invoke(self, ctx: click.Context) -> None:
         """Run the benchmark, and hand on each table as soon as it is complete."""
-        write = ctx.params.pop("write")
+        write = ctx.meta["write"] = ctx.params.pop("write")
         if write:
             self._require_default_options(ctx)
             self.output.check_page()

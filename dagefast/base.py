@@ -82,6 +82,8 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         "unreached_",
     )
 
+    _USES_N_GRAMS: ClassVar[bool] = False  # of short texts' characters, beside their words
+
     encoder_: Encoder
     labeled_indices_: np.ndarray
     classes_: np.ndarray
@@ -233,8 +235,9 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
     ) -> Encoded:
         with self._computing(self._workers()):
             codes = None if labels is None else labels.codes
-            device = self._device()
-            return Encoder.fit_transform(x, mapped, self.embed, device, hints, codes, progress)
+            return Encoder.fit_transform(
+                x, mapped, self.embed, self._device(), hints, codes, progress, self._USES_N_GRAMS
+            )
 
     def _set_labels(
         self,

@@ -10,7 +10,9 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
+from dagefast.auto.candidates.forest import ForestPredictor
 from dagefast.auto.candidates.predictors import KNNPredictor
+from dagefast.auto.candidates.trees import MAX_DEPTH
 from dagefast.auto.diagnose import Diagnostics
 from dagefast.auto.ensemble import BaseEnsemble, StackedEnsemble
 from dagefast.base import SemiSupervisedClassifier
@@ -29,8 +31,13 @@ def check_sizes(cls: type, fields: dict[str, Any], max_size: int) -> None:
         _check_matrix(Matrix(**fields), max_size)
     elif cls is Vocabulary:
         _require(fields["idf"].shape == (len(fields["words"]),), "words and their weights")
+        _require(0 <= fields.get("n_gram_count", 0) < max(len(fields["words"]), 1), "terms")
+    elif cls is ForestPredictor:
+        _check_forest(ForestPredictor(**fields))
     elif counts := _node_counts(cls, fields):
         _require(len(counts) == 1, "nodes and their values")
+        if cls is BaseEnsemble:
+            _check_forest_columns(fields)
     elif issubclass(cls, SemiSupervisedClassifier):
         _check_labels(fields)
         if "_diagnostics" in fields:
@@ -78,6 +85,33 @@ def _check_matrix(matrix: Matrix, max_size: int) -> None:
     rows = sp.csr_array((values, columns, indptr), shape=(len(matrix), matrix.n_features))
     rows.check_format(full_check=True)
     _require(rows.nnz == len(values) and (np.diff(indptr) >= 0).all(), "sparse rows and values")
+
+
+def _check_forest(forest: ForestPredictor) -> None:
+    """Check the branches that a trial does not take. That each ends at a leaf bounds the walk."""
+    trees, columns = forest.trees, forest.columns
+    roots, children, size = trees.roots.numpy(), trees.children.numpy(), len(trees.threshold)
+    _require(
+        trees.depth <= MAX_DEPTH
+        and children.shape == (size, 2)
+        and 0 < len(roots) <= trees.n_leaves == len(forest.leaf_proba)
+        and _are_indices(roots, size)
+        and _are_indices(children.ravel(), size)
+        and trees.feature.shape == (size,)
+        and (columns is None or len(columns) == len(columns.unique())),
+        "trees and their nodes",
+    )
+    for _ in range(trees.depth):
+        roots = np.unique(children[roots])
+    _require(_are_indices(roots, trees.n_leaves), "trees and their leaves")
+
+
+def _check_forest_columns(base: dict[str, Any]) -> None:
+    width = base["indexes"]["plain"].rows.n_features
+    for forest, _ in base["predictors"].values():
+        if isinstance(forest, ForestPredictor):
+            seen = width if forest.columns is None else len(forest.columns)
+            _require(_are_indices(forest.trees.feature.numpy(), seen), "trees and their columns")
 
 
 def _check_labels(fields: dict[str, Any]) -> None:

@@ -117,6 +117,15 @@ class Matrix:
         zeros = self.values.new_zeros(len(rows), self.n_features)
         return zeros.index_put((slots, columns), self.values[entries])
 
+    def columns(self, columns: Tensor) -> Tensor:
+        """Return a few distinct columns of sparse rows as a dense (n, len(columns)) tensor."""
+        indptr, stored_columns, values = self.parts
+        place = columns.new_full((self.n_features,), len(columns))  # the others go to one more
+        place[columns] = torch.arange(len(columns), device=columns.device)
+        out = values.new_zeros(len(self), len(columns) + 1)
+        out[row_of_each_entry(indptr), place[stored_columns]] = values
+        return out[:, :-1].contiguous()
+
     def add_block_(self, rows: Tensor, block: Tensor) -> None:
         """Add to the stored values of those rows, in place. This is the transpose of `block`."""
         if self.csr_index is None:

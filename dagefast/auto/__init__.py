@@ -13,13 +13,14 @@ The modules, from the top down:
     learn         PG-Learn's graph for each fold
     prepare       the work that needs no labels
     ensemble      the fitted ensemble, and its prediction
-    full_graph, given_graph, dage_stage
+    full_graph, given_graph, dage_stage, user_stage
                   the stages that join the ensemble afterwards
     candidates    the base learners, and their registry
     stacking      logit scaling, and the stacking weights
     multi_view    the views of the rows, and their graphs
     row_map       the maps between rows, nodes and labels
     recipe        the tuned numbers
+    prior_weights the candidates' weights before any label is held out
 
 docs/methods/auto.md gives the formulas.
 """

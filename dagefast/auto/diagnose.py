@@ -15,11 +15,10 @@ from dagefast.auto.transduction import Transduction
 from dagefast.base import Prediction
 from dagefast.core.folds import NO_FOLD
 from dagefast.core.labeled import LabeledSet
-from dagefast.core.priors import class_factors
 from dagefast.diagnostics.accuracy import AccuracyEstimate, BaselineComparison, ValidationSet
 from dagefast.diagnostics.calibration import TemperatureScaling
 from dagefast.diagnostics.label_issues import rank_label_issues
-from dagefast.diagnostics.label_shift import estimate_priors
+from dagefast.diagnostics.label_shift import class_offsets, estimate_priors
 from dagefast.diagnostics.novelty import flagged_clusters, is_novel
 from dagefast.graph.classifier import shrink_to_uniform
 from dagefast.store.schema import stored
@@ -72,10 +71,13 @@ def diagnose(
     """Estimate the priors, calibrate, estimate the accuracy, and find what looks wrong."""
     row_map, recipe = supervision.row_map, prepared.recipe
     if given_priors is None:
-        priors = _estimate_priors(result, supervision.labeled_rows)
+        priors = _estimate_priors(result, supervision.labeled_rows, prepared.statistics.common_unit)
     else:
         priors = torch.from_numpy(given_priors).to(supervision.priors.device, torch.float64)
-    calibration, comparison = _calibrate_and_compare(supervision, stacked, result, priors, recipe)
+    tempers = prepared.is_table and given_priors is None
+    calibration, comparison = _calibrate_and_compare(
+        supervision, stacked, result, priors, tempers, recipe
+    )
 
     n_validation = comparison.n_validation.sum()
     min_disconnected = max(recipe.common_disconnection * n_validation, 2)
@@ -99,11 +101,13 @@ def diagnose(
     )
 
 
-def _estimate_priors(result: Transduction, labeled: LabeledSet) -> Tensor:
+def _estimate_priors(result: Transduction, labeled: LabeledSet, common_unit: bool) -> Tensor:
+    """In a common unit, the counts have drawn the candidates already, and do not count twice."""
     logits = result.logits
     is_used = labeled.group_subsample & (logits.folds != NO_FOLD)
     oof_proba = logits.oof_logits[is_used].softmax(1)
-    return estimate_priors(logits.logits.softmax(1), oof_proba, labeled.classes[is_used])
+    counts = None if common_unit else labeled.take(labeled.group_subsample).counts
+    return estimate_priors(logits.logits.softmax(1), oof_proba, labeled.classes[is_used], counts)
 
 
 class _Evaluation(NamedTuple):
@@ -113,7 +117,12 @@ class _Evaluation(NamedTuple):
 
 
 def _calibrate_and_compare(
-    supervision: Supervision, stacked: Stacked, result: Transduction, priors: Tensor, recipe: Recipe
+    supervision: Supervision,
+    stacked: Stacked,
+    result: Transduction,
+    priors: Tensor,
+    tempers: bool,
+    recipe: Recipe,
 ) -> tuple[TemperatureScaling, BaselineComparison]:
     """Treat the ensemble and the supervised baseline in the same way, on the same labels."""
     row_map = supervision.row_map
@@ -128,7 +137,7 @@ def _calibrate_and_compare(
     unlabeled_rows = row_map.sample_rows[sample_is_unlabeled]
 
     def evaluate(logits: Tensor, unlabeled_logits: Tensor, oof_logits: Tensor) -> _Evaluation:
-        offsets = class_factors(logits.T.softmax(0), priors.to(logits), 1.0)[:, 0].double().log()
+        offsets = class_offsets(logits, priors, len(supervision.labeled_rows) if tempers else None)
         calibration = TemperatureScaling.fit(
             offsets, oof_logits, held_out.classes, torch.from_numpy(weights).to(priors)
         )

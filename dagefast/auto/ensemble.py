@@ -15,6 +15,7 @@ from dagefast.auto.full_graph import FullGraphStage, FullGraphView, rows_in_view
 from dagefast.auto.given_graph import GivenGraphStage
 from dagefast.auto.multi_view import FeatureView, GraphView, QueryViews, ViewTransformer
 from dagefast.auto.stacking import LogitScaler, centred_logits
+from dagefast.auto.user_stage import UserStage
 from dagefast.core.context import FitContext, Progress, no_progress
 from dagefast.core.parallel import thread_pool
 from dagefast.diagnostics.novelty import NoveltyDetector
@@ -137,6 +138,7 @@ class StackedEnsemble:
     full_graph: FullGraphStage | None = None
     network: DAGEStage | None = None
     given_graph: GivenGraphStage | None = None
+    user: UserStage | None = None
 
     @property
     def weights(self) -> dict[str, float]:
@@ -152,6 +154,11 @@ class StackedEnsemble:
                 own = stage.fraction
                 fractions = {title: fraction * (1 - own) for title, fraction in fractions.items()}
                 fractions[stage.title] = own
+        if self.user is not None:
+            left = 1 - sum(self.user.fractions.values())
+            fractions = {title: fraction * left for title, fraction in fractions.items()}
+            for name, fraction in self.user.fractions.items():
+                fractions[name] = fractions.get(name, 0.0) + fraction
         return dict(sorted(fractions.items(), key=lambda item: -item[1]))
 
     def predict(self, data: Encoded, graph: Any = None) -> RawPrediction:
@@ -170,6 +177,8 @@ class StackedEnsemble:
             logits = self.given_graph.combine(logits, features, edges)
         if self.network is not None:
             logits = self.network.combine(logits, data, graph)
+        if self.user is not None:
+            logits = self.user.combine(logits, x, self.standardizer)
         return prediction._replace(logits=logits)
 
     def extend(

@@ -14,6 +14,7 @@ from dagefast.auto.dage_stage import should_train
 from dagefast.auto.recipe import DEFAULT, Recipe
 from dagefast.auto.state import FitState
 from dagefast.auto.suggest import cold_start, query
+from dagefast.auto.user_stage import check_estimators
 from dagefast.base import STORED_NAMES, Prediction, SemiSupervisedClassifier
 from dagefast.core.context import FitContext, Progress, fit_context
 from dagefast.core.labeled import LabeledSet
@@ -52,6 +53,10 @@ class AutoLabeler(SemiSupervisedClassifier):
         The classes' proportions among all rows. By default they are estimated.
     network : bool, optional
         Whether DAGE takes part. By default it does with 2,000 images or more.
+    estimators : dict of scikit-learn classifiers by their names, optional
+        They join the stack. Copies are fitted to the labeled rows, with and without each fold, as
+        numbers in their own units: categories one-hot encoded, and a missing value as the median.
+        Such a model can be pickled, but not saved.
     time_limit : float, optional
         Seconds for the whole of `fit` or `update`. Learning a graph, the graph of all rows and the
         network are cut short or left out. The encoding and the quick candidates always run.
@@ -103,6 +108,7 @@ class AutoLabeler(SemiSupervisedClassifier):
         *("_ensemble", "_diagnostics", "_state", "giveaways_", "search_"),
     )
     _RECIPE: ClassVar[Recipe] = DEFAULT
+    _USES_N_GRAMS = True
 
     _state: FitState | None
 
@@ -111,6 +117,7 @@ class AutoLabeler(SemiSupervisedClassifier):
         *,
         priors: Any = None,
         network: bool | None = None,
+        estimators: Any = None,
         neighbours: str = "auto",
         embed: Any = None,
         time_limit: float | None = None,
@@ -121,6 +128,7 @@ class AutoLabeler(SemiSupervisedClassifier):
     ) -> None:
         self.priors = priors
         self.network = network
+        self.estimators = estimators
         self.neighbours = neighbours
         self.embed = embed
         self.time_limit = time_limit
@@ -192,8 +200,9 @@ class AutoLabeler(SemiSupervisedClassifier):
         Raises
         ------
         InputError
-            If the model was saved or pickled, and then lacks the rows: it has a network, or was
-            fitted on a sample of many rows. After any error the model is as it was.
+            If the model was saved or pickled, and then lacks the rows: it has a network or your
+            own estimators, or was fitted on a sample of many rows. After any error the model is as
+            it was.
         """
         check_is_fitted(self)
         deadline, state = self._deadline(), self._state
@@ -291,8 +300,21 @@ class AutoLabeler(SemiSupervisedClassifier):
             ),
         )
 
+    def to_fields(self) -> dict[str, Any]:
+        """Return what a model file holds."""
+        if self._ensemble.user is not None:
+            names = ", ".join(map(repr, self._ensemble.user.fractions))
+            raise InputError(
+                f"this model cannot be saved, because it holds estimators of your own ({names}): a "
+                "model file holds only numbers, so that opening one never runs code. Use pickle or "
+                "joblib, or fit it without estimators="
+            )
+        fields = super().to_fields()
+        return fields | {"settings": fields["settings"] | {"estimators": None}}
+
     def _check_settings(self) -> None:
         check_search(self.neighbours)
+        check_estimators(self.estimators)
         if self.network is not None:
             require_choice(self.network, "network", (True, False))
 
@@ -316,6 +338,7 @@ class AutoLabeler(SemiSupervisedClassifier):
             given_priors=priors,
             search=check_search(self.neighbours),
             network=network if uses_network else None,
+            estimators=check_estimators(self.estimators),
             recipe=self._RECIPE,
         )
         fit = pipeline.fit(task, state, context)

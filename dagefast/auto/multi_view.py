@@ -41,7 +41,6 @@ _CELLS_TO_INSPECT = 100_000
 _MAX_BINARY_FRACTION = 0.25
 _MAX_FILLED_FRACTION = 0.9
 _HEAVY_TAIL = 20.0
-_MIN_TIED_FRACTION = 0.2  # of sparse counts, which equal their median; weighted values do not
 
 
 @stored("Views", pca="projection")
@@ -170,14 +169,9 @@ def _as_log_counts(stats: FeatureStatistics) -> FeatureTransform | None:
 
 def _as_texts(stats: FeatureStatistics) -> FeatureTransform:
     """Turn sparse counts into TF-IDF. Other sparse values have been weighted already."""
-    rows, scale = stats.rows, stats.raw_variance.sqrt()
-    sizes = rows.scale_columns(scale).values[:: 1 + len(rows.values) // _CELLS_TO_INSPECT].abs()
-    sizes = sizes[sizes > 0]
-    is_tied = (sizes / sizes.median() - 1).abs() < 1e-3
-    if len(sizes) == 0 or is_tied.float().mean() < _MIN_TIED_FRACTION:
+    scale = stats.raw_variance.sqrt()
+    if stats.count_unit is None:
         return FeatureTransform("at unit length", scale, unit_length=True)
-    documents = rows.with_values(torch.ones_like(rows.values)).column_sums()
-    idf = ((1 + len(rows)) / (1 + documents)).log() + 1
     return FeatureTransform(
-        "as TF-IDF", scale / sizes.median(), logarithm=True, after=idf, unit_length=True
+        "as TF-IDF", scale / stats.count_unit, logarithm=True, after=stats.idf, unit_length=True
     )

@@ -53,6 +53,7 @@ class Task:
     given_priors: np.ndarray | None
     search: Search
     network: DAGE | None  # unfitted; None where no network takes part
+    estimators: dict[str, Any]  # the user's, unfitted
     recipe: Recipe
 
 
@@ -110,6 +111,11 @@ def fit(task: Task, state: FitState, context: FitContext) -> Fit:
             training,
         )
         result = transduction.with_network(result, networks, labeled_rows, recipe)
+    if task.estimators:
+        assert state.data is not None
+        result = transduction.with_user_estimators(
+            result, task.estimators, state.data, labeled_rows, prepared
+        )
     diagnostics = diagnose(prepared, supervision, stacked, result, task.given_priors)
 
     if is_sampled:  # other labels make another sample
@@ -127,8 +133,9 @@ def _prepare(task: Task, state: FitState, sample: Subsample) -> Prepared:
     """Take what an earlier fit has prepared from all rows, or else do that work."""
     device, c = task.labeled_rows.indices.device, task.labeled_rows.n_classes
     nodes = state.nodes if sample.rows is None else None
-    if state.data is None and (nodes is None or task.network is not None):
+    if state.data is None and (nodes is None or task.network is not None or task.estimators):
         reason = "trains a network" if task.network else f"has {task.n_rows:,} rows in {c} classes"
+        reason = "has estimators of your own" if task.estimators else reason
         raise InputError(
             f"a saved or pickled model that {reason} does not hold all that update needs: "
             "call fit(X, y) with the new labels"

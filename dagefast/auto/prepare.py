@@ -81,6 +81,17 @@ class Prepared:
     smoothed: SmoothedRows | None = None  # over a given graph
 
     @property
+    def is_table(self) -> bool:
+        """Whether single columns have a meaning, as words, pixels and embeddings' do not."""
+        rows, recipe = self.nodes.rows, self.recipe
+        if not self.statistics.common_unit:
+            return True
+        if not rows.is_sparse:
+            return rows.n_features <= recipe.max_table_columns
+        has_words = self.nodes.standardizer.common_unit or self.statistics.count_unit is not None
+        return not has_words and rows.n_features <= recipe.max_sparse_table_columns
+
+    @property
     def balance(self) -> float:
         """How firmly a candidate's class proportions are drawn to the priors."""
         return self.recipe.balance if self.statistics.common_unit else self.recipe.balance_in_tables

@@ -1,12 +1,13 @@
 """The tuned numbers of an AutoLabeler fit.
 
-They were set by hand on the tuning data sets that docs/benchmarks/auto.md describes. Each
-candidate's prior weight stands beside it in the registry. A number that prediction needs is part of
-the model file's meaning, and so is a constant of its module instead.
+Those in derived.json are fitted by a script, and the others set by hand, on the tuning draws that
+docs/benchmarks/auto.md describes. A number that prediction needs is part of the model file's
+meaning, and so is a constant of its module instead.
 """
 
 from dataclasses import dataclass, replace
 
+from dagefast.auto.prior_weights import DERIVED, Coefficients
 from dagefast.graph.knn_graph import RBFAffinity
 from dagefast.pglearn import recipes as pglearn
 
@@ -20,6 +21,7 @@ _SEARCH = replace(
     learning_rate=0.33,
 )
 _AFFINITY = RBFAffinity(gamma=6.2)
+_PRIOR_COEFFICIENTS = Coefficients(**DERIVED["prior_weights"])
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,13 @@ class Recipe:
     # The gain grows with that error, with the graphs' part of the weight, and with the columns:
     # among a few, the other candidates find those that matter.
     columns_for_half_gain: int = 100
-    min_removable_error: float = 0.03
+    min_removable_error: float = DERIVED["gate"]["min_removable_error"]
     # Learning's time grows with a row's values, and its gain no longer does. Wider rows, such as a
     # cell's genes, must promise more in proportion. Images of 32 x 32 in colour are below this.
     costly_row_values: int = 4000
     # Columns of noise show as a lower cross-entropy of the kernel regression that weighs its
     # columns. By chance, the two seldom differ by so much.
-    min_relevance_gain: float = 0.25
+    min_relevance_gain: float = DERIVED["gate"]["min_relevance_gain"]
     lone_weight: float = 4
     # A fold must not reuse a graph that has seen its labels, so there are five searches, and each
     # is short. Four long steps from the best start gain about as much as PGLearn's whole search.
@@ -72,8 +74,7 @@ class Recipe:
     # which as a product is sharp already.
     smoothing_power: float = 3
     consensus_power: float = 2
-    # Self-training drifts, so a refined candidate takes few rounds, and more from a better start.
-    smoothed_kernel_rounds: int = 1
+    # Self-training drifts, so a refined candidate takes few rounds.
     refined_graph_rounds: int = 3
     # EM needs more rounds from the labels alone than from the graphs' consensus.
     mixture_rounds: int = 10
@@ -93,6 +94,22 @@ class Recipe:
     max_kernel_labels: int = 1500
     # Its scores have no scale. This standard deviation makes them logits.
     kernel_logit_std: float = 2
+    # Up to so many columns in a common unit, such as sensors' readings, are treated as a table too.
+    max_table_columns: int = 256
+    # So are up to so many sparse columns of amounts, such as a spectrum's peaks.
+    max_sparse_table_columns: int = 2000
+    # The trees of all folds together. Twice as many gain a tenth of a point.
+    forest_trees: int = 48
+    extra_trees: int = 96
+    # A split tries d to these powers of the d columns. The usual square root misses the few columns
+    # that matter, where labels are too few for deep trees.
+    forest_column_exponent: float = 0.6
+    extra_column_exponent: float = 0.7
+    # A class's covariance is estimated in so many dimensions, from a prior that counts for so many
+    # labels, and of which this part is the covariance of all rows.
+    quadratic_rank: int = 20
+    quadratic_prior_labels: float = 10
+    quadratic_ridge: float = 0.05
 
     # Stack.
     # How firmly a candidate's class proportions are drawn to the priors, from 0 to 1. Spreading
@@ -100,19 +117,22 @@ class Recipe:
     # classes are seldom equal.
     balance: float = 0.7
     balance_in_tables: float = 0.2
+    prior_coefficients: Coefficients = _PRIOR_COEFFICIENTS
     # The prior weights' sum, which is the mean of the largest logit where all candidates agree.
-    prior_weight_sum: float = 6.0
+    prior_weight_sum: float = 5.0
     # About how many labels the prior weights count for. A handful must not overturn them.
-    prior_strength: float = 3.0
-    # Where one candidate cuts the graph cleanly, as between two rings, any that cuts more than this
-    # multiple of its edges loses prior weight in proportion.
-    max_cut_ratio: float = 3
+    prior_strength: float = 4.0
     # The prior weights of the ensemble so far, and of a stage. The graph of all rows is denser than
     # the sample's but is one model; DAGE has edges or images that no other candidate can use.
     full_graph_prior: tuple[float, float] = (3.0, 3.0)
     network_prior: tuple[float, float] = (1.5, 4.5)
-    # The same for a given graph's logistic regression, mixture and label spreading.
-    given_graph_prior: tuple[float, float, float, float] = (1.5, 2.5, 1.5, 0.5)
+    # The same for a user's classifier, which they chose for a reason. Of m, each gets 1 / sqrt(m).
+    user_prior: tuple[float, float] = (3.5, 1.5)
+    # The same for a given graph's logistic regression and mixture, on averages and then by hop, and
+    # for its label spreading.
+    given_graph_prior: tuple[float, ...] = (1.3, 1.7, 1.3, 0.3, 0.7, 0.5)
+    # Averaged rows repeat each other, so their labels are worth less than their number.
+    given_graph_penalty: float = 0.4
     # With fewer or smaller images, or less time, a network does not catch up with the graphs.
     network_min_images: int = 2000
     network_min_image_side: int = 16

@@ -14,12 +14,12 @@ from dagefast.auto.candidates.protocol import Candidate, CandidateFit, Predictor
 from dagefast.auto.ensemble import NOVELTY_VIEWS, BaseEnsemble, StackedEnsemble
 from dagefast.auto.learn import LearnedGraphs, LearnedSpreading, spread_on_learned
 from dagefast.auto.prepare import Prepared, Supervision
+from dagefast.auto.prior_weights import DataProperties, labeling_properties
 from dagefast.auto.stacking import (
     ScaledLogits,
     StackedLogits,
     cross_fit_weights,
     disagreement,
-    graph_cut_penalty,
 )
 from dagefast.core.context import FitContext
 from dagefast.core.parallel import thread_pool
@@ -51,21 +51,26 @@ class Solved:
     spreading: LearnedSpreading
     novelty_detector: NoveltyDetector
 
+    @property
+    def candidates(self) -> list[Candidate]:
+        """Those that were fitted, in the registry's order."""
+        return [candidate for candidate in CANDIDATES if candidate.key in self.members]
+
     @cached_property
     def ensemble(self) -> Weighted:
         """All candidates, weighted by their out-of-fold logits."""
-        return self._weigh(list(CANDIDATES))
+        return self._weigh(self.candidates)
 
     @cached_property
     def baseline(self) -> Weighted:
         """The supervised candidates alone."""
-        return self._weigh([candidate for candidate in CANDIDATES if candidate.supervised])
+        return self._weigh([candidate for candidate in self.candidates if candidate.supervised])
 
     @property
     def graph_fraction(self) -> float:
         """The part of the weight that the candidates have which only spread labels over a graph."""
         weights = self.ensemble.weights
-        is_graph = [candidate.graph_view is not None for candidate in CANDIDATES]
+        is_graph = [candidate.graph_view is not None for candidate in self.candidates]
         return float(weights[is_graph].sum() / weights.sum())
 
     def on_graphs(self, learned: LearnedGraphs) -> "Solved":
@@ -74,15 +79,20 @@ class Solved:
         return replace(self, members=self.members | members, spreading=spreading)
 
     @cached_property
+    def properties(self) -> tuple[DataProperties, Tensor]:
+        """Those of the data and of the candidates' labelings, which give the prior weights."""
+        statistics, graph = self.prepared.statistics, self.prepared.views.graphs["plain"]
+        labelings = torch.stack([self.members[each.key].labeling for each in self.candidates])
+        return (
+            DataProperties.measure(statistics, self.supervision.validation.labeled.counts),
+            labeling_properties(labelings, graph, statistics.common_unit),
+        )
+
+    @cached_property
     def _prior(self) -> dict[Candidate, Tensor]:
-        prepared, priors = self.prepared, self.supervision.priors
-        common_unit = prepared.statistics.common_unit
-        prior = priors.new_tensor([each.prior[0 if common_unit else 1] for each in CANDIDATES])
-        if common_unit:  # a table's categories cut the graph, whatever its classes are
-            labelings = torch.stack([self.members[each.key].labeling for each in CANDIDATES])
-            graph = prepared.views.graphs["plain"]
-            prior = prior * graph_cut_penalty(labelings, graph, prepared.recipe.max_cut_ratio)
-        return dict(zip(CANDIDATES, prior, strict=True))
+        keys = [candidate.key for candidate in self.candidates]
+        prior = self.prepared.recipe.prior_coefficients.prior_weights(keys, *self.properties)
+        return dict(zip(self.candidates, prior, strict=True))
 
     def _weigh(self, candidates: list[Candidate]) -> Weighted:
         recipe, validation = self.prepared.recipe, self.supervision.validation
@@ -105,7 +115,10 @@ def solve(
     prepared: Prepared, supervision: Supervision, learned: LearnedGraphs | None, context: FitContext
 ) -> Solved:
     """Fit every candidate on all labels, and without each fold."""
-    data = TrainingData(prepared.views, supervision.validation, supervision.priors, prepared.recipe)
+    validation, priors = supervision.validation, supervision.priors
+    data = TrainingData(prepared.views, validation, priors, prepared.recipe, prepared.seed)
+    suitable = [each for each in CANDIDATES if prepared.is_table or not each.for_tables]
+    suitable.sort(key=lambda each: not each.for_tables)  # the slowest first, so that none is left
 
     def fit_member(candidate: Candidate) -> dict[str, Member]:
         assert candidate.fit is not None
@@ -114,7 +127,7 @@ def solve(
     tasks = [
         partial(_fit_on_learned, prepared, supervision, learned),
         partial(_fit_novelty_detector, prepared, supervision),
-        *(partial(fit_member, each) for each in CANDIDATES if each.fit is not None),
+        *(partial(fit_member, each) for each in suitable if each.fit is not None),
     ]
     with thread_pool(context, supervision.priors.device, report=True) as parallel_map:
         (spreading, members), detector, *others = parallel_map(operator.call, tasks)
@@ -158,13 +171,13 @@ class Stacked:
 def stack(solved: Solved) -> Stacked:
     """Collect what predicts new rows, and what the diagnostics need."""
     prepared, (weights, logits) = solved.prepared, solved.ensemble
-    members = {candidate.key: solved.members[candidate.key] for candidate in CANDIDATES}
+    members = {candidate.key: solved.members[candidate.key] for candidate in solved.candidates}
     base = BaseEnsemble(
         views=prepared.views.transformer,
         indexes={view: graph.index for view, graph in prepared.views.graphs.items()},
         pglearn=solved.spreading.classifier,
         predictors={key: (each.predictor, each.scaled.scaler) for key, each in members.items()},
-        titles={candidate.key: candidate.title for candidate in CANDIDATES},
+        titles={candidate.key: candidate.title for candidate in solved.candidates},
         weights=weights,
     )
     return Stacked(

@@ -1,6 +1,6 @@
 """Stacking (Wolpert, 1992): a weighted sum of logits, fitted on out-of-fold predictions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,8 +10,6 @@ from torch.nn import functional as F
 
 from dagefast.core.folds import CrossValidation
 from dagefast.core.priors import class_factors, normalize_classes_
-from dagefast.graph.weighted import WeightedGraph
-from dagefast.matrix import row_of_each_entry
 from dagefast.ops.runtime.devices import moved_to, on_host_if_small
 from dagefast.store.schema import stored
 
@@ -152,15 +150,33 @@ def fit_weights(
     return weights
 
 
-def graph_cut_penalty(labelings: Tensor, graph: WeightedGraph, max_ratio: float) -> Tensor:
-    """Return a factor for each labeling, (nodes,): 1, or less if it cuts far more than the best."""
-    indptr, columns, weights = graph.p
-    if len(columns) == 0:
-        return weights.new_ones(len(labelings))
-    by_node = labelings.T.int().contiguous()
-    is_cut = by_node.index_select(0, row_of_each_entry(indptr)) != by_node.index_select(0, columns)
-    cuts = weights @ is_cut.to(weights) / weights.sum() + 1e-3  # smaller cuts are all alike
-    return (max_ratio * cuts.min() / cuts).clamp(max=1)
+def stack_onto(
+    earlier: StackedLogits,
+    members: Sequence[ScaledLogits],
+    validation: CrossValidation,
+    prior: Sequence[float],
+    prior_strength: float,
+) -> tuple[Tensor, Tensor, StackedLogits]:
+    """Weigh an ensemble beside further members, on the folds of `validation`.
+
+    Return the factors of their logits, their parts of the weight, and the combined logits.
+    """
+    oof_logits = torch.stack(
+        [earlier.oof_logits / earlier.weight_sum, *(m.oof_logits for m in members)]
+    )
+    weights, stacked = cross_fit_weights(
+        oof_logits, validation, oof_logits.new_tensor(prior), prior_strength
+    )
+    weight_sum = float(weights.sum())
+    factors = weights / weights.new_tensor([earlier.weight_sum, *[1] * len(members)])
+    logits = earlier.logits * factors[0]
+    for factor, member in zip(factors[1:], members, strict=True):
+        logits.addcmul_(member.logits.T, factor)
+    return (
+        factors,
+        weights / weight_sum,
+        StackedLogits(logits, stacked, validation.folds, weight_sum),
+    )
 
 
 def disagreement(logits: Iterable[Tensor], weights: Tensor) -> Tensor:
@@ -196,15 +212,10 @@ class StageCombiner:
         prior_strength: float,
     ) -> "tuple[StageCombiner, StackedLogits]":
         """Weigh the two on the folds of `validation`, and return their combined logits too."""
-        both = torch.stack([earlier.oof_logits / earlier.weight_sum, stage.oof_logits])
-        weights, oof_logits = cross_fit_weights(
-            both, validation, both.new_tensor(prior), prior_strength
+        factors, fractions, combined = stack_onto(
+            earlier, [stage], validation, prior, prior_strength
         )
-        weight_sum = float(weights.sum())
-        factors = weights / weights.new_tensor([earlier.weight_sum, 1])
-        logits = (earlier.logits * factors[0]).addcmul_(stage.logits.T, factors[1])
-        combiner = cls(stage.scaler, factors, float(weights[1]) / weight_sum)
-        return combiner, StackedLogits(logits, oof_logits, validation.folds, weight_sum)
+        return cls(stage.scaler, factors, float(fractions[1])), combined
 
     def __call__(self, earlier_logits: Tensor, stage_proba: Tensor) -> Tensor:
         return self.weights[0] * earlier_logits + self.weights[1] * self.scaler(stage_proba)

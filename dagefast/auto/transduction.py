@@ -5,6 +5,7 @@ Here, tensors have a row for each row and label of X, and not only for those of 
 
 import time
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +19,7 @@ from dagefast.auto.prepare import Prepared, Supervision
 from dagefast.auto.recipe import Recipe
 from dagefast.auto.solve import Stacked
 from dagefast.auto.stacking import StackedLogits
+from dagefast.auto.user_stage import UserStage
 from dagefast.core.context import FitContext
 from dagefast.core.folds import NO_FOLD, CrossValidation
 from dagefast.core.labeled import LabeledSet
@@ -113,6 +115,26 @@ def with_network(
     return Transduction(ensemble, logits, torch.ones_like(earlier.reached), earlier.novelty)
 
 
+def with_user_estimators(
+    earlier: Transduction,
+    estimators: dict[str, Any],
+    data: Encoded,
+    labeled_rows: LabeledSet,
+    prepared: Prepared,
+) -> Transduction:
+    """Add the user's own classifiers."""
+    stage, logits = UserStage.fit(
+        estimators,
+        as_matrix(data.x),
+        prepared.nodes.standardizer,
+        CrossValidation.from_folds(labeled_rows, earlier.logits.folds),
+        earlier.logits,
+        prepared.recipe,
+        prepared.seed,
+    )
+    return replace(earlier, ensemble=replace(earlier.ensemble, user=stage), logits=logits)
+
+
 def _on_nodes(stacked: Stacked) -> RawPrediction:
     ensemble = stacked.ensemble
     novelty = ensemble.novelty_detector.score_nodes(ensemble.base.indexes["plain"].radii)
@@ -126,9 +148,9 @@ def _view_for_all_rows(base: BaseEnsemble, n: int) -> FullGraphView:
     """
     if base.indexes["shaped"].rows.is_sparse:
         return "shaped" if n < APPROXIMATE_FROM else "whitened"
-    pairs = list(zip(CANDIDATES, base.weights.tolist(), strict=True))
+    weights = dict(zip(base.predictors, base.weights.tolist(), strict=True))
     whitened, shaped = (
-        sum(weight for candidate, weight in pairs if candidate.graph_view == view)
+        sum(weights[each.key] for each in CANDIDATES if each.graph_view == view)
         for view in ("whitened", "shaped")
     )
     return "whitened" if whitened > shaped else "narrow"

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from dagefast.core.priors import class_factors
+
 # The prior standard deviation of a class's proportion, relative to it: about the mean prediction,
 # and about equal classes.
 _PRIOR_REL_STD = 0.5
@@ -12,16 +14,25 @@ _PRIOR_REL_STD_IF_EQUAL = _PRIOR_REL_STD / 10
 _FEW_CLASSES = 3
 _MANY_CLASSES = 10
 _MAX_SHRINKAGE = 4  # no class gets less than its mean prediction over this, lest noise erase it
+# That labels were drawn at random, unless every class has the same number of them.
+_ODDS_OF_RANDOM = 1.5
+_LOG_CONCENTRATIONS = (-0.3, 2.5, 15)  # from, to, and the number of points, in powers of ten
+# On unbalanced tables, less tempering loses accuracy, and more loses macro-F1.
+_LABELS_TO_TEMPER = 30
+_MIN_SCALE = 0.65
 
 
-def estimate_priors(proba: Tensor, oof_proba: Tensor, classes: Tensor) -> Tensor:
+def estimate_priors(
+    proba: Tensor, oof_proba: Tensor, classes: Tensor, counts: Tensor | None = None
+) -> Tensor:
     """Estimate the priors from the predictions for all rows (n, c) and for held-out labels.
 
     The mean prediction is m = C^T priors, where row j of the confusion matrix C is class j's mean
     out-of-fold prediction. Black-box shift estimation (Lipton, Wang and Smola, 2018) solves that
     system. With few labels C is noisy, so this takes the posterior mean of the linear Gaussian
-    model m = C^T priors + noise instead. It averages two priors by their evidence: one around m,
-    and a narrow one around equal classes.
+    model m = C^T priors + noise instead. It averages three priors by their evidence: one around m,
+    a narrow one around equal classes, and, with the `counts` of all labels, one for labels that
+    were drawn at random.
     """
     mean = proba.mean(0, dtype=torch.float64)
     if len(classes) == 0:
@@ -30,22 +41,53 @@ def estimate_priors(proba: Tensor, oof_proba: Tensor, classes: Tensor) -> Tensor
     confusion, noise = _confusion(proba, mean, oof_proba.double(), classes)
     variances = mean.square()
     # The covariance of independent relative changes, given that their sum is zero.
-    prior_covariance = torch.diag(variances) - variances.outer(variances) / variances.sum()
+    relative = torch.diag(variances) - variances.outer(variances) / variances.sum()
 
-    def posterior(prior_mean: Tensor, rel_std: float) -> tuple[Tensor, Tensor]:
+    def posterior(prior_mean: Tensor, prior_covariance: Tensor) -> tuple[Tensor, Tensor]:
         """Return the posterior mean, and the logarithm of the evidence."""
-        cross_covariance = rel_std**2 * prior_covariance @ confusion
+        cross_covariance = prior_covariance @ confusion
         residual = mean - confusion.T @ prior_mean
         covariance = confusion.T @ cross_covariance + noise
         solved = torch.linalg.solve(covariance, residual)
         log_evidence = -(residual @ solved + covariance.logdet()) / 2
         return prior_mean + cross_covariance @ solved, log_evidence
 
-    if_any, evidence_for_any = posterior(mean, _PRIOR_REL_STD)
-    if_equal, evidence_for_equal = posterior(torch.full_like(mean, 1 / c), _PRIOR_REL_STD_IF_EQUAL)
-    odds = mean.new_tensor(min(max(c - _FEW_CLASSES, 0) / (_MANY_CLASSES - _FEW_CLASSES), 1))
-    priors = if_any.lerp(if_equal, (evidence_for_equal - evidence_for_any + odds.log()).sigmoid())
+    hypotheses = [
+        posterior(mean, _PRIOR_REL_STD**2 * relative),
+        posterior(torch.full_like(mean, 1 / c), _PRIOR_REL_STD_IF_EQUAL**2 * relative),
+    ]
+    odds = [1, min(max(c - _FEW_CLASSES, 0) / (_MANY_CLASSES - _FEW_CLASSES), 1)]
+    if counts is not None and counts.max() - counts.min() > 1:
+        hypotheses.append(posterior(*_dirichlet_posterior(counts.double())))
+        odds.append(_ODDS_OF_RANDOM)
+    means, log_evidence = map(torch.stack, zip(*hypotheses, strict=True))
+    priors = (log_evidence + mean.new_tensor(odds).log()).softmax(0) @ means
     return F.normalize(priors.maximum(mean / _MAX_SHRINKAGE), p=1, dim=0)
+
+
+def _dirichlet_posterior(counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the priors' mean and covariance, given counts of labels that were drawn at random.
+
+    The symmetric Dirichlet prior has its concentration averaged over a grid, by its evidence.
+    """
+    concentrations = torch.logspace(*_LOG_CONCENTRATIONS).to(counts)[:, None]
+    totals = len(counts) * concentrations + counts.sum()
+    log_evidence = ((counts + concentrations).lgamma() - concentrations.lgamma()).sum(1, True)
+    weights = (log_evidence + (totals - counts.sum()).lgamma() - totals.lgamma()).softmax(0)
+    mean = (weights * (counts + concentrations) / totals).sum(0)
+    return mean, (torch.diag(mean) - mean.outer(mean)) * (weights / (totals + 1)).sum()
+
+
+def class_offsets(logits: Tensor, priors: Tensor, n_labels: int | None) -> Tensor:
+    """Return what to add to the logits, (n, c), so that the classes' proportions are the priors.
+
+    A stack of few labels is surer than it should be, and matching its proportions would give a rare
+    class all the rows that it truly has, right or wrong. With `n_labels`, the logits are tempered
+    first, so that doubtful rows go to the large classes.
+    """
+    scale = 1 if n_labels is None else max(n_labels / (n_labels + _LABELS_TO_TEMPER), _MIN_SCALE)
+    factors = class_factors((scale * logits.T).softmax(0), priors.to(logits), 1.0)
+    return factors[:, 0].double().log() / scale
 
 
 def _confusion(

@@ -24,7 +24,7 @@ from dagefast.encode.embedder import Embedder
 from dagefast.encode.frames import encode_frame, put_in_common_unit
 from dagefast.encode.image_files import DATA_URL, Shape, choose_levels, choose_shape, read_stack
 from dagefast.encode.inputs import is_mapped
-from dagefast.encode.relevance import drop_uninformative_texts, find_marks_of_labeled_rows
+from dagefast.encode.relevance import find_marks_of_labeled_rows, weigh_texts_and_columns
 from dagefast.encode.spelling import respell
 from dagefast.encode.words import Vocabulary
 from dagefast.exceptions import DagefastWarning, InputError
@@ -75,7 +75,7 @@ class Encoder:
         `embed` names a pretrained network. The labels' `codes` decide only which columns are
         left out as uninformative.
         """
-        return cls._fit(x, embed, device, hints, codes)[0]
+        return cls._fit(x, embed, device, hints, codes, n_grams=False)[0]
 
     @classmethod
     def fit_transform(
@@ -87,9 +87,13 @@ class Encoder:
         hints: ColumnHints | None = None,
         codes: np.ndarray | None = None,
         progress: Progress | None = None,
+        n_grams: bool = False,
     ) -> Encoded:
-        """Fit an encoder and apply it to the same rows, with one pass over their words."""
-        encoder, tf_idf = cls._fit(x, embed, device, hints, codes)
+        """Fit an encoder and apply it to the same rows, with one pass over their words.
+
+        With `n_grams`, short texts yield character n-grams beside their words.
+        """
+        encoder, tf_idf = cls._fit(x, embed, device, hints, codes, n_grams)
         if not tf_idf or encoder.embedder:
             return encoder(x, mapped, cls.__name__, device, progress)
         assert encoder.columns is not None
@@ -103,6 +107,7 @@ class Encoder:
         device: torch.device,
         hints: ColumnHints | None,
         codes: np.ndarray | None,
+        n_grams: bool,
     ) -> tuple["Encoder", dict[int, Any]]:
         """Return the encoder, and the TF-IDF features of the text columns by their positions."""
         if embed is not None and not isinstance(embed, str | os.PathLike):
@@ -129,17 +134,17 @@ class Encoder:
             if embedder and column.kind == embedder.medium:
                 columns[i] = replace(column, width=embedder.width)
             elif column.kind == "text":
-                vocabulary, tf_idf[i] = Vocabulary.fit_transform(as_list(as_arrow(x.iloc[:, i])))
+                texts = as_list(as_arrow(x.iloc[:, i]))
+                vocabulary, tf_idf[i] = Vocabulary.fit_transform(texts, n_grams)
                 text = replace(column, vocabulary=vocabulary)
                 columns[i] = text if vocabulary.words else Column(column.name, "identifier")
         if not any(column.is_used for column in columns):
             raise InputError("no column is left to learn from: all are empty, or never repeat")
-        if codes is not None:
-            columns = drop_uninformative_texts(x, columns, codes, hints.kinds)
-        encoder = replace(encoder, columns=columns)
-        if encoder.common_unit:
-            encoder = replace(encoder, columns=put_in_common_unit(x, columns))
-        return encoder, tf_idf
+        if encoder.common_unit and codes is not None:
+            columns = weigh_texts_and_columns(x, columns, codes, hints.kinds)
+        elif encoder.common_unit:
+            columns = put_in_common_unit(x, columns)
+        return replace(encoder, columns=columns), tf_idf
 
     @property
     def common_unit(self) -> bool:

@@ -7,6 +7,7 @@ criterion (HSIC; Gretton et al., 2005), with a linear kernel on the features.
 
 import warnings
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,12 @@ _PERMUTATIONS = 100
 # A text is left out if its z-score is below the first, while another part's reaches the second.
 _MAX_UNINFORMATIVE_Z = 2.0
 _MIN_INFORMATIVE_Z = 2.5
+# With few labels, no part reaches that. Then so many plain columns are taken for a table with a
+# remark, in which the part that leads by this much counts; and fewer for a text with some details.
+_MIN_TABLE_COLUMNS = 4
+_LEAD_IN_TABLE = 0.5
+# All texts are about equally far apart, so at full weight one column of noise picks the neighbours.
+_LOW_WEIGHT = 0.1
 _MIN_ROWS_FOR_MARK = 6  # with fewer labeled or unlabeled rows, a column may part them by chance
 _MAX_MARK_VALUES = 3  # such as test, validation and ""
 _PROBED_ROWS = 8
@@ -71,41 +78,60 @@ def _marks_rows(labeled: list[str], others: list[str], slack: float) -> bool:
     return apart + slack > (0.5 if is_empty else 0.8)
 
 
-def drop_uninformative_texts(
+def weigh_texts_and_columns(
     frame: pd.DataFrame, columns: list[Column], codes: np.ndarray, keep: Collection[str]
 ) -> list[Column]:
-    """Return the columns, with those TF-IDF texts marked as unused that do not predict the labels.
+    """Put the columns in a common unit, with less of those parts that do not predict the labels.
 
-    Nothing is left out unless another text, or the plain columns together, do predict them. `keep`
-    names the columns whose kind the user has given.
+    A TF-IDF text is left out if another text, or the plain columns together, do predict them. The
+    plain columns are weighted down if they do not. `keep` names the columns whose kind the user has
+    given.
     """
     texts = [i for i, column in enumerate(columns) if column.vocabulary]
     plain = [i for i, column in enumerate(columns) if column.is_used and not column.is_block]
-    if not texts or len(texts) + len(plain) < 2:
-        return columns
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(codes != UNLABELED))[:_MAX_LABELS]
     scaled = put_in_common_unit(frame, columns)
+    if not texts or len(texts) + len(plain) < 2:
+        return scaled
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(codes != UNLABELED))[:_MAX_LABELS]
 
-    def z_score(part: list[int]) -> float:
+    def z_score(part: list[int], limit: float) -> float:
         x = sp.csr_array(encode_frame(frame.iloc[rows, part], [scaled[i] for i in part]))
-        x.data = np.nan_to_num(x.data)
+        x.data = np.nan_to_num(x.data).clip(-limit, limit)
         return _hsic_z_score((x @ x.T).toarray(), codes[rows])
 
-    text_scores = {i: z_score([i]) for i in texts}
-    if max(*text_scores.values(), z_score(plain) if plain else 0) < _MIN_INFORMATIVE_Z:
-        return columns
-    result = list(columns)
-    for i, score in text_scores.items():
-        if score < _MAX_UNINFORMATIVE_Z and (name := columns[i].name) not in keep:
-            result[i] = Column(name, UNINFORMATIVE)
-            warnings.warn(
-                f"the column {name!r} is left out: other columns tell the labels apart, and its "
-                "words do not (to keep it, pass the command --kind COLUMN=text; in Python, pass "
-                "embed= with a text model, or replace its texts by vectors)",
-                DagefastWarning,
-                stacklevel=2,
-            )
-    return result
+    # Numbers are clipped at about two standard deviations, lest one outlier decide the test.
+    of_plain = z_score(plain, (2 / len(plain)) ** 0.5) if plain else -np.inf
+    of_texts = {i: z_score([i], 1) for i in texts}
+    is_table = len(plain) >= _MIN_TABLE_COLUMNS
+    any_predicts = max(of_plain, *of_texts.values()) >= _MIN_INFORMATIVE_Z
+    useless = [
+        i
+        for i, score in of_texts.items()
+        if score < _MAX_UNINFORMATIVE_Z
+        and (any_predicts or (is_table and of_plain > max(score, 0) + _LEAD_IN_TABLE))
+        and columns[i].name not in keep
+    ]
+    for i in useless:
+        warnings.warn(
+            f"the column {columns[i].name!r} is left out: other columns tell the labels apart, and "
+            "its words do not (to keep it, pass the command --kind COLUMN=text; in Python, pass "
+            "embed= with a text model, or replace its texts by vectors)",
+            DagefastWarning,
+            stacklevel=2,
+        )
+    if useless:
+        left = [Column(c.name, UNINFORMATIVE) if i in useless else c for i, c in enumerate(columns)]
+        if not any(column.is_block for column in left):
+            return left
+        scaled = put_in_common_unit(frame, left)
+    best_text = max((of_texts[i] for i in texts if i not in useless), default=None)
+    if best_text is None or of_plain >= _MAX_UNINFORMATIVE_Z:
+        return scaled
+    if is_table and best_text < max(of_plain, 0) + _LEAD_IN_TABLE:
+        return scaled
+    return [
+        replace(c, weight=c.weight * _LOW_WEIGHT) if i in plain else c for i, c in enumerate(scaled)
+    ]
 
 
 def _hsic_z_score(gram: np.ndarray, classes: np.ndarray) -> float:

@@ -2,74 +2,126 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
+from numpy.lib.stride_tricks import sliding_window_view
 
 from dagefast.encode.cells import as_list
 from dagefast.store.schema import stored
 
 _MAX_WORDS = 50_000  # the commonest are kept
 _SAMPLE_TEXTS = 200_000  # for the words' document frequencies
-_BLOCK_CHARACTERS = 2**23  # so many are split into words at a time
+_BLOCK_CHARACTERS = 2**22  # so many are split into terms at a time
+# Short texts share few words, and n-grams link their inflections, misspellings and phrases. A pair
+# of Chinese characters is about a word, and four letters about a stem.
+_N_GRAM_LENGTHS = (2, 4)
+_MAX_N_GRAM_FRACTION = 0.1  # commoner ones add nothing, and would take most of a search's time
+# Longer or more texts gain little from n-grams, which make a fit three times as slow.
+_MAX_MEAN_LENGTH = 300
+_MAX_CHARACTERS = 2_000_000
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han: a character is a word
 _IS_UNSPACED = re.compile(f"[{UNSPACED}]").match
 # Python's word characters lack the combining accents, and the vowel signs of Indic scripts.
 _IS_IN_WORD = re.compile(r"[\w\u0300-\u036f\u0900-\u0963\u0980-\u0dff]").match
 
 
+class _Tokens(NamedTuple):
+    """The terms of some texts, in their order."""
+
+    distinct: list[str]  # "" stands for no term
+    indices: np.ndarray  # (tokens,) into `distinct`
+    offsets: np.ndarray  # (texts + 1,) where each text's tokens start
+
+
+_Splitter = Callable[[Sequence[str]], _Tokens]
+
+
 @stored("Vocabulary")
 @dataclass(frozen=True)
 class Vocabulary:
-    """The words of a text column, and their inverse document frequencies.
+    """The terms of a text column, and their inverse document frequencies.
 
-    The features are those of scikit-learn's ``TfidfVectorizer(sublinear_tf=True, min_df=2)`` on
-    texts in NFKC, but the state is plain enough for a model file, and Arrow counts the words.
+    The words' features are those of scikit-learn's ``TfidfVectorizer(sublinear_tf=True, min_df=2)``
+    on texts in NFKC, but the state is plain enough for a model file, and Arrow counts the words.
+    Character n-grams are weighted in the same way, and have as much of a row's length as its words.
     """
 
-    words: tuple[str, ...]  # those in two texts or more, sorted
+    words: tuple[str, ...]  # those in two texts or more, sorted; then n-grams, such as "*ing *"
     idf: np.ndarray
+    n_gram_count: int = 0  # how many of the terms are n-grams
 
     @classmethod
-    def fit_transform(cls, texts: Sequence[str]) -> tuple["Vocabulary", sp.csr_array]:
-        """Collect the commonest words, and return the texts' features too.
+    def fit_transform(
+        cls, texts: Sequence[str], n_grams: bool = False
+    ) -> tuple["Vocabulary", sp.csr_array]:
+        """Collect the commonest terms, and return the texts' features too.
 
-        The vocabulary is empty if no word is in two texts.
+        With `n_grams`, short texts get those too. The vocabulary is empty if no word is in two
+        texts.
         """
         sample = texts[:: 1 + len(texts) // _SAMPLE_TEXTS]
-        codes: dict[str, int] = {}
-        counts = _count_words(sample, codes, add_new=True)
-        frequencies = np.bincount(counts.indices, minlength=len(codes))
-        words = list(codes)
-        repeated = sorted(np.flatnonzero(frequencies >= 2).tolist(), key=words.__getitem__)
-        commonest = np.sort(np.argsort(-frequencies[repeated], kind="stable")[:_MAX_WORDS])
-        kept = np.array(repeated, dtype=np.int64)[commonest]
-        idf = np.log((1 + len(sample)) / (1 + frequencies[kept])) + 1
-        vocabulary = cls(tuple(words[code] for code in kept.tolist()), idf)
-        if len(sample) < len(texts):
-            return vocabulary, vocabulary(texts)
-        return vocabulary, vocabulary._weigh(counts.tocsc()[:, kept].tocsr())
+        words, idf, counts = _commonest(sample, _split_words, max_fraction=1)
+        vocabulary, parts = cls(words, idf), [counts]
+        is_short = sum(map(len, sample)) <= min(_MAX_MEAN_LENGTH * len(sample), _MAX_CHARACTERS)
+        if n_grams and words and is_short and len(sample) == len(texts):
+            grams, gram_idf, counts = _commonest(sample, _split_n_grams, _MAX_N_GRAM_FRACTION)
+            if grams:
+                terms = (*words, *(f"*{gram}*" for gram in grams))
+                vocabulary, parts = cls(terms, np.r_[idf, gram_idf], len(grams)), [*parts, counts]
+        return vocabulary, vocabulary._weigh(parts) if len(sample) == len(texts) else vocabulary(
+            texts
+        )
 
     def __call__(self, texts: Sequence[str]) -> sp.csr_array:
-        """Return TF-IDF rows of unit length, or of zeros where no word is known."""
-        return self._weigh(_count_words(texts, self._codes, add_new=False))
+        """Return TF-IDF rows of unit length, or of zeros where no term is known."""
+        pairs = zip((_split_words, _split_n_grams), self._term_codes, strict=True)
+        return self._weigh([_count(texts, *pair, add_new=False) for pair in pairs if pair[1]])
 
     @cached_property
-    def _codes(self) -> dict[str, int]:
-        return {word: code for code, word in enumerate(self.words)}
+    def _term_codes(self) -> tuple[dict[str, int], dict[str, int]]:
+        """The numbers of the words, and of the n-grams."""
+        n_words = len(self.words) - self.n_gram_count
+        words = {word: code for code, word in enumerate(self.words[:n_words])}
+        return words, {gram[1:-1]: code for code, gram in enumerate(self.words[n_words:])}
 
-    def _weigh(self, counts: sp.csr_array) -> sp.csr_array:
-        """Turn counts, whose columns ascend in each row, into the features, in place."""
-        weights = (1 + np.log(counts.data, dtype=np.float64)) * self.idf[counts.indices]
-        rows = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
-        counts.data = weights / np.sqrt(np.bincount(rows, weights**2))[rows]
-        return counts
+    def _weigh(self, parts: list[sp.csr_array]) -> sp.csr_array:
+        """Turn the counts of words, and of any n-grams, into the features, in place."""
+        for counts, idf in zip(parts, np.split(self.idf, [parts[0].shape[1]]), strict=False):
+            counts.data = (1 + np.log(counts.data, dtype=np.float64)) * idf[counts.indices]
+            _normalize(counts)
+        if len(parts) > 1:  # without a known word, a few shared letters say nothing
+            parts[1] = sp.csr_array(parts[1].multiply(np.diff(parts[0].indptr)[:, None] > 0))
+            parts[1].eliminate_zeros()
+        return parts[0] if len(parts) == 1 else _normalize(sp.hstack(parts, format="csr"))
+
+
+def _normalize(x: sp.csr_array) -> sp.csr_array:
+    rows = np.repeat(np.arange(x.shape[0]), np.diff(x.indptr))
+    x.data /= np.sqrt(np.bincount(rows, x.data**2))[rows]
+    return x
+
+
+def _commonest(
+    texts: Sequence[str], split: _Splitter, max_fraction: float
+) -> tuple[tuple[str, ...], np.ndarray, sp.csr_array]:
+    """Return the terms that are in two texts to `max_fraction` of all, their IDF and counts."""
+    codes: dict[str, int] = {}
+    counts = _count(texts, split, codes, add_new=True)
+    frequencies, terms = np.bincount(counts.indices, minlength=len(codes)), list(codes)
+    is_kept = (frequencies >= 2) & (frequencies <= max_fraction * len(texts))
+    repeated = sorted(np.flatnonzero(is_kept).tolist(), key=terms.__getitem__)
+    commonest = np.sort(np.argsort(-frequencies[repeated], kind="stable")[:_MAX_WORDS])
+    kept = np.array(repeated, dtype=np.int64)[commonest]
+    idf = np.log((1 + len(texts)) / (1 + frequencies[kept])) + 1
+    return tuple(terms[code] for code in kept.tolist()), idf, counts.tocsc()[:, kept].tocsr()
 
 
 class _Spacing(dict[int, str]):
@@ -102,27 +154,47 @@ def _blocks(texts: Sequence[str]) -> Iterator[Sequence[str]]:
         yield texts[start:stop]
 
 
-def _count_words(texts: Sequence[str], codes: dict[str, int], *, add_new: bool) -> sp.csr_array:
-    """Return each text's counts of the words in `codes`, which `add_new` extends by the others."""
+def _split_words(texts: Sequence[str]) -> _Tokens:
+    spaced = pa.array([_space_words(text) for text in texts], pa.large_binary())
+    lists = pc.ascii_split_whitespace(spaced.view(pa.large_string()))
+    tokens = lists.values.dictionary_encode()  # with "", from a space at a text's start or end
+    return _Tokens(as_list(tokens.dictionary), tokens.indices.to_numpy(), lists.offsets.to_numpy())
+
+
+def _split_n_grams(texts: Sequence[str]) -> _Tokens:
+    """Take the n-grams that start at each character, across words and with the punctuation."""
+    longest = max(_N_GRAM_LENGTHS)
+    lowered = (unicodedata.normalize("NFKC", text).lower().replace("\0", " ") for text in texts)
+    padded = [f" {' '.join(words)} \0" if (words := text.split()) else "\0" for text in lowered]
+    characters = np.frombuffer(("".join(padded) + "\0" * longest).encode("utf-32-le"), "<u4")
+    windows = sliding_window_view(characters, longest)[:-1]
+    grams = np.zeros((len(windows), len(_N_GRAM_LENGTHS), longest), "<u4")
+    for slot, n in enumerate(_N_GRAM_LENGTHS):
+        grams[:, slot, :n] = windows[:, :n] * windows[:, :n].all(axis=1, keepdims=True)
+    buffers = [None, pa.py_buffer(grams)]
+    tokens = pa.Array.from_buffers(pa.binary(4 * longest), grams.size // longest, buffers)
+    tokens = tokens.dictionary_encode()
+    found = np.frombuffer(tokens.dictionary.buffers()[1], f"<U{longest}", len(tokens.dictionary))
+    offsets = len(_N_GRAM_LENGTHS) * np.cumsum([0, *map(len, padded)])
+    return _Tokens(found.tolist(), tokens.indices.to_numpy(), offsets)
+
+
+def _count(
+    texts: Sequence[str], split: _Splitter, codes: dict[str, int], *, add_new: bool
+) -> sp.csr_array:
+    """Return each text's counts of the terms in `codes`, which `add_new` extends by the others."""
     blocks = []
     for block in _blocks(texts):
-        spaced = pa.array([_space_words(text) for text in block], pa.large_binary())
-        lists = pc.ascii_split_whitespace(spaced.view(pa.large_string()))
-        tokens = lists.values.dictionary_encode()
-        distinct = as_list(tokens.dictionary)  # with "", from a space at a text's start or end
+        distinct, indices, offsets = split(block)
         if add_new:
             found = [codes.setdefault(word, len(codes)) if word else -1 for word in distinct]
         else:
             found = [codes.get(word, -1) for word in distinct]
-        columns = np.array(found, dtype=np.int32)[tokens.indices.to_numpy()]
+        columns = np.array(found, dtype=np.int32)[indices]
         is_known = columns >= 0
         n_before = np.zeros(len(columns) + 1, np.int32)
         np.cumsum(is_known, out=n_before[1:])
-        parts = (
-            np.ones(n_before[-1], np.int32),
-            columns[is_known],
-            n_before[lists.offsets.to_numpy()],
-        )
+        parts = (np.ones(n_before[-1], np.int32), columns[is_known], n_before[offsets])
         counts = sp.csr_array(parts, shape=(len(block), len(codes)))
         counts.sum_duplicates()
         blocks.append(counts)

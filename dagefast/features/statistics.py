@@ -19,6 +19,8 @@ _SIGNAL_MARGIN = 2.5
 _SIGNAL_POWER = 3
 _MAX_RANGE_RATIO = 4.0  # in a common unit: the widest column's range over the median column's
 _MIN_ETA_SQUARED = 0.02  # a few labels cannot rule a column out
+_CELLS_TO_INSPECT = 100_000
+_MIN_TIED_FRACTION = 0.2  # of sparse counts, which equal their median; weighted values do not
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,21 @@ class FeatureStatistics:
     def unit_variance(self) -> Tensor:
         """The result of `unit_variance_weights`."""
         return unit_variance_weights(self.rows)
+
+    @cached_property
+    def count_unit(self) -> Tensor | None:
+        """If sparse rows hold counts: the median one, in the unit of `raw_variance`'s roots."""
+        values = self.rows.scale_columns(self.raw_variance.sqrt()).values
+        sizes = values[:: 1 + len(values) // _CELLS_TO_INSPECT].abs()
+        sizes = sizes[sizes > 0]
+        is_tied = (sizes / sizes.median() - 1).abs() < 1e-3
+        return sizes.median() if is_tied.float().mean() >= _MIN_TIED_FRACTION else None
+
+    @cached_property
+    def idf(self) -> Tensor:
+        """The smoothed inverse document frequencies of sparse rows."""
+        documents = self.rows.with_values(torch.ones_like(self.rows.values)).column_sums()
+        return ((1 + len(self.rows)) / (1 + documents)).log() + 1
 
     @cached_property
     def communality(self) -> Tensor:

@@ -66,15 +66,20 @@ class L2Normalizer:
     origin: Tensor  # (d,) float64: where x = 0 lies among the standardised rows
     weights: Tensor  # (d,) under which lengths are measured
     length: float
+    to_counts: Tensor | None = None  # (d,) if sparse counts are first put on a log scale
 
     @classmethod
-    def fit(cls, rows: Matrix, origin: Tensor, weights: Tensor) -> "L2Normalizer":
+    def fit(
+        cls, rows: Matrix, origin: Tensor, weights: Tensor, to_counts: Tensor | None = None
+    ) -> "L2Normalizer":
         """Measure the rows' mean length."""
         if rows.is_sparse:  # moving the origin would fill the rows
             origin = torch.zeros_like(origin)
-        return cls(origin, weights, float(_lengths(rows, origin, weights).mean()))
+        lengths = _lengths(_log_counts(rows, to_counts), origin, weights)
+        return cls(origin, weights, float(lengths.mean()), to_counts)
 
     def __call__(self, rows: Matrix) -> Matrix:
+        rows = _log_counts(rows, self.to_counts)
         lengths = _lengths(rows, self.origin, self.weights)
         factors = (self.length / lengths.where(lengths > 0, torch.inf)).clamp(max=1e6)
         if rows.is_sparse:
@@ -84,6 +89,14 @@ class L2Normalizer:
             moved = rows.values[span] - self.origin
             out[span] = moved.mul_(factors[span, None]).add_(self.origin)
         return rows.with_values(out)
+
+
+def _log_counts(rows: Matrix, to_counts: Tensor | None) -> Matrix:
+    """Damp repeated words, and leave a single one about as it is."""
+    if to_counts is None:
+        return rows
+    counts = rows.scale_columns(to_counts).values.abs().clamp_(min=1)
+    return rows.with_values(rows.values * (1 + counts.log()) / counts)
 
 
 def _lengths(rows: Matrix, origin: Tensor, weights: Tensor) -> Tensor:

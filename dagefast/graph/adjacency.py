@@ -14,7 +14,7 @@ from dagefast.matrix import Matrix
 from dagefast.ops.inputs import as_rows, locate, require_finite, to_sparse
 from dagefast.ops.kernels.fixed_point import fixed_point
 from dagefast.ops.kernels.normalize_graph import normalize_graph
-from dagefast.ops.kernels.power_iterations import Csr
+from dagefast.ops.kernels.power_iterations import Csr, power_iterations
 from dagefast.ops.propagation import find_directed_edge
 from dagefast.ops.runtime.devices import CPU
 from dagefast.utils.validation import as_input_error
@@ -89,3 +89,9 @@ class SelfLoopGraph:
         # P maps the degrees' roots to themselves, so the weights of each average sum to 1.
         sums = fixed_point(self.p, values * self.sqrt_degrees, None, mu, tolerance)[0]
         return sums.mul_((1 - mu) / self.sqrt_degrees)
+
+    def neighbour_means(self, values: Tensor) -> Tensor:
+        """Average the values, (n, d), of each row's neighbours alone. Without any, that is 0."""
+        roots, others = self.sqrt_degrees, self.sqrt_degrees.square() - 1
+        sums = power_iterations(self.p, values * roots, torch.zeros_like(values), 1.0, 1)
+        return sums.mul_(roots).sub_(values).mul_((others > 1e-3) / others.clamp(min=1e-3))

@@ -23,6 +23,7 @@ _PENALTY_FOR_STANDARDIZING_COMMON_UNIT = 1.25
 _PENALTY_FOR_REWEIGHTING = 1.1
 _PENALTY_FOR_DENOISING = 1.05
 _PENALTY_FOR_NORMALIZING = 1.02
+_PENALTY_FOR_TF_IDF = 0.85  # it is the usual winner on counts
 _COLUMNS_TO_TELL_NOISE = 50  # with far fewer, a low communality is weak evidence of noise
 
 
@@ -35,7 +36,7 @@ class _Start(NamedTuple):
 
 def unsupervised_starts(statistics: FeatureStatistics) -> list[TrialConfig]:
     """Return the starts that need no label, at the usual k, the least penalised first."""
-    configs = []
+    configs = _tf_idf_starts(statistics)
     for start in _starts(statistics):
         configs.append(_config(start))
         if start.also_normalized and statistics.rows.n_features >= MIN_FEATURES_TO_NORMALIZE:
@@ -87,6 +88,16 @@ def _normalized(config: TrialConfig, statistics: FeatureStatistics) -> TrialConf
     normalizer = L2Normalizer.fit(statistics.rows, statistics.origin, config.weights)
     penalty = config.loss_penalty * _PENALTY_FOR_NORMALIZING
     return replace(config, normalizer=normalizer, loss_penalty=penalty)
+
+
+def _tf_idf_starts(stats: FeatureStatistics) -> list[TrialConfig]:
+    """Return the start for sparse counts, whose commonest words would decide all distances."""
+    if not (stats.rows.is_sparse and stats.common_unit) or stats.count_unit is None:
+        return []
+    config = _config(_Start("TF-IDF", stats.raw_variance * stats.idf.square(), _PENALTY_FOR_TF_IDF))
+    to_counts = stats.raw_variance.sqrt() / stats.count_unit
+    normalizer = L2Normalizer.fit(stats.rows, stats.origin, config.weights, to_counts)
+    return [replace(config, normalizer=normalizer)]
 
 
 def _starts(stats: FeatureStatistics) -> list[_Start]:

@@ -11,7 +11,7 @@ from dagefast.exceptions import InputError
 
 Fields = dict[str, Any]
 
-VERSION = 2
+VERSION = 3
 
 _TITLES_OF_VERSION_1 = {
     "learned": "the learned graph",
@@ -45,11 +45,17 @@ def _add_state(fields: Fields) -> Fields:
     return fields | {"_state": None} if "_blend" in fields else fields
 
 
+def _add_settings(fields: Fields) -> Fields:
+    """Version 2 lacked these settings. A pickle holds them as attributes."""
+    return fields if "settings" in fields else {"estimators": None} | fields
+
+
 # By the version that a step starts from, and the class's tag.
 _STEPS: dict[tuple[int, str], Callable[[Fields], Fields]] = {
     (1, "AutoLabeler"): _add_state,
     (1, "Committee"): _add_titles,
     (1, "Views"): _drop_repeated_view,
+    (2, "AutoLabeler"): _add_settings,
 }
 
 

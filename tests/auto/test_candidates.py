@@ -8,7 +8,7 @@ import scipy.sparse as sp
 import torch
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
-from scipy.stats import multivariate_normal
+from scipy.stats import multivariate_normal, multivariate_t
 from sklearn.feature_selection import f_classif
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
@@ -51,7 +51,7 @@ def fitted():
 @pytest.fixture
 def data(fitted):
     prepared, validation = fitted
-    return TrainingData(prepared.views, validation, torch.from_numpy(PRIORS).float(), DEFAULT)
+    return TrainingData(prepared.views, validation, torch.from_numpy(PRIORS).float(), DEFAULT, 0)
 
 
 def on_labels_of(data, fit):
@@ -158,6 +158,20 @@ def logistic(data):
     return model.fit(x[rows], classes).predict_proba(x)
 
 
+def quadratic(data):
+    x, (rows, classes) = data.views.features["whitened"].double().numpy(), labels_of(data)
+    total = np.cov(x.T, bias=True)
+    total += 0.05 * total.trace() / 6 * np.eye(6)
+    parts = [x[rows[classes == code]] for code in range(3)]
+    scatters = [(len(part) - 1) * np.cov(part.T) for part in parts]
+    pooled = 0.95 * (sum(scatters) + 10 * total) / (len(rows) - 3 + 10) + 0.05 * total
+    densities = [
+        multivariate_t(part.mean(0), (scatter + 10 * pooled) / (len(part) + 9), df=5).pdf(x)
+        for part, scatter in zip(parts, scatters, strict=True)
+    ]
+    return normalized(np.stack(densities, 1))
+
+
 def relevance(data):
     """The adjusted correlation ratio, from the F statistic of an analysis of variance."""
     x, (rows, classes) = data.views.features["narrow"].double().numpy(), labels_of(data)
@@ -167,28 +181,30 @@ def relevance(data):
 
 # Each with the largest error of a probability that our solvers' tolerances allow.
 REFERENCES = {
-    "spreading plain": (lambda data: normalized(spread(data, "plain")), 1e-3),
     "spreading shaped": (lambda data: normalized(spread(data, "shaped")), 1e-3),
-    "spreading whitened": (lambda data: normalized(spread(data, "whitened")), 1e-3),
     "poisson shaped": (lambda data: poisson(data, "shaped"), 5e-3),
     "poisson whitened": (lambda data: poisson(data, "whitened"), 5e-3),
     "logistic": (logistic, 0.07),  # it stops early; a test below lets it converge
     "kernel": (kernel_ridge, 1e-3),
     "relevant": (lambda data: kernel_ridge(data, relevance(data)), 1e-3),
-    "smoothed kernel": (lambda data: smoothed(data, kernel_ridge(data), 1), 5e-3),
+    "quadratic": (quadratic, 1e-3),
     "mixture": (lambda data: mixture(data, None, 10), 1e-3),
     "refined mixture": (lambda data: mixture(data, consensus(data), 2), 1e-3),
     "refined graph": (lambda data: smoothed(data, consensus(data), 3), 1e-2),
 }
 
 
-@pytest.mark.parametrize("key", BY_KEY)
+TREES = {"forest", "tree neighbours"}  # they are random, and test_trees.py has their references
+NOT_RANDOM = [key for key in BY_KEY if key not in TREES]
+
+
+@pytest.mark.parametrize("key", NOT_RANDOM)
 def test_a_candidate_equals_its_reference(data, key):
     reference, tolerance = REFERENCES[key]
     np.testing.assert_allclose(proba_of(key, data), reference(data), atol=tolerance)
 
 
-@pytest.mark.parametrize("key", BY_KEY)
+@pytest.mark.parametrize("key", NOT_RANDOM)
 def test_a_fit_without_a_fold_is_the_fit_on_the_other_labels(data, key):
     for fit in range(1, len(data.validation)):
         want = proba_of(key, on_labels_of(data, fit))
@@ -281,10 +297,10 @@ def test_a_new_candidate_is_one_function_and_one_line(data, monkeypatch, tmp_pat
     want = NearestCentroid().fit(x[rows], classes).predict(x)
     np.testing.assert_array_equal(nearest_centroid(data).proba[0].argmax(0), want)
 
-    new = Candidate("centroid", "the nearest centroid", nearest_centroid, prior=(1, 1))
+    new = Candidate("centroid", "the nearest centroid", nearest_centroid)
     x, truth = clusters([0, 1], spread=0.5)
     with monkeypatch.context() as patch:
-        patch.setattr(solve_module, "CANDIDATES", (*CANDIDATES[7:], new))
+        patch.setattr(solve_module, "CANDIDATES", (CANDIDATES[0], *CANDIDATES[4:9], new))
         model = AutoLabeler(time_limit=1e-9, random_state=0).fit(x, hide_labels(truth, 6))
     model.save(tmp_path / "m")
     loaded = load(tmp_path / "m")

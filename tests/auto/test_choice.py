@@ -183,3 +183,14 @@ def test_a_group_stays_in_one_fold_and_no_fold_takes_all_of_a_class():
     ).numpy()
     assert all(len(set(folds[groups == group])) == 1 for group in range(9))
     assert np.bincount(folds + 1).tolist() == [2, 10, 10, 10, 10]
+
+
+def test_labels_drawn_at_random_from_unbalanced_rows_are_not_evened_out():
+    gaps = []
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        truth = np.int64(rng.random(1000) < 0.1)
+        x = (rng.normal(size=(1000, 8)) + 0.3 * truth[:, None]) * 4.0 ** np.arange(8)
+        y = np.where(np.arange(1000) < 60, truth, -1)
+        gaps.append(accuracy(fit(x, y), truth, y) - np.mean(truth[60:] == 0))
+    assert np.mean(gaps) > -0.02

@@ -75,3 +75,21 @@ def test_a_network_joins_when_it_is_asked_for():
     model = fit(x, y, graph, network=True, time_limit=1e-9)
     assert min(model.weights_["DAGE"], model.weights_[TITLE]) > 0
     assert np.mean(model.predict(x, graph) == truth) > 0.9
+
+
+def test_the_neighbours_mean_leaves_out_the_row_itself():
+    w = random_edges(40, 1).toarray() * np.add.outer(np.arange(40), np.arange(40))
+    values = np.random.default_rng(0).normal(size=(40, 3))
+    graph = SelfLoopGraph.build(check_graph(sp.csr_array(w), 40), torch.device("cpu"))
+    assert (w.sum(1) == 0).any()
+    want = w @ values / w.sum(1, keepdims=True).clip(1e-9)
+    np.testing.assert_allclose(graph.neighbour_means(torch.tensor(values).float()), want, atol=1e-4)
+
+
+def test_edges_between_classes_help_too():
+    truth = np.arange(900) % 2
+    graph = random_edges(900, 8, lambda heads, tails: heads % 2 != tails % 2)
+    x = np.random.default_rng(0).normal(size=(900, 6)) + 0.5 * truth[:, None]
+    linked = fit(x, y := hide_labels(truth, 15), graph)
+    assert accuracy(fit(x, y), truth, y) < 0.75 < 0.9 < accuracy(linked, truth, y)
+    assert np.mean(linked.predict(x, graph) == truth) > 0.9

@@ -33,3 +33,12 @@ def test_it_is_kept_if_no_other_column_predicts_the_labels():
 def test_a_text_that_predicts_the_labels_is_kept():
     notes = FRAME["note"] + np.where(CODES, " large heavy", " small light")
     assert kind_of_note(FRAME.assign(note=notes)) == "text"
+
+
+def test_a_number_that_says_nothing_is_weighted_down_beside_a_text_that_does():
+    frame = FRAME.assign(note=FRAME["note"] + np.where(CODES, " large heavy", " small light"))
+    spreads = []
+    for size in (FRAME["size"], np.arange(60) // 2):
+        data = Encoder.fit_transform(frame.assign(size=size), False, codes=CODES)
+        spreads.append(data.x[:, [0]].toarray().std())
+    assert spreads == pytest.approx([0.5**0.5, 0.1 * 0.5**0.5])

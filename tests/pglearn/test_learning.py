@@ -4,10 +4,15 @@ import time
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import torch
 from sklearn.datasets import make_moons
+from sklearn.feature_extraction.text import TfidfTransformer
 
 from dagefast import PGLearn
+from dagefast.features.scaling import Standardizer
+from dagefast.features.statistics import FeatureStatistics
+from dagefast.pglearn.starts import unsupervised_starts
 from tests.samples import accuracy, clusters, digits, hide_labels
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows are unreached")
@@ -154,3 +159,18 @@ def test_on_the_slides_data(data, name, least):
     data(f"pglearn/{name}")
     x, truth, y = slides_task(name, percent=10, split=1)
     assert accuracy(PGLearn(random_state=0).fit(x, y), truth, y) > least
+
+
+def test_raw_word_counts_start_as_tf_idf():
+    rng, truth = np.random.default_rng(0), np.arange(300) % 3
+    topical = rng.poisson(np.where(np.arange(900) % 3 == truth[:, None], 0.07, 0.01))
+    x = sp.csr_array(topical * rng.geometric(0.7, topical.shape))
+    standardizer = Standardizer.fit(x)
+    rows = standardizer.transform(x)
+    start = unsupervised_starts(FeatureStatistics.fit(rows, standardizer, 0))[0]
+    got = start.transform(rows).scale_columns(start.weights.sqrt()).tensor().to_dense().numpy()
+    want = TfidfTransformer(sublinear_tf=True).fit_transform(x).toarray()
+    np.testing.assert_allclose(got / np.linalg.norm(got[0]), want, atol=1e-4)
+    model = PGLearn(random_state=0).fit(x, y := hide_labels(truth, 8))
+    assert "TF-IDF" in [trial["start"] for trial in model.search_]
+    assert min(accuracy(model, truth, y), np.mean(model.predict(x) == truth)) > 0.8

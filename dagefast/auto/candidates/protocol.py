@@ -24,6 +24,7 @@ class TrainingData:
     validation: CrossValidation  # on the nodes
     priors: Tensor  # (c,) which sum to 1
     recipe: Recipe
+    seed: int
     # For `shared`.
     cache: dict[Hashable, Any] = field(default_factory=dict)
     locks: dict[Hashable, threading.Lock] = field(default_factory=dict)
@@ -53,9 +54,9 @@ class Candidate:
     key: str
     title: str  # for users; $plain and $shaped stand for the names of those views
     fit: Callable[[TrainingData], CandidateFit[Predictor]] | None  # None: the learned graph
-    prior: tuple[float, float]  # its prior weight where columns share a unit, and in a mixed table
     supervised: bool = False  # it is part of the baseline, which learns from labeled rows alone
     graph_view: GraphView | None = None  # the view whose graph alone it spreads the labels over
+    for_tables: bool = False  # it is fitted only where single columns have a meaning
 
 
 def shared(

@@ -12,14 +12,14 @@ from dagefast.graph.propagation import solve_for_fits
 _TOLERANCE = 1e-3  # of a solve whose result is sharpened anyway
 
 
-def smoothed_kernel_ridge(data: TrainingData) -> CandidateFit[Predictor]:
-    """Smooth the predictions of kernel ridge regression over the graph."""
-    return _sharpen_and_smooth(data, kernel_ridge(data).proba, data.recipe.smoothed_kernel_rounds)
-
-
 def smoothed_consensus(data: TrainingData) -> CandidateFit[Predictor]:
-    """Smooth the consensus over the graph."""
-    return _sharpen_and_smooth(data, _consensus(data), data.recipe.refined_graph_rounds)
+    """Sharpen and smooth in turn, as the MBO scheme does: borders move to where rows are few."""
+    graph, recipe, scores = data.views.graphs["shaped"], data.recipe, _consensus(data)
+    roots = (graph.degrees + 1e-6).sqrt()
+    for _ in range(recipe.refined_graph_rounds):
+        source = _sharpen(data, scores, recipe.smoothing_power).mul_(roots)
+        scores = solve_for_fits(graph.p, source, recipe.smoothing_mu, _TOLERANCE).clamp_(min=1e-12)
+    return on_graph("shaped", normalize_classes_(scores))
 
 
 def mixture_from_consensus(data: TrainingData) -> CandidateFit[Predictor]:
@@ -32,16 +32,6 @@ def _consensus(data: TrainingData) -> Tensor:
     """Return a product of experts: spreading in two views, and a weaker kernel regression."""
     graphs = spreading(data, "shaped").proba * spreading(data, "whitened").proba
     return _sharpen(data, graphs * kernel_ridge(data).proba.sqrt(), data.recipe.consensus_power)
-
-
-def _sharpen_and_smooth(data: TrainingData, scores: Tensor, rounds: int) -> CandidateFit[Predictor]:
-    """Alternate the two, as the MBO scheme does, which moves borders to where rows are few."""
-    graph, recipe = data.views.graphs["shaped"], data.recipe
-    roots = (graph.degrees + 1e-6).sqrt()
-    for _ in range(rounds):
-        source = _sharpen(data, scores, recipe.smoothing_power).mul_(roots)
-        scores = solve_for_fits(graph.p, source, recipe.smoothing_mu, _TOLERANCE).clamp_(min=1e-12)
-    return on_graph("shaped", normalize_classes_(scores))
 
 
 def _sharpen(data: TrainingData, scores: Tensor, power: float) -> Tensor:

@@ -27,18 +27,19 @@ _ROWS_FOR_BANDWIDTH = 200
 
 def logistic(data: TrainingData) -> CandidateFit[LinearPredictor]:
     """Fit logistic regression on the narrow view."""
-    return fit_logistic(data.views.features["narrow"], "narrow", data.validation, data.recipe)
+    x, recipe = data.views.features["narrow"], data.recipe
+    return fit_logistic(x, "narrow", data.validation, recipe.logistic_penalty, recipe)
 
 
 def fit_logistic(
-    x: Tensor, view: FeatureView, validation: CrossValidation, recipe: Recipe
+    x: Tensor, view: FeatureView, validation: CrossValidation, penalty: float, recipe: Recipe
 ) -> CandidateFit[LinearPredictor]:
     """Fit multinomial logistic regression on features (nodes, d) from that view.
 
     The ridge penalty is on features of total variance 1, and includes the intercept. The steps use
     Böhning's (1992) fixed bound on the Hessian, with Nesterov's acceleration.
     """
-    mean, penalty = x.mean(0), recipe.logistic_penalty
+    mean = x.mean(0)
     scale = (x - mean).square().mean(0).sum().sqrt().clamp(min=1e-12)
     design = F.pad((x[validation.labeled.indices] - mean) / scale, (0, 1), value=1.0)
     design, one_hot, counts = on_host_if_small(design, validation.one_hot, validation.counts)

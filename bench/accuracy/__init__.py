@@ -1,0 +1,1 @@
+"""AutoLabeler's accuracy beside its peers', and the derivation of its defaults."""

@@ -1,0 +1,34 @@
+"""Stacks a cached draw's candidates as a fit would, and scores the result."""
+
+from collections.abc import Collection
+
+import torch
+
+from bench.accuracy.cache import CachedDraw, Candidates
+from dagefast.auto.prior_weights import Coefficients
+from dagefast.auto.recipe import DEFAULT
+from dagefast.auto.stacking import cross_fit_weights
+from dagefast.core.folds import NO_FOLD
+from dagefast.diagnostics.label_shift import class_offsets, estimate_priors
+
+
+def accuracy(
+    draw: CachedDraw, own: Candidates, coefficients: Coefficients, without: Collection[str] = ()
+) -> float:
+    """Return the percentage of the unlabeled rows that are right, `without` some candidates."""
+    validation, labeled = draw.validation, draw.validation.labeled
+    kept = [number for number, key in enumerate(own.keys) if key not in without]
+    prior = coefficients.prior_weights(own.keys, own.data, own.labeling)[kept]
+    prior *= DEFAULT.prior_weight_sum / prior.sum()
+    weights, oof_logits = cross_fit_weights(
+        own.oof_logits[kept], validation, prior, DEFAULT.prior_strength
+    )
+    logits = torch.einsum("m,mcn->nc", weights, own.logits[kept].float())
+    is_tested = validation.folds != NO_FOLD
+    oof_proba, classes = oof_logits[is_tested].softmax(1), labeled.classes[is_tested]
+    counts = None if own.data.common_unit > 0 else labeled.counts
+    priors = estimate_priors(logits.softmax(1), oof_proba, classes, counts)
+    offsets = class_offsets(logits, priors, len(labeled) if draw.is_table else None)
+    is_right = ((logits + offsets).argmax(1) == draw.truth).double()
+    is_right[labeled.indices] = torch.nan
+    return 100 * float(is_right.nanmean())

@@ -1,0 +1,107 @@
+"""The tree ensembles, against scikit-learn's own trees, and on data that thresholds decide."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.tree import DecisionTreeClassifier
+
+from dagefast import AutoLabeler, InputError, load
+from dagefast.auto.candidates import trees
+from dagefast.auto.candidates.forest import Trees
+from dagefast.auto.candidates.protocol import TrainingData
+from dagefast.auto.recipe import DEFAULT
+from dagefast.core.folds import CrossValidation
+from dagefast.core.labeled import LabeledSet
+from dagefast.core.priors import balance
+
+pytestmark = pytest.mark.filterwarnings("ignore::dagefast.DagefastWarning")
+
+
+def thresholds(n=600, labels=120):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(n, 12))
+    truth = np.where(x[:, 0] > 0.4, 0, 1 + (x[:, 1] > -0.2))
+    return x, truth, np.where(np.arange(n) < labels, truth, -1)
+
+
+@pytest.fixture(scope="module")
+def model():
+    x, _, y = thresholds()
+    return AutoLabeler(random_state=0).fit(x, y)
+
+
+@pytest.fixture
+def data(model):
+    labeled = LabeledSet.from_codes(torch.from_numpy(thresholds()[2]), 3)
+    validation = CrossValidation.from_folds(labeled, torch.arange(120) % 4)
+    return TrainingData(model._state.prepared.views, validation, torch.ones(3) / 3, DEFAULT, 0)
+
+
+def test_rows_reach_the_leaves_that_scikit_learn_gives_them():
+    x, truth, _ = thresholds()
+    x, noisy = x.astype(np.float32), np.where(np.arange(600) % 5, truth, 0)
+    fitted = [
+        DecisionTreeClassifier(max_depth=depth, random_state=0).fit(x[:200], labels[:200])
+        for depth, labels in [(1, noisy), (9, noisy), (3, 0 * truth), (4, truth)]
+    ]
+    leaves = Trees.from_sklearn(fitted).leaves(torch.from_numpy(x)).numpy()
+    first = 0
+    for tree, own in zip(fitted, leaves.T, strict=True):
+        numbers = np.flatnonzero(tree.tree_.children_left < 0)
+        np.testing.assert_array_equal(numbers[own - first], tree.apply(x))
+        first += len(numbers)
+
+
+def test_each_fold_of_the_forest_fits_its_own_labels_and_no_others(data):
+    labeled = data.validation.labeled
+    noise = replace(
+        labeled, classes=torch.from_numpy(np.random.default_rng(0).integers(3, size=120))
+    )
+    data = replace(data, validation=CrossValidation.from_folds(noise, data.validation.folds))
+    proba = trees.random_forest(data).proba
+    is_right = proba[:, :, labeled.indices].argmax(1) == noise.classes
+    assert is_right[data.validation.trains].all()
+    assert is_right[~data.validation.trains].float().mean() < 0.45
+    torch.testing.assert_close(proba[0], proba[1:].mean(0))
+
+
+def test_tree_neighbours_average_pseudo_labels_over_shared_leaves(data):
+    forest = trees._grow(data, "random", DEFAULT.extra_trees, DEFAULT.extra_column_exponent)
+    got = trees.tree_neighbours(data).proba
+    for fold, leaves in enumerate(forest.leaves.long().unbind(1)):
+        votes = forest.leaf_proba[leaves].mean(1)
+        pseudo = balance((votes.T + 1e-3) ** 3, data.priors, DEFAULT.balance).T
+        own = data.validation.training_set(fold + 1)
+        pseudo[own.indices] = torch.eye(3)[own.classes]
+        shares_leaf = (leaves[:, None] == leaves).float()  # (nodes, nodes, trees)
+        want = (shares_leaf / shares_leaf.sum(1, keepdim=True)).mean(2) @ pseudo
+        torch.testing.assert_close(got[fold + 1].T, want, atol=1e-3, rtol=0)
+
+
+def test_thresholds_on_two_of_many_columns_are_found(model, tmp_path):
+    x, truth, _ = thresholds()
+    assert np.mean(model.transduction_[120:] == truth[120:]) > 0.95
+    model.save(tmp_path / "m")
+    np.testing.assert_array_equal(load(tmp_path / "m").predict_proba(x), model.predict_proba(x))
+
+
+def test_trees_take_a_table_with_many_categories():
+    x, truth, y = thresholds(1500, 200)
+    codes = np.random.default_rng(1).integers(400, size=1500)
+    table = pd.DataFrame(x * np.arange(1, 13)).add_prefix("x").assign(town=pd.Categorical(codes))
+    model = AutoLabeler(random_state=0).fit(table, y)
+    assert model._state.prepared.nodes.rows.is_sparse
+    assert np.mean(model.predict(table[200:]) == truth[200:]) > 0.93
+
+
+@pytest.mark.parametrize("field", ["children", "feature", "roots"])
+def test_a_file_whose_trees_lead_nowhere_is_refused(tmp_path, field):
+    x, _, y = thresholds(200, 60)
+    model = AutoLabeler(random_state=0).fit(x, y)
+    getattr(model._ensemble.base.predictors["forest"][0].trees, field)[-1] = 10**6
+    model.save(tmp_path / "m")
+    with pytest.raises(InputError, match="damaged: its trees and their"):
+        load(tmp_path / "m")
