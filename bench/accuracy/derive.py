@@ -32,6 +32,8 @@ OUTPUT = Output(
 DERIVED = Path(__file__).parents[2] / "dagefast" / "auto" / "derived.json"
 SEEDS = (100, 101, 102, 103)  # the results are reported on seeds from 0
 LEARNING_SEEDS = SEEDS[:2]  # learning takes most of the time
+# These are also drawn with more labels, from which a graph can be learned.
+WIDE = ("mnist", "digits", "isolet", "cifar10", "images/fashion_mnist", "series/CricketX")
 # Points of accuracy that are worth as much as the time of a fit without learning.
 PRICE_OF_TIME = 0.1
 THRESHOLDS = {
@@ -46,6 +48,7 @@ def tuning_draws(folder: Path, jobs: int) -> list[CachedDraw]:
     tasks = [task for task in all_tasks() if task.kind != "graphs"]
     tasks += [Task("tables, 5 a class", name) for name in corpus.names("tables")]
     tasks += [Task("shapes", name, labels) for name in synthetic.SHAPES for labels in (2, 6)]
+    tasks += [Task("wide, 150 labels", name, 150) for name in WIDE]
     paths = {cache.cached_path(folder, *pair): pair for pair in product(tasks, SEEDS)}
     cases = [
         task._asdict() | {"path": str(path), "seed": seed, "learns": seed in LEARNING_SEEDS}
@@ -57,19 +60,11 @@ def tuning_draws(folder: Path, jobs: int) -> list[CachedDraw]:
     return [cache.read(path) for path in paths]
 
 
-def data_set(draw: CachedDraw) -> str:
-    """Return the name by which a draw is left out."""
-    return draw.task.name
-
-
 def leave_each_out(draws: Sequence[CachedDraw]) -> list[Coefficients]:
     """Return, for each draw, the coefficients from all other data sets."""
-    examples, names = Examples.from_draws(draws), np.array([data_set(draw) for draw in draws])
-    fitted = {
-        name: fit_coefficients(examples.take(torch.from_numpy(names != name)))
-        for name in np.unique(names)
-    }
-    return [fitted[name] for name in names]
+    examples = Examples.from_draws(draws)
+    fitted = {name: fit_coefficients(examples.without(name)) for name in set(examples.data_sets)}
+    return [fitted[draw.task.name] for draw in draws]
 
 
 def by_kind(draws: Sequence[CachedDraw], values: Sequence[float]) -> pd.Series:
@@ -93,7 +88,7 @@ def derive_gate(
     recipes = [replace(DEFAULT, **each) for each in settings]
     learns = np.array([[draw.gate.promise_gain(recipe) for draw in draws] for recipe in recipes])
     net = learns * (gains - PRICE_OF_TIME * np.array([draw.learning_cost for draw in draws]))
-    names = np.array([data_set(draw) for draw in draws])
+    names = np.array([draw.task.name for draw in draws])
     left_out = [learns[net[:, names != name].sum(1).argmax(), i] for i, name in enumerate(names)]
     return settings[net.sum(1).argmax()], np.array(left_out)
 

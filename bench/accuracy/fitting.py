@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import starmap
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from bench.accuracy.cache import CachedDraw
+from bench.accuracy.cache import CachedDraw, Candidates
 from dagefast.auto.candidates import CANDIDATES
 from dagefast.auto.prior_weights import Coefficients
 
@@ -22,7 +24,7 @@ _PENALTIES = 4e-5, 6e-5, 2e-5
 
 
 class Examples(NamedTuple):
-    """Some unlabeled rows of each draw. A candidate that was not fitted has zeros."""
+    """Some unlabeled rows of each draw, without and with a learned graph where it has one."""
 
     gaps: Tensor  # (draws, candidates, rivals x rows) a rival's logit less the true class's
     share_gaps: Tensor  # (draws, rivals, rows) the same for the logarithms of the classes' shares
@@ -31,21 +33,24 @@ class Examples(NamedTuple):
     labeling: Tensor  # (draws, candidates, properties)
     offsets: Tensor  # (draws, candidates) on the logarithm of the weight; -inf: not fitted
     weights: Tensor  # (draws,)
+    data_sets: np.ndarray  # (draws,)
 
     @classmethod
     def from_draws(cls, draws: Sequence[CachedDraw]) -> "Examples":
         """Weight a draw by the inverse square root of its kind's draws, lest tables rule."""
         sizes = Counter(draw.task.kind for draw in draws)
-        weights = torch.tensor([sizes[draw.task.kind] ** -0.5 for draw in draws])
-        return cls(*map(torch.stack, zip(*map(_example, draws), strict=True)), weights)
+        pairs = [(draw, own) for draw in draws for own in (draw.quick, draw.learned) if own]
+        weights = torch.tensor([sizes[draw.task.kind] ** -0.5 for draw, _ in pairs])
+        parts = map(torch.stack, zip(*starmap(_example, pairs), strict=True))
+        return cls(*parts, weights, np.array([draw.task.name for draw, _ in pairs]))
 
-    def take(self, which: Tensor) -> "Examples":
-        """Return the draws of a mask."""
-        return Examples(*(part[which] for part in self))
+    def without(self, data_set: str) -> "Examples":
+        """Return the draws of all other data sets."""
+        return Examples(*(part[self.data_sets != data_set] for part in self))
 
 
-def _example(draw: CachedDraw) -> tuple[Tensor, ...]:
-    own, is_used = draw.quick, draw.truth >= 0
+def _example(draw: CachedDraw, own: Candidates) -> tuple[Tensor, ...]:
+    is_used = draw.truth >= 0
     is_used[draw.validation.labeled.indices] = False
     rows = is_used.nonzero()[:_ROWS, 0]
     logits, truth = own.logits[..., rows].float(), draw.truth[rows][None]

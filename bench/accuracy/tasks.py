@@ -1,5 +1,6 @@
 """The tasks of the corpus and of the few-label suite, by their kind."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +38,9 @@ def draw(name: str, seed: int, labels: int | None) -> corpus.Draw:
     if name in synthetic.SHAPES:
         x, truth = synthetic.shapes(name, seed)
         return corpus.Draw(x, truth, keep_labels(truth, labels, seed))
+    if name in LABELS_PER_CLASS and labels:
+        drawn = corpus.draw(name, seed)
+        return replace(drawn, y=np.where(np.arange(len(drawn.y)) < labels, drawn.truth, -1))
     if name not in CITATION_GRAPHS:
         return corpus.draw(name, seed, labels)
     data = read_planetoid(name)

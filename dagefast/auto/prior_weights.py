@@ -32,10 +32,13 @@ class DataProperties(NamedTuple):
     binary_columns: float
     classes: float
     labels_per_class: float
+    learned_graph: float
 
     @classmethod
-    def measure(cls, statistics: FeatureStatistics, counts: Tensor) -> "DataProperties":
-        """Describe the rows, and the labels of which each class has `counts`."""
+    def measure(
+        cls, statistics: FeatureStatistics, counts: Tensor, is_learned: bool
+    ) -> "DataProperties":
+        """Describe the rows, the labels' `counts` by class, and whether a graph was learned."""
         rows, c = statistics.rows, len(counts)
         is_binary = statistics.unit_variance < 1
         return cls(
@@ -46,6 +49,7 @@ class DataProperties(NamedTuple):
             binary_columns=0 if statistics.common_unit else float(is_binary.float().mean()),
             classes=_log_ratio(c, 2, 4, 30),
             labels_per_class=_log_ratio(float(counts.sum()) / c, 2, 15, 150),
+            learned_graph=2.0 * is_learned,
         )
 
 

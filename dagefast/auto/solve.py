@@ -50,6 +50,7 @@ class Solved:
     members: dict[str, Member]  # by the candidates' keys
     spreading: LearnedSpreading
     novelty_detector: NoveltyDetector
+    is_learned: bool  # whether PG-Learn has searched for the graph of `spreading`
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -76,15 +77,16 @@ class Solved:
     def on_graphs(self, learned: LearnedGraphs) -> "Solved":
         """Return the same, with PG-Learn's candidate on the graphs that it has learned."""
         spreading, members = _fit_on_learned(self.prepared, self.supervision, learned)
-        return replace(self, members=self.members | members, spreading=spreading)
+        return replace(self, members=self.members | members, spreading=spreading, is_learned=True)
 
     @cached_property
     def properties(self) -> tuple[DataProperties, Tensor]:
         """Those of the data and of the candidates' labelings, which give the prior weights."""
         statistics, graph = self.prepared.statistics, self.prepared.views.graphs["plain"]
         labelings = torch.stack([self.members[each.key].labeling for each in self.candidates])
+        counts = self.supervision.validation.labeled.counts
         return (
-            DataProperties.measure(statistics, self.supervision.validation.labeled.counts),
+            DataProperties.measure(statistics, counts, self.is_learned),
             labeling_properties(labelings, graph, statistics.common_unit),
         )
 
@@ -133,7 +135,7 @@ def solve(
         (spreading, members), detector, *others = parallel_map(operator.call, tasks)
     for other in others:
         members |= other
-    return Solved(prepared, supervision, members, spreading, detector)
+    return Solved(prepared, supervision, members, spreading, detector, learned is not None)
 
 
 def _fit_novelty_detector(prepared: Prepared, supervision: Supervision) -> NoveltyDetector:
