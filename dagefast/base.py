@@ -22,6 +22,8 @@ from dagefast.core.context import Progress
 from dagefast.core.labels import UNLABELED, Labels, encode_labels, split_labels, warn_of_other_order
 from dagefast.description import FitDescription
 from dagefast.diagnostics.active_learning import query_by_probability
+from dagefast.diagnostics.decision import Decision, decide
+from dagefast.diagnostics.drift import DriftMonitor
 from dagefast.encode.columns import ColumnHints
 from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.inputs import check_input, is_mapped
@@ -48,6 +50,17 @@ class Prediction:
     proba: np.ndarray  # (n, c)
     unreached: np.ndarray  # (n,) whose probabilities are a guess
     novel: np.ndarray  # (n,) unlike any labeled class
+    decision: Decision | None = None  # None: a row gets its likeliest class
+
+    @property
+    def codes(self) -> np.ndarray:
+        """Each row's class code."""
+        return decide(self.proba, self.decision)
+
+    @property
+    def confidence(self) -> np.ndarray:
+        """The probability of each row's class."""
+        return np.asarray(self.proba[np.arange(len(self.proba)), self.codes])
 
     @classmethod
     def from_proba(cls, proba: np.ndarray, unreached: Any = False, novel: Any = False) -> Self:
@@ -55,8 +68,9 @@ class Prediction:
         return cls(proba, np.full(len(proba), unreached), np.full(len(proba), novel))
 
     def runners_up(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the codes and probabilities, (n, count), of the classes after the likeliest."""
-        codes = np.argsort(-self.proba, axis=1, kind="stable")[:, 1 : 1 + count]
+        """Return the codes and probabilities, (n, count), of the likeliest other classes."""
+        is_own = np.arange(self.proba.shape[1]) == self.codes[:, None]
+        codes = np.argsort(-(self.proba + is_own), axis=1, kind="stable")[:, 1 : 1 + count]
         return codes, np.take_along_axis(self.proba, codes, axis=1)
 
     def blank_out(self, rows: list[int]) -> None:
@@ -140,6 +154,20 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         """Return what the fit has learned, and how it went."""
         raise NotImplementedError
 
+    def encode_labels(self, y: Any, n: int) -> Labels:
+        """Check the labels of `n` rows, and return their classes and codes."""
+        return encode_labels(y, self.unlabeled, n)
+
+    def drift_monitor(self) -> DriftMonitor | None:
+        """Return what compares batches of new rows with the training rows, if this method can."""
+        return None
+
+    def column_effects(
+        self, data: Encoded, rows: np.ndarray, n_background: int = 8
+    ) -> pd.DataFrame | None:
+        """Return what each column or word adds to some fitted rows' labels, if this method can."""
+        return None
+
     def predict_details(self, X: Any, graph: Any = None) -> Prediction:
         """Return the probabilities and flags of rows taken as new."""
         data = self.encode(X)
@@ -219,7 +247,7 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
     def _encode_for_fit(self, X: Any, y: Any) -> tuple[Encoded, Labels]:
         """Encode the labels and then the rows, whose embedding may take minutes."""
         x = X.x if isinstance(X, Encoded) else check_input(X)
-        labels = encode_labels(y, self.unlabeled, x.shape[0])
+        labels = self.encode_labels(y, x.shape[0])
         warn_of_other_order(X, y)
         n, c = len(labels.codes), len(labels.classes)
         require_memory(_BYTES_PER_PROBABILITY * n * c, f"a fit of {n:,} rows in {c:,} classes")
@@ -267,23 +295,25 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         if encoder.has_names and encoder.columns:
             self.feature_names_in_ = np.array([c.name for c in encoder.columns], dtype=object)
 
-    def _warn_of_gaps(self, labels: Labels, has_learned: bool) -> None:
+    def _warn_of_gaps(
+        self, labels: Labels, has_learned: bool, has_names: bool = False, stacklevel: int = 3
+    ) -> None:
         """Warn of classes that could not be validated, and of rows that no label reaches."""
-        if alone := labels.classes[labels.counts == 1].tolist():
+        if not has_names and (alone := labels.classes[labels.counts == 1].tolist()):
             names = ", ".join(map(repr, alone[:10])) + (", ..." if len(alone) > 10 else "")
             effect = "" if has_learned else ", so the graph is not learned"
             warnings.warn(
                 f"nothing could be validated for the classes with only one label ({names}){effect}",
                 DagefastWarning,
-                stacklevel=3,
+                stacklevel=stacklevel,
             )
         if self.unreached_.any():
             warnings.warn(
-                f"{self.unreached_.sum()} of {len(self.unreached_)} rows are unreached: no path in "
-                "the graph leads from them to a label, so theirs are low-confidence guesses; label "
-                "some of them",
+                f"{self.unreached_.sum()} of {len(self.unreached_)} rows are unreached: they are "
+                "empty, or no path in the graph leads from them to a label, so theirs are "
+                "low-confidence guesses; label some of them",
                 DagefastWarning,
-                stacklevel=3,
+                stacklevel=stacklevel,
             )
 
     def _seed(self) -> int:

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dagefast.diagnostics.certificate import Certificate
+
 
 @dataclass(frozen=True)
 class GraphDescription:
@@ -53,6 +55,12 @@ class DiagnosticsDescription:
     label_issues: np.ndarray  # rows, the most suspect first
     leaking_columns: list[tuple[str, ...]]
     unfamiliar_clusters: list[np.ndarray]  # rows, the largest cluster first
+    class_report: pd.DataFrame
+    confusions: pd.DataFrame  # the classes "given" and "predicted", and their held-out "labels"
+    commonest: tuple[Any, float]  # that class, and its proportion among all rows
+    positive: Any  # the class that is decided for, or None
+    threshold: float | None
+    certificate: Certificate | None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "dagefast"
 TOP_DOWN = [
-    *("__main__", "train", "cli", "jobs", "report", "loading", "loading_checks", "environment"),
+    *("__main__", "train", "cli", "web", "jobs", "report", "loading", "loading_checks"),
+    "environment",
     *("auto", "dage", "pglearn", "base", "description", "model_selection"),
     *("datasets", "io", "diagnostics", "graph", "encode", "features", "core"),
     *("ops", "matrix", "store", "utils", "exceptions", "version"),

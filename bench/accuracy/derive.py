@@ -35,7 +35,7 @@ LEARNING_SEEDS = SEEDS[:2]  # learning takes most of the time
 # These are also drawn with more labels, from which a graph can be learned.
 WIDE = ("mnist", "digits", "isolet", "cifar10", "images/fashion_mnist", "series/CricketX")
 # Points of accuracy that are worth as much as the time of a fit without learning.
-PRICE_OF_TIME = 0.1
+PRICE_OF_TIME = 0.2
 THRESHOLDS = {
     "min_removable_error": (0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.08, 0.12),
     # Few of the data sets have columns of noise, for which this one is. So it may not be dropped.
@@ -99,7 +99,7 @@ def write_derived(coefficients: Coefficients, gate: dict[str, float]) -> None:
     lines = [
         '{\n  "prior_weights": {\n    "of_data": {',
         ",\n".join(rows),
-        f'    }},\n    "of_labeling": {coefficients.of_labeling}\n  }},',
+        f'    }},\n    "of_disagreement": {coefficients.of_disagreement}\n  }},',
         f'  "gate": {json.dumps(gate)}\n}}\n',
     ]
     DERIVED.write_text("\n".join(lines), encoding="utf-8")
@@ -125,7 +125,7 @@ def main(jobs: int, folder: Path) -> Iterator[Table]:
         return by_kind(draws, list(map(score, draws, held_out)))
 
     whole = mean(lambda draw, own: accuracy(draw, draw.quick, own))
-    equal = Coefficients({}, [0] * len(from_all.of_labeling))
+    equal = Coefficients({}, 0)
     rows = {
         "equal": mean(lambda draw, _: accuracy(draw, draw.quick, equal)),
         "from the other data sets": whole,

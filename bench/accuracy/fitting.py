@@ -14,13 +14,14 @@ from bench.accuracy.cache import CachedDraw, Candidates
 from dagefast.auto.candidates import CANDIDATES
 from dagefast.auto.prior_weights import Coefficients
 
-KEYS = [candidate.key for candidate in CANDIDATES]
+KEYS = [candidate.key for candidate in CANDIDATES if not candidate.needs_names]
 _ROWS = 400  # of each draw
 _RIVALS = 3  # the likeliest wrong classes of a row; the others hardly change its loss
 _STEPS = 80
 _SHARPNESS = 10  # of the sigmoid that stands for an error, on logits of size 1
-# Ridge penalties: on a candidate's constant, on its other coefficients, and on the shared ones.
-_PENALTIES = 4e-5, 6e-5, 2e-5
+# Ridge penalties: on a candidate's constant, on its other coefficients, and on the shared one.
+# Weaker ones did worse on the data sets that were left out.
+_PENALTIES = 2e-4, 5e-4, 1e-4
 
 
 class Examples(NamedTuple):
@@ -30,7 +31,7 @@ class Examples(NamedTuple):
     share_gaps: Tensor  # (draws, rivals, rows) the same for the logarithms of the classes' shares
     is_rival: Tensor  # (draws, rivals, rows) false where there are fewer classes or rows
     data: Tensor  # (draws, properties)
-    labeling: Tensor  # (draws, candidates, properties)
+    disagreement: Tensor  # (draws, candidates)
     offsets: Tensor  # (draws, candidates) on the logarithm of the weight; -inf: not fitted
     weights: Tensor  # (draws,)
     data_sets: np.ndarray  # (draws,)
@@ -62,8 +63,8 @@ def _example(draw: CachedDraw, own: Candidates) -> tuple[Tensor, ...]:
 
     gaps = torch.zeros(len(KEYS), _RIVALS, _ROWS)
     gaps[places] = F.pad(logits[:, rivals, numbers] - logits[:, truth, numbers], padding)
-    labeling = torch.zeros(len(KEYS), own.labeling.shape[1] - 1)
-    labeling[places] = own.labeling[:, :-1]
+    disagreement = torch.zeros(len(KEYS))
+    disagreement[places] = own.labeling[:, 0]
     offsets = torch.full((len(KEYS),), -torch.inf)
     offsets[places] = -own.labeling[:, -1]
     return (
@@ -71,7 +72,7 @@ def _example(draw: CachedDraw, own: Candidates) -> tuple[Tensor, ...]:
         F.pad(log_shares[rivals] - log_shares[truth], padding),
         F.pad(torch.ones_like(rivals, dtype=torch.bool), padding),
         torch.tensor(own.data),
-        labeling,
+        disagreement,
         offsets,
     )
 
@@ -83,22 +84,24 @@ def fit_coefficients(examples: Examples) -> Coefficients:
     rewarded for its bias towards large classes: the stacking sets those shares afterwards.
     """
     of_data = torch.zeros(len(KEYS), examples.data.shape[1], requires_grad=True)
-    of_labeling = torch.zeros(examples.labeling.shape[2], requires_grad=True)
+    of_disagreement = torch.zeros((), requires_grad=True)
     of_shares = torch.zeros((), requires_grad=True)
     is_row = examples.is_rival[:, 0].float()
     row_weights = is_row * (examples.weights / examples.weights.sum() / is_row.sum(1))[:, None]
     absent = torch.zeros(examples.is_rival.shape).masked_fill(~examples.is_rival, -1e4)
     optimizer = torch.optim.LBFGS(
-        [of_data, of_labeling, of_shares], max_iter=_STEPS, line_search_fn="strong_wolfe"
+        [of_data, of_disagreement, of_shares], max_iter=_STEPS, line_search_fn="strong_wolfe"
     )
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        logs = examples.data @ of_data.T + examples.labeling @ of_labeling + examples.offsets
+        logs = (
+            examples.data @ of_data.T + examples.disagreement * of_disagreement + examples.offsets
+        )
         gaps = (logs.softmax(1)[:, None] @ examples.gaps).view_as(absent)
         gaps = _SHARPNESS * (gaps + of_shares * examples.share_gaps) + absent
         errors = gaps.amax(1).sigmoid()
-        parts = of_data[:, 0], of_data[:, 1:], of_labeling
+        parts = of_data[:, 0], of_data[:, 1:], of_disagreement
         ridge = sum(p * part.square().sum() for p, part in zip(_PENALTIES, parts, strict=True))
         total = (errors * row_weights).sum() + ridge
         total.backward()
@@ -106,5 +109,4 @@ def fit_coefficients(examples: Examples) -> Coefficients:
 
     optimizer.step(loss)
     rounded = of_data.detach().double().round(decimals=2).tolist()
-    shared = of_labeling.detach().double().round(decimals=2).tolist()
-    return Coefficients(dict(zip(KEYS, rounded, strict=True)), shared)
+    return Coefficients(dict(zip(KEYS, rounded, strict=True)), round(of_disagreement.item(), 2))

@@ -70,7 +70,7 @@ class BaseEnsemble:
 
         The `ranked` views make no search of their own: they rank the whitened view's nearest nodes.
         """
-        in_view, features = self._in_views(rows)
+        in_view, features = self.in_views(rows)
         candidates = self._candidates(in_view) if ranked else None
         found = {
             view: index.query(in_view[view], candidates if view in ranked else None)
@@ -81,7 +81,7 @@ class BaseEnsemble:
 
     def views_to_rank(self, probes: Matrix) -> list[GraphView]:
         """Return the views in which ranking finds most neighbours of these standardised rows."""
-        in_view, _ = self._in_views(probes)
+        in_view, _ = self.in_views(probes)
         candidates = self._candidates(in_view)
         views = [
             view
@@ -97,7 +97,8 @@ class BaseEnsemble:
         proba = [predictor(rows).T.to(dtype) for predictor, _ in self.predictors.values()]
         return centred_logits(torch.stack(proba), factors).mul_(weights).sum(0).T
 
-    def _in_views(self, rows: Matrix) -> tuple[dict[GraphView, Matrix], dict[FeatureView, Tensor]]:
+    def in_views(self, rows: Matrix) -> tuple[dict[GraphView, Matrix], dict[FeatureView, Tensor]]:
+        """Return standardised rows in each view, the learned graph's too."""
         in_view, features = self.views(rows)
         return in_view | {"learned": self.pglearn.transform(rows)}, features
 
@@ -195,6 +196,16 @@ class StackedEnsemble:
         assert rows is not None
         return prediction, rows
 
+    def _novelty(self, rows: QueryViews) -> Tensor:
+        detector, edges = self.novelty_detector, rows.edges["plain"]
+        novelty = detector.score_queries([rows.edges[name] for name in NOVELTY_VIEWS], edges.radii)
+        if detector.outliers is None:
+            return novelty
+        around = self.base.indexes["plain"].radii[edges.neighbours]
+        return novelty.maximum(
+            detector.outliers.score(rows.features["narrow"], edges.radii, around)
+        )
+
     def _predict_blocks(
         self,
         x: Any,
@@ -222,9 +233,7 @@ class StackedEnsemble:
             block = self.base.logits(rows)
             out.logits[span] = self.full_graph.combine(block, rows) if self.full_graph else block
             out.reached[span] = self.base.pglearn.reaches(rows.edges["learned"])
-            out.novelty[span] = self.novelty_detector.score_queries(
-                [rows.edges[name] for name in NOVELTY_VIEWS], rows.edges["plain"].radii
-            )
+            out.novelty[span] = self._novelty(rows)
             return rows_in_view(rows, view) if view else None
 
         def blocks_in_view() -> Iterator[Matrix]:

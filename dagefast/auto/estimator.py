@@ -1,6 +1,7 @@
 """AutoLabeler as a scikit-learn classifier."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -9,17 +10,18 @@ import pandas as pd
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from dagefast.auto import pipeline
+from dagefast.auto import audit, class_names, explain, findings, pipeline, positive_only
 from dagefast.auto.dage_stage import should_train
 from dagefast.auto.recipe import DEFAULT, Recipe
 from dagefast.auto.state import FitState
 from dagefast.auto.suggest import cold_start, query
+from dagefast.auto.targets import encode_targets, positive_code, with_classes_to_fit
 from dagefast.auto.user_stage import check_estimators
 from dagefast.base import STORED_NAMES, Prediction, SemiSupervisedClassifier
+from dagefast.core.class_list import check_class_list
 from dagefast.core.context import FitContext, Progress, fit_context
 from dagefast.core.labeled import LabeledSet
-from dagefast.core.labels import UNLABELED, Labels, encode_groups, encode_labels, encode_priors
-from dagefast.core.priors import with_class_weights
+from dagefast.core.labels import UNLABELED, Labels, encode_groups, encode_priors
 from dagefast.dage.estimator import DAGE
 from dagefast.description import (
     DiagnosticsDescription,
@@ -28,8 +30,11 @@ from dagefast.description import (
     GraphDescription,
 )
 from dagefast.diagnostics.accuracy import coverage_table
+from dagefast.diagnostics.certificate import Certificate
+from dagefast.diagnostics.decision import decide
+from dagefast.diagnostics.drift import DriftMonitor, DriftProfile
+from dagefast.diagnostics.evidence import Evidence
 from dagefast.diagnostics.leakage import find_leakage
-from dagefast.diagnostics.near_duplicates import near_duplicate_fraction
 from dagefast.diagnostics.novelty import is_novel
 from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.inputs import as_matrix
@@ -40,7 +45,12 @@ from dagefast.matrix import Matrix
 from dagefast.ops.inputs import as_rows
 from dagefast.ops.runtime.devices import moved_to
 from dagefast.store.schema import stored
-from dagefast.utils.validation import require_choice, require_integer
+from dagefast.utils.validation import (
+    require_choice,
+    require_integer,
+    require_real,
+    require_row_numbers,
+)
 
 
 @stored("AutoLabeler", **STORED_NAMES, _ensemble="_blend", _diagnostics="_assessment")
@@ -57,6 +67,14 @@ class AutoLabeler(SemiSupervisedClassifier):
         They join the stack. Copies are fitted to the labeled rows, with and without each fold, as
         numbers in their own units: categories one-hot encoded, and a missing value as the median.
         Such a model can be pickled, but not saved.
+    classes : list, or mapping to descriptions, optional
+        The classes. Any other label is an error. With a text model as `embed`, their names and
+        descriptions label the rows for as long as labels are few or none.
+    positive : a class, optional
+        The class to look for. A row gets it from the probability on that gives the best expected
+        F1, and `suggest` hunts for it. Labels of this class alone are enough to rank the rows.
+    min_recall : float, optional
+        With `positive`: the fraction of that class's rows to find, in place of the best F1.
     time_limit : float, optional
         Seconds for the whole of `fit` or `update`. Learning a graph, the graph of all rows and the
         network are cut short or left out. The encoding and the quick candidates always run.
@@ -74,7 +92,17 @@ class AutoLabeler(SemiSupervisedClassifier):
         Calibrated probabilities: of the rows whose likeliest class has 0.8, about 80% are right.
     accuracy_, accuracy_interval_ : float, and (low, high)
         The accuracy on the unlabeled rows, estimated out of fold, with a 90% interval. With
-        `groups`, it is that of the rows whose group has no label.
+        `groups`, it is that of the rows whose group has no label. Where too little could be held
+        out, they are NaN and (0, 1).
+    baseline_accuracy_ : float
+        The accuracy of always answering the commonest class.
+    class_report_ : DataFrame
+        Each class's precision and recall with 90% intervals, their counts among the held-out labels
+        (`held_out`, `predicted`, `correct`), and the `rows` that it got.
+    threshold_ : float or None
+        The probability from which a row gets the `positive` class.
+    certificate_ : Certificate or None
+        The result of `certify`, until the next `fit` or `update`.
     accuracy_table_ : DataFrame
         The same for "all" and for each class, beside what the labeled rows alone would reach.
     unlabeled_helped_ : bool or None
@@ -106,11 +134,15 @@ class AutoLabeler(SemiSupervisedClassifier):
     _STORED = (
         *SemiSupervisedClassifier._STORED,
         *("_ensemble", "_diagnostics", "_state", "giveaways_", "search_"),
+        *("_evidence", "_drift_profile", "certificate_"),
     )
     _RECIPE: ClassVar[Recipe] = DEFAULT
     _USES_N_GRAMS = True
 
     _state: FitState | None
+    _evidence: Evidence | None  # these two are None in models of format versions 1 and 2
+    _drift_profile: DriftProfile | None
+    certificate_: Certificate | None
 
     def __init__(
         self,
@@ -118,6 +150,9 @@ class AutoLabeler(SemiSupervisedClassifier):
         priors: Any = None,
         network: bool | None = None,
         estimators: Any = None,
+        classes: Any = None,
+        positive: Any = None,
+        min_recall: float | None = None,
         neighbours: str = "auto",
         embed: Any = None,
         time_limit: float | None = None,
@@ -129,6 +164,9 @@ class AutoLabeler(SemiSupervisedClassifier):
         self.priors = priors
         self.network = network
         self.estimators = estimators
+        self.classes = classes
+        self.positive = positive
+        self.min_recall = min_recall
         self.neighbours = neighbours
         self.embed = embed
         self.time_limit = time_limit
@@ -180,7 +218,6 @@ class AutoLabeler(SemiSupervisedClassifier):
             self._fit_labels(
                 labels, state, data.encoder, self.device_for(data), uses_network, context
             )
-        self._warn_of_gaps(labels, has_learned=bool(self.search_))
         return self
 
     def update(self, y: Any, *, progress: Progress | None = None) -> Self:
@@ -209,26 +246,24 @@ class AutoLabeler(SemiSupervisedClassifier):
         self._check_settings()
         if state is None:
             raise InputError("this model was saved by a release without update: call fit(X, y)")
-        labels = encode_labels(y, self.unlabeled, len(self.transduction_))
-        if labels.classes.tolist() != self.classes_.tolist():
-            state = replace(state, learned=None)
+        labels = self.encode_labels(y, len(self.transduction_))
         device, uses_network = self._ensemble.base.weights.device, bool(self._ensemble.network)
         with fit_context(self._workers(), deadline, progress, None) as context, self._computing():
             self._fit_labels(labels, state, self.encoder_, device, uses_network, context)
-        self._warn_of_gaps(labels, has_learned=bool(self.search_))
         return self
 
     def predict_proba(self, X: Any, graph: Any = None) -> np.ndarray:
         """Return calibrated class probabilities, (n, c), for rows taken as new.
 
         A model that was fitted with a graph also takes `graph`, the edges between these rows.
+        A warning says if the rows as a whole are unlike those of the fit, and in which columns.
         """
-        return self.predict_details(X, graph).proba
+        return self._predict_and_compare(X, graph).proba
 
     def predict(self, X: Any, graph: Any = None) -> np.ndarray:
-        """Return the likeliest class of each row, by `predict_proba`."""
-        likeliest = self.predict_proba(X, graph).argmax(axis=1)
-        return np.asarray(self.classes_[likeliest])
+        """Return the likeliest class of each row by `predict_proba`, or decide for `positive`."""
+        codes = self._predict_and_compare(X, graph).codes
+        return np.asarray(self.classes_[codes])
 
     def novelty(self, X: Any) -> np.ndarray:
         """Score how unlike any labeled class each row is. 0 is typical, and above 1 is flagged."""
@@ -248,14 +283,94 @@ class AutoLabeler(SemiSupervisedClassifier):
             with self._computing():
                 return cold_start(data, n, self._seed())
         check_is_fitted(self, msg="suggest needs a fitted model or, to choose the first labels, X=")
-        confidence = self.label_distributions_.max(axis=1)
+        proba = self.label_distributions_
         with self._computing():
-            return query(self._ensemble, self._diagnostics, confidence, self.labeled_indices_, n)
+            return query(self._ensemble, self._diagnostics, proba, self.labeled_indices_, n)
+
+    def explain(self, rows: Any, n: int = 3, X: Any = None) -> pd.DataFrame:
+        """Return what lies behind the labels of some fitted rows, for the ensemble as a whole.
+
+        Parameters
+        ----------
+        rows : row numbers
+            The rows to explain.
+        n : int
+            The most labeled rows, and the most columns, to name for each.
+        X : optional
+            The rows of the fit. Only a saved model that was fitted on images or on a sample needs
+            them.
+
+        Returns
+        -------
+        DataFrame
+            For each `row`, its `label` and `confidence`; the `labeled_rows` of that class that are
+            most like it; the `columns` or words that speak most for the label; and their `effects`
+            on its log-odds. Pixels and the numbers of an embedding are not listed.
+        """
+        prediction = self.transduction_details()
+        rows, n = require_row_numbers(rows, len(prediction.proba)), require_integer(n, "n", 1)
+        data = self._fitted_rows(X)
+        effects = self.column_effects(data, np.unique(rows)).query("effect > 0")
+        best = effects.sort_values("effect", ascending=False, kind="stable").groupby("row").head(n)
+        by_row = [best[best.row == row] for row in rows]
+        columns = {
+            "row": rows,
+            "label": self.transduction_[rows],
+            "confidence": prediction.confidence[rows],
+            "labeled_rows": self.supporting_rows(data, rows, n),
+            "columns": [each["name"].tolist() for each in by_row],
+            "effects": [each["effect"].tolist() for each in by_row],
+        }
+        return pd.DataFrame(columns)
+
+    def audit_rows(self, n: int = 300) -> np.ndarray:
+        """Return `n` of the unlabeled rows, drawn at random, to be checked for `certify`.
+
+        A list begins with every shorter list, so an audit can be extended.
+        """
+        check_is_fitted(self)
+        seed = 0 if self._state is None else self._state.seed
+        order = audit.audit_order(len(self.transduction_), self.labeled_indices_, seed)
+        if len(order) == 0:
+            raise InputError("every row was given a label, so there is nothing to audit")
+        return order[: require_integer(n, "n", minimum=1)]
+
+    def certify(
+        self, rows: Any, answers: Any, target: float = 0.95, confidence: float = 0.9
+    ) -> Certificate:
+        """Return the largest set of rows that an audit shows to be at least `target` right.
+
+        The guarantee rests on the answers alone, and not on the model or on how its labels were
+        chosen. The result is also kept as `certificate_`, until the next fit or update.
+
+        Parameters
+        ----------
+        rows : row numbers
+            A random sample of the unlabeled rows, as from `audit_rows`.
+        answers : (rows,)
+            Their true classes, found without a look at the model's. A row that was skipped counts
+            as wrong, unless it comes after the last answer in the order of `audit_rows`.
+        target : float
+            The least fraction of right labels.
+        confidence : float
+            The probability that the guarantee holds.
+        """
+        prediction = self.transduction_details()
+        self.certificate_ = audit.certify_answers(
+            prediction,
+            self.classes_,
+            self.audit_rows(len(prediction.proba)),
+            rows,
+            answers,
+            self.unlabeled,
+            require_real(target, "target", 0, 1, "()"),
+            require_real(confidence, "confidence", 0, 1, "()"),
+        )
+        return self.certificate_
 
     def coverage(self) -> pd.DataFrame:
         """Return the unlabeled rows kept at some least confidences, and their expected error."""
-        check_is_fitted(self)
-        confidence = self.label_distributions_.max(axis=1)
+        confidence = self.transduction_details().confidence
         return coverage_table(np.delete(confidence, self.labeled_indices_))
 
     def runners_up(self, n: int = 1, X: Any = None) -> tuple[np.ndarray, np.ndarray]:
@@ -270,12 +385,44 @@ class AutoLabeler(SemiSupervisedClassifier):
     def transduction_details(self) -> Prediction:
         """Return the probabilities and flags of the rows that were fitted."""
         check_is_fitted(self)
-        return Prediction(self.label_distributions_, self.unreached_, is_novel(self.novelty_))
+        novel, decision = is_novel(self.novelty_), self._diagnostics.decision
+        return Prediction(self.label_distributions_, self.unreached_, novel, decision)
+
+    def encode_labels(self, y: Any, n: int) -> Labels:
+        """Check the labels against `classes` and `positive`. Some classes may have none."""
+        return encode_targets(y, n, self.unlabeled, self.classes, self.positive, self.embed)
+
+    def drift_monitor(self) -> DriftMonitor:
+        """Return what compares batches of new rows with the training rows."""
+        return DriftMonitor(
+            self._drift_profile, self.encoder_, float(is_novel(self.novelty_).mean())
+        )
+
+    def supporting_rows(self, data: Encoded, rows: np.ndarray, n: int) -> list[list[int]]:
+        """Return the labeled rows of `explain`, where `data` has the rows of the fit."""
+        codes, labeled = self.transduction_details().codes, self.labeled_indices_
+        graph = None if self._state is None else self._state.scipy_graph
+        with self._computing():
+            return explain.supporting_rows(self._ensemble, data, rows, codes, labeled, graph, n)
+
+    def column_effects(
+        self, data: Encoded, rows: np.ndarray, n_background: int = 8
+    ) -> pd.DataFrame:
+        """Return the effects of `explain` for all columns and words of some rows of the fit."""
+        ensemble, calibration = self._ensemble, self._diagnostics.calibration
+
+        def logits_of(changed: Encoded) -> torch.Tensor:
+            logits = ensemble.predict(changed).logits + calibration.offsets
+            return logits * calibration.inverse_temperature
+
+        codes, is_sparse = self.transduction_details().codes, ensemble.standardizer.sparse
+        with self._computing():
+            return explain.column_effects(logits_of, data, is_sparse, rows, codes, n_background)
 
     def describe(self) -> FitDescription:
         """Return the learned graph, the stacking weights and the diagnostics."""
         check_is_fitted(self)
-        index = self._ensemble.base.pglearn.index
+        index, decision = self._ensemble.base.pglearn.index, self._diagnostics.decision
         return FitDescription(
             {"blend": {}},
             graph=GraphDescription(
@@ -297,6 +444,12 @@ class AutoLabeler(SemiSupervisedClassifier):
                 label_issues=self.suspect_labels_,
                 leaking_columns=self.giveaways_,
                 unfamiliar_clusters=self.unfamiliar_clusters_,
+                class_report=self.class_report_,
+                confusions=findings.confusions(self._diagnostics, self.classes_),
+                commonest=findings.commonest(self._diagnostics, self.classes_),
+                positive=None if decision is None else self.classes_.tolist()[decision.positive],
+                threshold=self.threshold_,
+                certificate=self.certificate_,
             ),
         )
 
@@ -310,11 +463,18 @@ class AutoLabeler(SemiSupervisedClassifier):
                 "joblib, or fit it without estimators="
             )
         fields = super().to_fields()
-        return fields | {"settings": fields["settings"] | {"estimators": None}}
+        classes = self.classes
+        if classes is not None and not isinstance(classes, Mapping):
+            classes = np.array(list(classes), dtype=object).tolist()
+        return fields | {"settings": fields["settings"] | {"estimators": None, "classes": classes}}
 
     def _check_settings(self) -> None:
         check_search(self.neighbours)
         check_estimators(self.estimators)
+        if self.min_recall is not None:
+            require_real(self.min_recall, "min_recall", 0, 1, "(]")
+            if self.positive is None:
+                raise InputError("min_recall needs positive, the class whose rows are to be found")
         if self.network is not None:
             require_choice(self.network, "network", (True, False))
 
@@ -328,34 +488,73 @@ class AutoLabeler(SemiSupervisedClassifier):
         context: FitContext,
     ) -> None:
         """Run the pipeline, and only then change the model."""
+        listed = None if self.classes is None else check_class_list(self.classes, self.unlabeled)
+        uses_names = listed is not None and bool(class_names.text_features(encoder))
+        labels = labels if uses_names else with_classes_to_fit(labels, self.positive)
+        if state.learned and labels.classes.tolist() != self.classes_.tolist():
+            state = replace(state, learned=None)
         priors = None if self.priors is None else encode_priors(self.priors, labels.classes)
         codes = torch.from_numpy(labels.without_rows(state.unreadable_rows).codes)
         labeled = moved_to(device, LabeledSet.from_codes(codes, len(labels.classes), state.groups))
         network = DAGE(priors=priors, n_jobs=self.n_jobs, device=device, random_state=state.seed)
         task = pipeline.Task(
             n_rows=len(codes),
-            labeled_rows=with_class_weights(labeled, priors),
+            labeled_rows=labeled,
             given_priors=priors,
             search=check_search(self.neighbours),
             network=network if uses_network else None,
             estimators=check_estimators(self.estimators),
             recipe=self._RECIPE,
+            positive=positive_code(self.positive, labels.classes),
+            min_recall=self.min_recall,
         )
-        fit = pipeline.fit(task, state, context)
+        if uses_names and listed is not None:
+            fit = class_names.fit(task, state, listed, context)
+        else:
+            fit = (pipeline if labels.counts.all() else positive_only).fit(task, state, context)
+
         prediction = fit.diagnostics.calibrate(fit.result.raw)
-        if state.groups is None:
-            _warn_of_near_duplicates(fit)
+        given, classes = labeled.indices.cpu().numpy(), labeled.classes.cpu().numpy()
         if state.data is not None:  # a loaded model keeps its findings
-            rows, classes = labeled.indices.cpu().numpy(), labeled.classes.cpu().numpy()
-            self.giveaways_ = find_leakage(state.data, rows, classes)
+            is_sparse = fit.result.ensemble.standardizer.sparse
+            self._evidence = Evidence.fit(state.data, is_sparse, given, state.scipy_graph)
+            self._drift_profile = DriftProfile.fit(state.data)
+            has_two = np.count_nonzero(labels.counts) > 1
+            self.giveaways_ = find_leakage(state.data, given, classes) if has_two else []
+        if self._evidence is not None:
+            fit.diagnostics.guess(prediction, np.setdiff1d(self._evidence.lacking, given))
         self._ensemble = fit.result.ensemble
         self._diagnostics = fit.diagnostics
         self._state = fit.state
         self.search_ = fit.search
+        self.certificate_ = None
         self._set_labels(encoder, state.unreadable_rows, labels, prediction)
+        for message in findings.warnings_of(fit, self.class_report_):
+            warnings.warn(message, DagefastWarning, stacklevel=3)
+        self._warn_of_gaps(
+            labels, has_learned=bool(self.search_), has_names=uses_names, stacklevel=4
+        )
 
     def _predict_encoded(self, data: Encoded, graph: Any) -> Prediction:
-        return self._diagnostics.calibrate(self._ensemble.predict(data, graph))
+        edges = None if graph is None else check_graph(graph, len(data))
+        prediction = self._diagnostics.calibrate(self._ensemble.predict(data, edges))
+        if self._evidence is not None:
+            self._diagnostics.guess(prediction, self._evidence.rows_without(data, edges))
+        return prediction
+
+    def _predict_and_compare(self, X: Any, graph: Any) -> Prediction:
+        data, monitor = self.encode(X), self.drift_monitor()
+        prediction = self.predict_details(data, graph)
+        monitor.add(data, prediction.novel)
+        if finding := monitor.finding():
+            warnings.warn(finding, DagefastWarning, stacklevel=3)
+        return prediction
+
+    def _fitted_rows(self, X: Any) -> Encoded:
+        data = explain.fitted_rows(self._state, self.encoder_) if X is None else self.encode(X)
+        if len(data) != (n := len(self.transduction_)):
+            raise InputError(f"X has {len(data):,} rows, but the model was fitted on {n:,}")
+        return data
 
     def _latent_rows(self, data: Encoded) -> Matrix:
         base = self._ensemble.base
@@ -378,24 +577,14 @@ class AutoLabeler(SemiSupervisedClassifier):
         self.accuracy_interval_ = comparison.ensemble.overall[1:]
         self.accuracy_table_ = comparison.table(self.classes_)
         self.unlabeled_helped_ = comparison.helped
-        choice = _describe_weights(self.weights_, bool(comparison.n_validation.any()))
-        self.summary_ = f"{choice} {comparison}"
+        self.baseline_accuracy_ = findings.commonest(diagnostics, self.classes_)[1]
+        self.threshold_ = diagnostics.decision.threshold if diagnostics.decision else None
+        codes = decide(self.label_distributions_, diagnostics.decision)
+        self.transduction_ = self.classes_[codes]
+        self.class_report_ = findings.class_report(diagnostics, self.classes_, codes)
+        self.summary_ = findings.summary(self.weights_, diagnostics, self.classes_)
 
-
-def _describe_weights(weights: dict[str, float], was_validated: bool) -> str:
-    *others, last = (f"{title} ({weight:.0%})" for title, weight in list(weights.items())[:3])
-    choice = "Chose a blend" if was_validated else "Used the fixed blend,"
-    return f"{choice} led by {', '.join(others)} and {last}."
-
-
-def _warn_of_near_duplicates(fit: pipeline.Fit) -> None:
-    if fraction := near_duplicate_fraction(
-        fit.prepared.clusters, fit.supervision.validation.labeled
-    ):
-        warnings.warn(
-            f"{fraction:.0%} of the labels have a labeled near-duplicate, as repeated measurements "
-            "of one subject do, so the estimated accuracy will not hold for new subjects: name "
-            "them with groups= or --group",
-            DagefastWarning,
-            stacklevel=4,
-        )
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_ensemble" in state and "class_report_" not in state:  # of an older version
+            self._derive_attributes()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dagefast.auto import transduction
 from dagefast.auto.dage_stage import TrainedNetworks
@@ -17,6 +18,7 @@ from dagefast.auto.gate import learning_can_help
 from dagefast.auto.given_graph import SmoothedRows
 from dagefast.auto.learn import learn_graphs
 from dagefast.auto.prepare import (
+    Assumed,
     Prepared,
     Supervision,
     TrainingNodes,
@@ -30,9 +32,10 @@ from dagefast.auto.solve import solve, stack
 from dagefast.auto.state import FitState, Learned
 from dagefast.auto.transduction import Transduction
 from dagefast.core.context import FitContext
-from dagefast.core.folds import CrossValidation, assign_folds, extend_folds
+from dagefast.core.folds import NO_FOLD, CrossValidation, assign_folds, extend_folds
 from dagefast.core.labeled import LabeledSet
-from dagefast.core.priors import initial_priors
+from dagefast.core.labels import UNLABELED
+from dagefast.core.priors import initial_priors, with_class_weights
 from dagefast.core.sampling import Subsample
 from dagefast.dage.estimator import DAGE
 from dagefast.encode.inputs import as_matrix
@@ -55,6 +58,23 @@ class Task:
     network: DAGE | None  # unfitted; None where no network takes part
     estimators: dict[str, Any]  # the user's, unfitted
     recipe: Recipe
+    positive: int | None = None  # the class code to decide for
+    min_recall: float | None = None
+    assumed: Assumed | None = None
+    name_proba: Tensor | None = None  # (c, rows) by the likeness to the classes' names
+
+    def assuming(
+        self, rows: np.ndarray, codes: np.ndarray, state: FitState, *, are_held_out: bool
+    ) -> "Task":
+        """Return the task with more labels, which the user has not given."""
+        given = self.labeled_rows
+        all_codes = torch.full((self.n_rows,), UNLABELED)
+        all_codes[given.indices.cpu()] = given.classes.cpu()
+        all_codes[rows] = torch.from_numpy(codes)
+        labeled = LabeledSet.from_codes(all_codes, given.n_classes, state.groups)
+        labeled = moved_to(given.indices.device, labeled)
+        assumed = Assumed(~torch.isin(labeled.indices, given.indices), are_held_out)
+        return replace(self, labeled_rows=labeled, assumed=assumed)
 
 
 class Fit(NamedTuple):
@@ -70,11 +90,16 @@ class Fit(NamedTuple):
 
 def fit(task: Task, state: FitState, context: FitContext) -> Fit:
     """Label all rows. The quick steps come first, and the slow ones get the time that is left."""
+    task = replace(task, labeled_rows=with_class_weights(task.labeled_rows, task.given_priors))
     recipe, labeled_rows, began = task.recipe, task.labeled_rows, time.monotonic()
     sample = draw_sample(task.n_rows, labeled_rows, recipe, state.seed)
     is_sampled = sample.rows is not None
     learned = state.learned
-    if is_sampled or (learned and learned.changed_fraction(labeled_rows) >= recipe.learn_again_at):
+    if (
+        is_sampled
+        or task.assumed
+        or (learned and learned.changed_fraction(labeled_rows) >= recipe.learn_again_at)
+    ):
         learned = None
     solving, learning, extending, training = _divide_progress(context, is_sampled, task)
 
@@ -82,7 +107,7 @@ def fit(task: Task, state: FitState, context: FitContext) -> Fit:
     supervision = _supervise(task, prepared, sample, learned)
     graphs = learned.graphs if learned else None
     solved = solve(prepared, supervision, graphs, solving)
-    if learned is None and learning_can_help(solved):
+    if learned is None and not task.assumed and learning_can_help(solved):
         learning = _with_time_to_finish(learning, time.monotonic() - began, is_sampled)
         if not learning.timed_out():
             graphs = learn_graphs(prepared, supervision.validation, learning)
@@ -116,7 +141,9 @@ def fit(task: Task, state: FitState, context: FitContext) -> Fit:
         result = transduction.with_user_estimators(
             result, task.estimators, state.data, labeled_rows, prepared
         )
-    diagnostics = diagnose(prepared, supervision, stacked, result, task.given_priors)
+    diagnostics = diagnose(
+        prepared, supervision, stacked, result, task.given_priors, task.positive, task.min_recall
+    )
 
     if is_sampled:  # other labels make another sample
         state = replace(state, nodes=None, prepared=None, learned=None)
@@ -172,14 +199,22 @@ def _supervise(
     else:
         known = learned.folds[labeled_rows.indices]
         folds = extend_folds(labeled_rows, known, task.recipe.n_folds, rng)
+    if task.assumed and not task.assumed.are_held_out:
+        folds = folds.where(~task.assumed.is_assumed[sample.has_label], NO_FOLD)
     priors = task.given_priors
     if priors is None:
         priors = initial_priors(labeled_rows, task.n_rows)
+    row_map, name_proba = RowMap.from_sample(sample, node_of_row), task.name_proba
+    if name_proba is not None:
+        on_nodes = name_proba.new_empty(len(prepared.nodes.rows), len(name_proba))
+        name_proba = row_map.rows_to_nodes(name_proba.T, on_nodes)
     return Supervision(
         labeled_rows=labeled_rows,
-        row_map=RowMap.from_sample(sample, node_of_row),
+        row_map=row_map,
         validation=CrossValidation.from_folds(sample.labeled.mapped(node_of_row), folds),
         priors=torch.from_numpy(priors).to(folds.device, torch.float32),
+        assumed=task.assumed,
+        name_proba=name_proba,
     )
 
 

@@ -1,9 +1,10 @@
 """The work that a fit does before it looks at the labels, and the labels' place in it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dagefast.auto.candidates import CANDIDATES
@@ -15,6 +16,7 @@ from dagefast.core.folds import CrossValidation
 from dagefast.core.labeled import LabeledSet
 from dagefast.core.sampling import Subsample, subsample
 from dagefast.diagnostics.near_duplicates import Clusters
+from dagefast.diagnostics.outliers import OutlierDetector
 from dagefast.features.scaling import Standardizer
 from dagefast.features.statistics import FeatureStatistics
 from dagefast.graph.configured import ConfiguredGraph
@@ -78,6 +80,7 @@ class Prepared:
     start: TrialConfig  # the one of PG-Learn's starts that serves where no graph is learned
     start_graph: ConfiguredGraph
     clusters: Clusters | None  # of near-duplicates
+    outliers: tuple[OutlierDetector, Tensor]  # with the nodes' scores
     smoothed: SmoothedRows | None = None  # over a given graph
 
     @property
@@ -105,7 +108,19 @@ def prepare(nodes: TrainingNodes, recipe: Recipe, seed: int) -> Prepared:
     graph = ConfiguredGraph.build(nodes.rows, config, "exact", views.neighbours.values())
     plain_rows = views.graphs["plain"].index.rows
     clusters = Clusters.find(plain_rows, views.neighbours["plain"], nodes.node_of_row)
-    return Prepared(recipe, seed, nodes, statistics, views, config, graph, clusters)
+    outliers = OutlierDetector.fit(
+        views.features["narrow"],
+        views.graphs["plain"].index.radii,
+        views.neighbours["plain"].indices,
+    )
+    return Prepared(recipe, seed, nodes, statistics, views, config, graph, clusters, outliers)
+
+
+class Assumed(NamedTuple):
+    """Labels that the user has not given, which no estimate may count."""
+
+    is_assumed: Tensor  # (labels,)
+    are_held_out: bool  # for the stacking weights
 
 
 @dataclass(frozen=True)
@@ -116,3 +131,12 @@ class Supervision:
     row_map: RowMap
     validation: CrossValidation  # of the sample's labels, on the nodes
     priors: Tensor  # (c,) float32: given, or a first estimate
+    assumed: Assumed | None = None
+    name_proba: Tensor | None = None  # (nodes, c) by the likeness to the classes' names
+
+    @property
+    def is_given(self) -> Tensor:
+        """Which of the labels on the rows are the user's own."""
+        if self.assumed is None:
+            return torch.ones_like(self.labeled_rows.classes, dtype=torch.bool)
+        return ~self.assumed.is_assumed

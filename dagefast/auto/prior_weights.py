@@ -60,16 +60,17 @@ def _log_ratio(value: float, least: float, usual: float, most: float) -> float:
 def labeling_properties(labelings: Tensor, graph: WeightedGraph, common_unit: bool) -> Tensor:
     """Describe each candidate by its labeling of the nodes, (candidates, nodes).
 
-    The result, (candidates, 4), has logarithms: of how often it disagrees with the others; of the
-    part of the graph's edge weight that it cuts, in a table and otherwise; and of the factor by
-    which that is too much. Tables lack the last, since their categories cut the graph in any case.
+    The result, (candidates, 2), has logarithms: of how often it disagrees with the others, and of
+    the factor by which it cuts too many of the graph's edges. Tables lack the second, since their
+    categories cut the graph whatever the classes are.
     """
     some = labelings[:, :: -(-labelings.shape[1] // _MAX_NODES)]
     disagreement = ((some[:, None] != some).float().mean((1, 2)) + 1e-2).log()
-    cuts = _edge_cuts(labelings, graph).log()
-    excess = (cuts - cuts.min() - math.log(_MAX_CUT_RATIO)).clamp(min=0)
-    logs = torch.stack([disagreement, cuts, cuts, excess], 1)
-    return (logs - logs.mean(0)) * logs.new_tensor([1, not common_unit, common_unit, common_unit])
+    excess = torch.zeros_like(disagreement)
+    if common_unit:
+        cuts = _edge_cuts(labelings, graph).log()
+        excess = (cuts - cuts.min() - math.log(_MAX_CUT_RATIO)).clamp(min=0)
+    return torch.stack([disagreement, excess], 1)
 
 
 def _edge_cuts(labelings: Tensor, graph: WeightedGraph) -> Tensor:
@@ -81,16 +82,16 @@ def _edge_cuts(labelings: Tensor, graph: WeightedGraph) -> Tensor:
 
 
 class Coefficients(NamedTuple):
-    """The logarithm of a candidate's prior weight is a sum of two products with these."""
+    """The logarithm of a candidate's prior weight is linear in its properties and the data's."""
 
     of_data: dict[str, list[float]]  # by the candidate's key, for each of `DataProperties`
-    of_labeling: list[float]  # for the columns of `labeling_properties`; the last one has -1
+    of_disagreement: float
 
     def prior_weights(self, keys: Sequence[str], data: DataProperties, labeling: Tensor) -> Tensor:
         """Return the weights of these candidates. One without coefficients gets zeros for them."""
         of_data = labeling.new_tensor([self.of_data.get(key, [0] * len(data)) for key in keys])
         logs = of_data @ labeling.new_tensor(data)
-        return (logs + labeling @ labeling.new_tensor([*self.of_labeling, -1])).softmax(0)
+        return (logs + labeling @ labeling.new_tensor([self.of_disagreement, -1])).softmax(0)
 
 
 DERIVED = json.loads((files(__package__) / "derived.json").read_text(encoding="utf-8"))

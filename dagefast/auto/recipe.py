@@ -111,6 +111,17 @@ class Recipe:
     quadratic_prior_labels: float = 10
     quadratic_ridge: float = 0.05
 
+    # The classes' names. So many rows stand in for a class's labels, and each real one replaces one.
+    # More were too often wrong.
+    rows_for_name: int = 3
+    # The likeness to the names has no scale. This standard deviation makes it logits.
+    name_logit_std: float = 2
+    # A name is a rough guide, which a row's nearest neighbours correct.
+    name_mu: float = 0.8
+    # Its prior weight, in multiples of a usual candidate's, and the labels a class that halve it.
+    name_prior: float = 8
+    labels_to_halve_names: float = 3
+
     # Stack.
     # How firmly a candidate's class proportions are drawn to the priors, from 0 to 1. Spreading
     # from a few labels lets one class swallow others; in a mixed table it does so less, and the

@@ -23,7 +23,7 @@ from dagefast.auto.stacking import (
 )
 from dagefast.core.context import FitContext
 from dagefast.core.parallel import thread_pool
-from dagefast.diagnostics.novelty import NoveltyDetector
+from dagefast.diagnostics.novelty import NoveltyDetector, distance_features, standardized_features
 
 
 class Member(NamedTuple):
@@ -49,7 +49,7 @@ class Solved:
     supervision: Supervision
     members: dict[str, Member]  # by the candidates' keys
     spreading: LearnedSpreading
-    novelty_detector: NoveltyDetector
+    distance_features: Tensor  # for the novelty
     is_learned: bool  # whether PG-Learn has searched for the graph of `spreading`
 
     @property
@@ -94,6 +94,11 @@ class Solved:
     def _prior(self) -> dict[Candidate, Tensor]:
         keys = [candidate.key for candidate in self.candidates]
         prior = self.prepared.recipe.prior_coefficients.prior_weights(keys, *self.properties)
+        if self.supervision.name_proba is not None:
+            recipe, n_given = self.prepared.recipe, int(self.supervision.is_given.sum())
+            fading = 1 + n_given / (recipe.labels_to_halve_names * len(self.supervision.priors))
+            is_names = [each.needs_names for each in self.candidates]
+            prior[is_names] = recipe.name_prior / len(keys) / fading
         return dict(zip(self.candidates, prior, strict=True))
 
     def _weigh(self, candidates: list[Candidate]) -> Weighted:
@@ -118,8 +123,10 @@ def solve(
 ) -> Solved:
     """Fit every candidate on all labels, and without each fold."""
     validation, priors = supervision.validation, supervision.priors
-    data = TrainingData(prepared.views, validation, priors, prepared.recipe, prepared.seed)
+    names = supervision.name_proba
+    data = TrainingData(prepared.views, validation, priors, prepared.recipe, prepared.seed, names)
     suitable = [each for each in CANDIDATES if prepared.is_table or not each.for_tables]
+    suitable = [each for each in suitable if names is not None or not each.needs_names]
     suitable.sort(key=lambda each: not each.for_tables)  # the slowest first, so that none is left
 
     def fit_member(candidate: Candidate) -> dict[str, Member]:
@@ -128,20 +135,14 @@ def solve(
 
     tasks = [
         partial(_fit_on_learned, prepared, supervision, learned),
-        partial(_fit_novelty_detector, prepared, supervision),
+        partial(distance_features, [prepared.views.graphs[v] for v in NOVELTY_VIEWS], validation),
         *(partial(fit_member, each) for each in suitable if each.fit is not None),
     ]
     with thread_pool(context, supervision.priors.device, report=True) as parallel_map:
-        (spreading, members), detector, *others = parallel_map(operator.call, tasks)
+        (spreading, members), distances, *others = parallel_map(operator.call, tasks)
     for other in others:
         members |= other
-    return Solved(prepared, supervision, members, spreading, detector, learned is not None)
-
-
-def _fit_novelty_detector(prepared: Prepared, supervision: Supervision) -> NoveltyDetector:
-    graphs = prepared.views.graphs
-    scored = [graphs[view] for view in NOVELTY_VIEWS]
-    return NoveltyDetector.fit(scored, graphs["plain"].index.radii, supervision.validation)
+    return Solved(prepared, supervision, members, spreading, distances, learned is not None)
 
 
 def _fit_on_learned(
@@ -164,6 +165,7 @@ class Stacked:
     """The ensemble of the candidates, and its results on the nodes."""
 
     ensemble: StackedEnsemble  # without stages
+    novelty: Tensor  # (nodes,)
     logits: StackedLogits
     baseline: StackedLogits  # of the supervised candidates alone
     disagreement: Tensor  # (nodes,) among the candidates
@@ -182,8 +184,14 @@ def stack(solved: Solved) -> Stacked:
         titles={candidate.key: candidate.title for candidate in solved.candidates},
         weights=weights,
     )
+    graphs = prepared.views.graphs
+    radii, (outliers, outlier_scores) = graphs["plain"].index.radii, prepared.outliers
+    validation, distances = solved.supervision.validation, solved.distance_features
+    features = standardized_features(distances, logits.logits, graphs["whitened"], validation)
+    detector = NoveltyDetector.fit(features, radii, validation, outliers)
     return Stacked(
-        ensemble=StackedEnsemble(prepared.nodes.standardizer, base, solved.novelty_detector),
+        ensemble=StackedEnsemble(prepared.nodes.standardizer, base, detector),
+        novelty=detector.score_nodes(radii).maximum(outlier_scores),
         logits=logits,
         baseline=solved.baseline.logits,
         disagreement=disagreement((each.scaled.logits for each in members.values()), weights),

@@ -1,6 +1,7 @@
 """The rows to label next: chosen among the nodes, in the whitened view."""
 
 import numpy as np
+import pandas as pd
 import torch
 
 from dagefast.auto.diagnose import Diagnostics
@@ -37,11 +38,16 @@ def cold_start(data: Encoded, count: int, seed: int) -> np.ndarray:
 def query(
     ensemble: StackedEnsemble,
     diagnostics: Diagnostics,
-    confidence: np.ndarray,
+    proba: np.ndarray,
     labeled_rows: np.ndarray,
     count: int,
 ) -> np.ndarray:
-    """Choose further rows, weighted by their uncertainty and by the candidates' disagreement."""
+    """Choose further rows, weighted by their uncertainty and by the candidates' disagreement.
+
+    Of c classes, every c-th row is drawn at random: few classes have a short border, and labels from
+    there alone mislead. With a positive class, every other row is the likeliest one of that class.
+    """
+    confidence = proba.max(axis=1)
     sample, sample_nodes = diagnostics.sample_rows, diagnostics.sample_nodes
     is_labeled = np.isin(sample, labeled_rows)
     uncertain = uncertainty(confidence[sample])
@@ -57,7 +63,21 @@ def query(
     )
     by_confidence = np.argsort(confidence, kind="stable")
     others = by_confidence[~np.isin(by_confidence, labeled_rows)]
-    return fill_up(_first_rows(sample, sample_nodes)[chosen], others, count)
+    rows = fill_up(_first_rows(sample, sample_nodes)[chosen], others, count)
+    first = _first_rows(sample, sample_nodes)
+    first = first[~np.isin(np.arange(len(first)), sample_nodes[is_labeled])]
+    if diagnostics.decision is not None:
+        likeliest = first[np.argsort(-proba[first, diagnostics.decision.positive], kind="stable")]
+        return _interleaved(rows, likeliest, period=2, start=0)
+    at_random = np.random.default_rng(len(labeled_rows)).permutation(first)
+    period = proba.shape[1]
+    return _interleaved(rows, at_random, period, start=len(diagnostics.clusters) + period - 1)
+
+
+def _interleaved(rows: np.ndarray, extra: np.ndarray, period: int, start: int) -> np.ndarray:
+    """Return as many distinct rows, with one of `extra` at `start` and in every `period` after."""
+    places = np.arange(start, len(rows), period - 1)[: len(extra)]
+    return np.asarray(pd.unique(np.insert(rows, places, extra[: len(places)]))[: len(rows)])
 
 
 def _first_rows(sample: np.ndarray, sample_nodes: np.ndarray) -> np.ndarray:

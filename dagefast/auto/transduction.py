@@ -136,9 +136,8 @@ def with_user_estimators(
 
 
 def _on_nodes(stacked: Stacked) -> RawPrediction:
-    ensemble = stacked.ensemble
-    novelty = ensemble.novelty_detector.score_nodes(ensemble.base.indexes["plain"].radii)
-    return RawPrediction(stacked.logits.logits, ensemble.base.pglearn.reached, novelty)
+    reached = stacked.ensemble.base.pglearn.reached
+    return RawPrediction(stacked.logits.logits, reached, stacked.novelty)
 
 
 def _view_for_all_rows(base: BaseEnsemble, n: int) -> FullGraphView:

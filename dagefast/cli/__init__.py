@@ -7,6 +7,8 @@ import json
 
 import click
 
+from dagefast.cli.audit import audit
+from dagefast.cli.label import label
 from dagefast.cli.predict import predict
 from dagefast.cli.suggest import suggest
 from dagefast.cli.train import train
@@ -32,3 +34,5 @@ def show_info() -> None:
 main.add_command(train)
 main.add_command(predict)
 main.add_command(suggest)
+main.add_command(audit)
+main.add_command(label)

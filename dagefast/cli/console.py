@@ -1,6 +1,7 @@
-"""Shows progress, notes, warnings and errors, all on standard error, and sets the exit status."""
+"""Shows tables, and on standard error progress, notes and errors; and sets the exit status."""
 
 import re
+import sys
 import time
 import warnings
 from collections.abc import Iterator, Mapping
@@ -9,12 +10,14 @@ from datetime import timedelta
 from typing import Any
 
 import click
+import pandas as pd
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 from torch import OutOfMemoryError
 from torch.distributed import DistError
 
 from dagefast.exceptions import InputError
+from dagefast.io.predictions import print_csv
 from dagefast.jobs.callbacks import Callbacks, ShowProgress
 from dagefast.utils.process import launched_ranks
 
@@ -60,6 +63,15 @@ def note(message: str) -> None:
     """Show a note."""
     if _is_first_rank():
         click.echo(f"Note: {printable(message)}", err=True)
+
+
+def print_table(table: pd.DataFrame) -> None:
+    """Print rows as CSV in UTF-8, on standard output."""
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    if sys.stdout.isatty():
+        table = table.map(lambda cell: printable(str(cell))).rename(columns=printable)
+    print_csv(sys.stdout, [table])
 
 
 def format_counts(counts: Mapping[str, int]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -105,5 +106,58 @@ output_options = _combine(
         default=0,
         metavar="N",
         help="Add the N next likeliest classes.",
+    ),
+)
+
+label_options = _combine(
+    click.option(
+        "--labels",
+        multiple=True,
+        metavar="FILE",
+        type=click.Path(path_type=Path),
+        help='More labels, joined by --id, by a column "row", or in order. Repeatable.',
+    ),
+    click.option(
+        "--unlabeled", metavar="TEXT", help="The label that means none, beside empty cells."
+    ),
+    click.option(
+        "--classes",
+        metavar="FILE",
+        type=click.Path(path_type=Path),
+        help="The classes, one on each line, with any description after a tab. No other is allowed.",
+    ),
+    click.option("--positive", metavar="CLASS", help="For auto: the class to look for."),
+    click.option(
+        "--min-recall",
+        type=click.FloatRange(0, 1, min_open=True),
+        metavar="FRACTION",
+        help="How much of that class to find. By default, the best F1 decides.",
+    ),
+    click.option(
+        "--group", metavar="COLUMN", help="For auto: names subjects, whose rows belong together."
+    ),
+    click.option(
+        "--edges",
+        metavar="FILE",
+        type=click.Path(path_type=Path),
+        help="A graph: source, target and an optional weight, by --id or by row number.",
+    ),
+)
+
+_FRACTION = click.FloatRange(0, 1, min_open=True, max_open=True)
+guarantee_options = _combine(
+    click.option(
+        "--target",
+        type=_FRACTION,
+        default=0.95,
+        metavar="FRACTION",
+        help="At least so many of the certified labels are to be right.",
+    ),
+    click.option(
+        "--confidence",
+        type=_FRACTION,
+        default=0.9,
+        metavar="PROBABILITY",
+        help="With which the certificate is to hold.",
     ),
 )

@@ -1,6 +1,5 @@
 """The command `dagefast suggest`."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -26,16 +25,10 @@ def suggest(path: Path, n: int, **flags: Any) -> None:
     column, and pass the file to `dagefast train --labels`.
     """
     with importing():
-        from dagefast.cli.console import printable, reporting
+        from dagefast.cli.console import print_table, reporting
         from dagefast.io.options import FileOptions, ReadOptions
-        from dagefast.io.predictions import print_csv
         from dagefast.jobs import suggest as job
 
     options = take_flags(ReadOptions, flags, file=take_flags(FileOptions, flags))
     with reporting() as callbacks:
-        table = job.suggest(path, n, options=options, callbacks=callbacks, **flags)
-        if hasattr(sys.stdout, "reconfigure"):
-            sys.stdout.reconfigure(encoding="utf-8", newline="")
-        if sys.stdout.isatty():
-            table = table.map(lambda cell: printable(str(cell))).rename(columns=printable)
-        print_csv(sys.stdout, [table])
+        print_table(job.suggest(path, n, options=options, callbacks=callbacks, **flags))

@@ -7,10 +7,18 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dagefast.cli.imports import importing
-from dagefast.cli.options import CONTEXT, column_options, file_options, output_options, take_flags
+from dagefast.cli.options import (
+    CONTEXT,
+    column_options,
+    file_options,
+    label_options,
+    output_options,
+    take_flags,
+)
 from dagefast.io import formats
 
 if TYPE_CHECKING:
+    from dagefast.jobs.config import TrainConfig
     from dagefast.jobs.train import TrainResult
 
 _HELP = """Label every row of DATA, of which some have a label.
@@ -39,19 +47,7 @@ def _parse_settings(context: click.Context, option: click.Parameter, pairs: tupl
 )
 @click.argument("data")
 @click.option("--label", metavar="COLUMN", help="The partly filled label column, or array.")
-@click.option(
-    "--labels",
-    multiple=True,
-    metavar="FILE",
-    type=click.Path(path_type=Path),
-    help='More labels, joined by --id, by a column "row", or in order. Repeatable.',
-)
-@click.option(
-    "--edges",
-    metavar="FILE",
-    type=click.Path(path_type=Path),
-    help="A graph: source, target and an optional weight, by --id or by row number.",
-)
+@label_options
 @click.option("--n-labels", type=int, metavar="N", help="Labels to draw from a public data set.")
 @click.option(
     "--out",
@@ -87,16 +83,6 @@ def _parse_settings(context: click.Context, option: click.Parameter, pairs: tupl
 @click.option("--device", default="auto", metavar="NAME", help="cpu, cuda, or auto: by the size.")
 @output_options
 @column_options
-@click.option(
-    "--group", metavar="COLUMN", help="For auto: names subjects, whose rows belong together."
-)
-@click.option("--unlabeled", metavar="TEXT", help="The label that means none, beside empty cells.")
-@click.option(
-    "--classes",
-    metavar="FILE",
-    type=click.Path(path_type=Path),
-    help="The classes, one on each line. Any other label is an error.",
-)
 @file_options
 @click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster for the graph search.")
 @click.option("--resume", is_flag=True, help="For dage: go on from the checkpoint in DIR.")
@@ -114,10 +100,10 @@ def train(**flags: Any) -> None:
     with reporting() as callbacks:
         result = job.train(config, callbacks)
     if result is not None:
-        _print_summary(result, config.out)
+        _print_summary(result, config)
 
 
-def _print_summary(result: "TrainResult", out: Path) -> None:
+def _print_summary(result: "TrainResult", config: "TrainConfig") -> None:
     from dagefast.cli.console import format_counts, note
     from dagefast.io.run_folder import PREDICTIONS, REPORT
 
@@ -129,7 +115,14 @@ def _print_summary(result: "TrainResult", out: Path) -> None:
         line = "{min_confidence:16.2f}  {coverage:8.1%}  {expected_error:14.1%}"
         for entry in record["trust"]["coverage"]:
             click.echo(line.format(**entry), err=True)
-    counts = record["rows"]
+    if config.positive is not None and "trust" in record:
+        own = next(c for c in record["trust"]["class_report"] if str(c["class"]) == config.positive)
+        note(
+            f"a row is {config.positive!r} from a probability of {record['trust']['threshold']:.3g} "
+            f"on. That finds {own['correct']} of its {own['held_out']} held-out labels, and "
+            f"{own['predicted'] - own['correct']} labels of other classes"
+        )
+    out, counts = config.out, record["rows"]
     click.echo(
         f"Labeled {sum(counts.values()):,} rows in {record['seconds']:.1f} s "
         f"({format_counts(counts)}): {out / PREDICTIONS}, {out / REPORT}"

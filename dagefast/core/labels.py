@@ -38,9 +38,14 @@ class Labels:
         codes = self.codes.copy()
         codes[rows] = UNLABELED
         rest = Labels(self.classes, codes)
-        if lost := self.classes[rest.counts == 0].tolist():
+        if lost := self.classes[(rest.counts == 0) & (self.counts > 0)].tolist():
             raise InputError(f"no labeled image of the class {lost[0]!r} can be read")
         return rest
+
+    def without_empty_classes(self) -> "Labels":
+        """Return the same labels, with only the classes that have one."""
+        is_kept = self.counts > 0
+        return Labels(self.classes[is_kept], np.r_[is_kept.cumsum() - 1, UNLABELED][self.codes])
 
 
 def split_labels(y: Any, unlabeled: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -125,7 +130,7 @@ def _as_vector(y: Any) -> np.ndarray:
     return np.asarray(y)
 
 
-def encode_labels(y: Any, unlabeled: Any, rows: int) -> Labels:
+def encode_labels(y: Any, unlabeled: Any, rows: int, min_classes: int = 2) -> Labels:
     """Check y against the number of rows in X, and return its classes and codes."""
     is_labeled, given = split_labels(y, unlabeled)
     if len(is_labeled) != rows:
@@ -145,9 +150,9 @@ def encode_labels(y: Any, unlabeled: Any, rows: int) -> Labels:
     except TypeError:
         kinds = " and ".join(sorted({type(value).__name__ for value in given}))
         raise InputError(f"Unknown label type: y mixes {kinds} labels") from None
-    if len(classes) == 0:
+    if len(classes) == 0 < min_classes:
         raise InputError("no row has a label: label some rows of at least two classes")
-    if len(classes) == 1:
+    if len(classes) == 1 < min_classes:
         is_default = isinstance(unlabeled, int | float | np.number) and unlabeled == UNLABELED
         hint = f" (if {unlabeled} is a class, pass unlabeled=None)" if is_default else ""
         raise InputError(

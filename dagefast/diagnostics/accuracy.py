@@ -1,7 +1,7 @@
 """The accuracy with its interval, and whether the unlabeled rows helped, from held-out labels."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,15 @@ _Z = 1.645  # for a 90% interval
 _FOLD_EFFICIENCY = 0.8  # folds share training labels, so their errors are not independent
 _PRIOR_LABELS = 3  # what the calibration's prior counts for
 _LABELS_TO_CORRECT = 30  # with so many, half of the confidences' error on them is taken off
+_GROUP_EFFICIENCY = 0.8  # the groups' design effect is itself uncertain
+_ERRORS_TO_EXCLUDE_ALL_RIGHT = 2.5
+# The parts of three doubts that are taken off the estimate, its low end and its high end. They were
+# set on the tuning draws. Novel rows may be right or wrong: this is of the confidence that they lose.
+_NOVEL_PARTS = (0.4, 0.75, 0.0)
+# Labels that were picked for being hard say less of other rows: of the confidence that those add.
+_SELECTION_PARTS = (0.0, 0.2, -0.3)
+# Classes with a single label suggest classes with none, if the labels were drawn at random.
+_UNSEEN_PARTS = (0.6, 1.0, 0.3)
 _SIGN_TEST_LEVEL = 0.1
 _MIN_LABELS_TO_DENY = 20  # with fewer, a tie does not show that the unlabeled rows were no help
 _COVERAGE_THRESHOLDS = (0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -55,12 +64,19 @@ class ValidationSet:
         design_effect = np.square(np.bincount(groups, residuals)).sum() / np.square(residuals).sum()
         return float(weights.sum() ** 2 / np.square(weights).sum() / max(design_effect, 1))
 
-    def wins_and_losses(self, proba: np.ndarray, other_proba: np.ndarray) -> tuple[int, int]:
+    def wins_and_losses(self, predicted: np.ndarray, other: np.ndarray) -> tuple[int, int]:
         """Count the groups on which the first predictions are better, and on which worse."""
-        is_right = proba.argmax(axis=1) == self.classes
-        other_is_right = other_proba.argmax(axis=1) == self.classes
+        is_right, other_is_right = predicted == self.classes, other == self.classes
         leads = np.bincount(self.groups, is_right.astype(int) - other_is_right)
         return int((leads > 0).sum()), int((leads < 0).sum())
+
+
+class Confidences(NamedTuple):
+    """The calibrated probabilities of the labels that some rows got."""
+
+    held_out: np.ndarray
+    unlabeled: np.ndarray
+    if_familiar: np.ndarray  # of the same rows, before novelty has lowered any
 
 
 @stored("Estimate")
@@ -73,21 +89,84 @@ class AccuracyEstimate:
 
     @classmethod
     def fit(
-        cls, validation: ValidationSet, oof_proba: np.ndarray, mean_confidence: float
+        cls,
+        validation: ValidationSet,
+        predicted: np.ndarray,
+        confidences: Confidences,
+        counts: np.ndarray,
+        *,
+        has_groups: bool,
+        has_all_classes: bool,
     ) -> "AccuracyEstimate":
-        """Correct the mean confidence on the rows in question by its error on held-out labels."""
-        is_right = oof_proba.argmax(axis=1) == validation.classes
-        errors = is_right - oof_proba.max(axis=1)
-        correction = validation.weights @ errors / (len(oof_proba) + _LABELS_TO_CORRECT)
-        accuracy = float(np.clip(mean_confidence + correction, 0, 1))
-        size = _FOLD_EFFICIENCY * validation.effective_sample_size(is_right) + _PRIOR_LABELS
-        by_class = np.tile([np.nan, 0, 1], (oof_proba.shape[1], 1))
+        """Take the classes `predicted` for the held-out labels, and the `counts` of all given ones.
+
+        There is no overall figure unless half of those were held out, in two classes or more.
+        """
+        is_right = predicted == validation.classes
+        overall = (np.nan, 0.0, 1.0)
+        if len(predicted) >= counts.sum() / 2 and len(np.unique(validation.classes)) > 1:
+            unseen = 0 if has_all_classes else _unseen_fraction(counts)
+            overall = _overall(validation, predicted, confidences, has_groups, unseen)
+        by_class = np.tile([np.nan, 0, 1], (len(counts), 1))
         for code in np.unique(validation.classes):
             own = validation.classes == code
             recall = is_right[own].mean()
             interval = wilson(recall, validation.effective_sample_size(is_right, own))
             by_class[code] = recall, *interval
-        return cls((accuracy, *wilson(accuracy, size)), by_class)
+        return cls(overall, by_class)
+
+
+def _unseen_fraction(counts: np.ndarray) -> float:
+    """Return Good and Turing's estimate (1953) of the rows whose class has no label."""
+    is_stratified = counts.max() - counts.min() <= 1
+    return 0.0 if is_stratified else float(np.sum(counts == 1) / counts.sum())
+
+
+def _overall(
+    validation: ValidationSet,
+    predicted: np.ndarray,
+    confidences: Confidences,
+    has_groups: bool,
+    unseen: float,
+) -> tuple[float, float, float]:
+    """Correct the unlabeled rows' mean confidence by its error on the held-out labels.
+
+    The interval is Wilson's, widened by what those labels cannot vouch for.
+    """
+    count, weights, is_right = len(predicted), validation.weights, predicted == validation.classes
+    chance = (
+        np.bincount(validation.classes, weights, predicted.max() + 1)[predicted]
+        @ weights
+        / count**2
+    )
+    held_out = weights @ confidences.held_out / count
+    # With all labels the fit is surer than without a fold, and rightly so; but not on new groups,
+    # so there only the held-out labels count.
+    centre, novel, selection = held_out, 0.0, 0.0
+    if not has_groups and len(confidences.unlabeled):
+        centre = confidences.if_familiar.mean()
+        novel, selection = centre - confidences.unlabeled.mean(), max(centre - held_out, 0)
+    centre += weights @ (is_right - confidences.held_out) / (count + _LABELS_TO_CORRECT)
+
+    # Of many candidates, one fits any labels a little. So a lead over chance that is within its own
+    # error is shrunk, as by James and Stein.
+    size = validation.effective_sample_size(is_right)
+    lead = max(weights @ is_right / count - chance, 0) ** 2 * size
+    unproven = max(centre - chance, 0) * (1 - lead / (lead + chance * (1 - chance) + 1e-9))
+
+    doubts = _NOVEL_PARTS, _SELECTION_PARTS, _UNSEEN_PARTS
+    accuracy, low, high = (
+        float(
+            np.clip(
+                (centre - of_novel * novel - of_selection * selection) * (1 - part * unseen), 0, 1
+            )
+        )
+        for of_novel, of_selection, part in zip(*doubts, strict=True)
+    )
+    accuracy, low = max(accuracy - unproven / 2, 0), max(low - unproven, 0)
+    size = _FOLD_EFFICIENCY * size * (_GROUP_EFFICIENCY if has_groups else 1) + _PRIOR_LABELS
+    may_be_perfect = (1 - high) * size < _ERRORS_TO_EXCLUDE_ALL_RIGHT
+    return accuracy, wilson(low, size)[0], 1.0 if may_be_perfect else wilson(high, size)[1]
 
 
 @stored("Audit", ensemble="ours", baseline="alone", n_validation="judges")
@@ -104,6 +183,8 @@ class BaselineComparison:
     @property
     def helped(self) -> bool | None:
         """The result of a one-sided sign test, or None where the labels are too few to tell."""
+        if np.isnan(self.ensemble.overall[0]):
+            return None
         n_discordant = self.wins + self.losses
         if n_discordant and bdtrc(self.wins - 1, n_discordant, 0.5) < _SIGN_TEST_LEVEL:
             return True
@@ -121,11 +202,16 @@ class BaselineComparison:
         return table
 
     def __str__(self) -> str:
+        if np.isnan(self.ensemble.overall[0]):
+            return (
+                "Too few labels could be held out to estimate the accuracy: label at least two rows "
+                "of each class, or audit the result."
+            )
         ours, alone = (
             f"{accuracy:.0%} (90% interval {low:.0%} to {high:.0%})"
             for accuracy, low, high in (self.ensemble.overall, self.baseline.overall)
         )
-        if not self.n_validation.any():
+        if not self.n_validation.any():  # in a model of format version 1 or 2
             return (
                 f"No label could be held out, so only the confidences suggest an accuracy: {ours}."
             )

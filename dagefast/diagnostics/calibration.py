@@ -67,8 +67,10 @@ class TemperatureScaling:
             label_noise=float(posterior.sum(1) @ noises),
         )
 
-    def __call__(self, logits: Tensor, novelty: Tensor | None = None) -> Tensor:
-        """Return float64 probabilities, which are nearer to uniform ones for novel rows."""
+    def __call__(
+        self, logits: Tensor, novelty: Tensor | None = None, base_rates: Tensor | None = None
+    ) -> Tensor:
+        """Return float64 probabilities. Novel rows' are nearer to `base_rates`, or to uniform."""
         proba = (logits + self.offsets).mul_(self.inverse_temperature).softmax(1)
         weight = proba.new_full((len(proba), 1), 1 - self.label_noise)
         if novelty is not None:
@@ -76,6 +78,8 @@ class TemperatureScaling:
             weight = weight * (_WEIGHT_AT_THRESHOLD - _WEIGHT_PER_NOVELTY * excess).clamp(
                 _MIN_WEIGHT, 1
             )
+        if base_rates is not None:
+            return proba.mul_(weight).add_((1 - weight) * base_rates)
         return proba.mul_(weight).add_((1 - weight) / proba.shape[1])
 
 

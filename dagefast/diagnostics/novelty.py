@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from dagefast.core.folds import CrossValidation
+from dagefast.diagnostics.outliers import OutlierDetector
 from dagefast.graph.index import QueryEdges
 from dagefast.graph.propagation import spread_in_folds
 from dagefast.graph.weighted import WeightedGraph
@@ -21,14 +22,17 @@ NOVELTY_THRESHOLD = 1
 
 # The threshold lies this many times as far from the held-out labels' median as their ninth decile
 # does, and at least this many standard deviations of a feature.
-_DECILE_MULTIPLE = 2.0
-_MIN_THRESHOLD = 3.0
+_DECILE_MULTIPLE = 1.5
+_MIN_THRESHOLD = 2.4
 _PSEUDO_LABELS = 5  # what all nodes count for beside the held-out labels, where those are few
 _SPREADING_MU = 0.93
 _SMOOTHING_MU = 0.96  # a class without a label is a region, and a lone odd row seldom is one
 _MIN_MASS = 1e-3  # of the usual mass, so that the lack of a path does not decide alone
 _MIN_FEATURE_STD = 0.1  # the features are logarithms, whose smaller changes mean nothing
 _MIN_RADIUS_STD = 0.15
+# No class claims the rows of a class without a label firmly, so the stack's largest logit is a fifth
+# feature. Its weight and its smoothing found most such rows on the tuning draws.
+_LOGIT_WEIGHT, _LOGIT_MU, _MIN_LOGIT_STD = 1.5, 0.9, 0.3
 # A row's own isolation counts from 2.5 standard deviations on, and reaches 1 at 4.5.
 _ISOLATION_START = 2.5
 _ISOLATION_UNIT = 2
@@ -54,21 +58,20 @@ def is_novel(novelty: Any) -> Any:
 )
 @dataclass(frozen=True)
 class NoveltyDetector:
-    """A row's novelty is the score of the nodes around it, plus its own isolation."""
+    """Novelty is the score of the nodes around a row plus its isolation, or its outlier score."""
 
     scores: Tensor  # (nodes, 1): 0 for a typical held-out label
     log_radius_median: float  # of the nodes' mean squared distances to their neighbours
     log_radius_std: float
+    outliers: OutlierDetector | None = None  # None in models of format versions 1 and 2
 
     @classmethod
     def fit(
-        cls, graphs: Sequence[WeightedGraph], radii: Tensor, validation: CrossValidation
+        cls, features: Tensor, radii: Tensor, validation: CrossValidation, outliers: OutlierDetector
     ) -> "NoveltyDetector":
-        """Score the nodes in several graphs over them, on the scale of the held-out labels."""
-        features = torch.cat([_features(graph, validation) for graph in graphs], 1)
-        weights = 1 / features[0].std(1, correction=0).clamp(min=_MIN_FEATURE_STD)
-        scores = weights @ features[0]
-        oof_scores = validation.held_out(features)[validation.fit_of_label > 0] @ weights
+        """Score the nodes by their `standardized_features`, on the scale of the held-out labels."""
+        scores = features[0].sum(0)
+        oof_scores = validation.held_out(features)[validation.fit_of_label > 0].sum(1)
 
         median = scores.median()
         centre = torch.cat([oof_scores, median.expand(_PSEUDO_LABELS)]).median()
@@ -80,7 +83,7 @@ class NoveltyDetector:
 
         log_radii = _log(radii)
         std = max(_robust_std(log_radii - log_radii.median()), _MIN_RADIUS_STD)
-        return cls(scores[:, None], float(log_radii.median()), std)
+        return cls(scores[:, None], float(log_radii.median()), std, outliers)
 
     def score_nodes(self, radii: Tensor) -> Tensor:
         """Return the novelty of the fitted nodes, whose radii these are."""
@@ -105,6 +108,24 @@ def flagged_clusters(graph: WeightedGraph, flagged: Tensor) -> list[np.ndarray]:
     sizes = np.bincount(cluster)
     order = np.argsort(-sizes, kind="stable")
     return [nodes[cluster == number] for number in order[sizes[order] >= _MIN_CLUSTER_NODES]]
+
+
+def distance_features(graphs: Sequence[WeightedGraph], validation: CrossValidation) -> Tensor:
+    """Return how far the nodes are from each fit's labels, (fits, 2 * graphs, nodes)."""
+    return torch.cat([_features(graph, validation) for graph in graphs], 1)
+
+
+def standardized_features(
+    distances: Tensor, logits: Tensor, graph: WeightedGraph, validation: CrossValidation
+) -> Tensor:
+    """Join the `distance_features` and the stack's logits, (nodes, c). The weights sum to 4."""
+    doubt = graph.average(-logits.amax(1, keepdim=True), _LOGIT_MU, 1e-3).T
+    doubt *= _LOGIT_WEIGHT / doubt.std(correction=0).clamp(min=_MIN_LOGIT_STD)
+    # The logits have seen the held-out labels, so for the folds they are moved to the usual level.
+    by_fit = doubt.repeat(len(distances), 1, 1)
+    by_fit[1:] += doubt.median() - doubt[0, validation.labeled.indices].median()
+    distances = distances / distances[0].std(1, correction=0).clamp(min=_MIN_FEATURE_STD)[:, None]
+    return torch.cat([distances, by_fit], 1).mul_(4 / (distances.shape[1] + _LOGIT_WEIGHT))
 
 
 def _features(graph: WeightedGraph, validation: CrossValidation) -> Tensor:

@@ -45,6 +45,7 @@ class Encoded:
     x: Any  # a matrix; or images, as a tensor (n, height, width, channels)
     is_mapped: bool = False  # from a file, and so not to be copied whole
     image_errors: dict[int, str] = field(default_factory=dict)  # why a row's image cannot be read
+    empty_texts: list[int] = field(default_factory=list)  # rows with nothing but those, if embedded
 
     def __len__(self) -> int:
         return int(self.x.shape[0])
@@ -161,6 +162,13 @@ class Encoder:
             return [f"x{m}" for m in range(width)]
         return [name for column in self.columns for name in column.feature_names]
 
+    @property
+    def column_of_feature(self) -> list[str]:
+        """For each of the encoded matrix's columns, the name of the user's column."""
+        if self.columns is None or self.image_shape:
+            return self.feature_names
+        return [c.name for c in self.columns if c.is_used for _ in range(c.n_features)]
+
     def __call__(
         self,
         x: Any,
@@ -196,7 +204,8 @@ class Encoder:
         if self.image_shape is None:
             columns = self.columns or [Column(str(name), "number") for name in x]
             columns = columns if is_as_fitted else [c for c in columns if c.is_used]
-            return Encoded(self, encode_frame(x, columns, embed), image_errors=image_errors)
+            features, empty = encode_frame(x, columns, embed), _empty_texts(x, columns)
+            return Encoded(self, features, image_errors=image_errors, empty_texts=empty)
         paths = as_text(x.iloc[:, 0]).str.strip().tolist()
         levels = next(column.levels for column in self.columns or [] if column.is_used)
         stack, errors = read_stack(paths, self.image_shape, levels, progress)
@@ -279,6 +288,15 @@ def _describe(frame: pd.DataFrame, hints: ColumnHints, codes: np.ndarray | None)
         ):
             columns[i] = replace(column, unit=DEEP_PIXELS, offset=levels[0], weight=levels[1])
     return columns
+
+
+def _empty_texts(frame: pd.DataFrame, columns: list[Column]) -> list[int]:
+    """Return the rows in which all is blank, if all that is learned from are embedded texts."""
+    used = [i for i, column in enumerate(columns) if column.is_used]
+    if not all(columns[i].kind == "text" and not columns[i].vocabulary for i in used):
+        return []
+    are_blank = [as_text(frame.iloc[:, i]).str.strip() == "" for i in used]
+    return [int(row) for row in np.flatnonzero(np.all(are_blank, axis=0))]
 
 
 def _find_columns(frame: pd.DataFrame, names: list[str]) -> list[int]:

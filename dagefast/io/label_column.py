@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from dagefast.core.class_list import nearest_class
 from dagefast.core.labels import advise_on_marker, label_in_collection
 from dagefast.encode.cells import without_invisible
 from dagefast.exceptions import InputError
@@ -17,12 +18,16 @@ _WHOLE = re.compile(r"[-+]?(0|[1-9]\d{0,14})(\.0+|,00?)?|[-+]?\d\.\d{6,}e\+\d\d"
 
 
 def read_labels(
-    cells: Iterable[str], marker: str | None, declared: Sequence[str] = ()
+    cells: Iterable[str],
+    marker: str | None,
+    declared: Sequence[str] = (),
+    allow_others: bool = False,
 ) -> tuple[list[str], list[str]]:
     """Return each cell's class, or "" if it has none, and notes on what was decided.
 
     Empty cells are unlabeled, and so are those that equal `marker`. With neither, one usual marker
-    such as -1 or NA is. Each of the `declared` classes is a class of its own, and no other is.
+    such as -1 or NA is. Each of the `declared` classes is a class of its own, and no other is,
+    unless `allow_others`.
     """
     cells = list(cells)
     plain = _without_lists({cell: without_invisible(cell).strip() for cell in set(cells)}, declared)
@@ -38,8 +43,11 @@ def read_labels(
     notes, class_of = [], {}
     for key, typed in spellings.items():
         name = "" if key in markers else typed[0]
-        if declared and name and name not in declared:
-            raise InputError(f"the label {name!r} is not among the --classes")
+        if declared and name and name not in declared and not allow_others:
+            nearest = nearest_class(name, declared)
+            raise InputError(
+                f"the label {name!r} is not among the --classes; the nearest is {nearest!r}"
+            )
         class_of.update(dict.fromkeys(typed, name))
         if marker is None and key in markers:
             notes.append(

@@ -14,11 +14,14 @@ import pyarrow as pa
 from dagefast.exceptions import InputError
 from dagefast.io.escapes import escape
 from dagefast.matrix import row_blocks
+from dagefast.utils.extras import require
 from dagefast.utils.validation import as_input_error, requiring_unicode
 
 LABEL = "predicted_label"
 CONFIDENCE = "label_confidence"
 STATUS = "label_status"
+POSITIVE = "positive_probability"  # with --positive
+CERTIFIED = "label_certified"  # after an audit
 ADDED_LABEL = "added_label"  # from a second file, where the table has a label column of its own
 _RUNNER_UP = re.compile(r"runner_up_\d+(_confidence)?")
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -31,7 +34,9 @@ def runner_up_columns(rank: int) -> tuple[str, str]:
 
 def is_confidence(name: str) -> bool:
     """Return whether a column is one of ours that holds probabilities."""
-    return name == CONFIDENCE or (name.endswith("_confidence") and bool(_RUNNER_UP.fullmatch(name)))
+    return name in (CONFIDENCE, POSITIVE) or (
+        name.endswith("_confidence") and bool(_RUNNER_UP.fullmatch(name))
+    )
 
 
 def drop_own_columns(cells: pd.DataFrame) -> "tuple[pd.DataFrame, pd.Series[str] | None]":
@@ -42,7 +47,8 @@ def drop_own_columns(cells: pd.DataFrame) -> "tuple[pd.DataFrame, pd.Series[str]
     if not found:
         return cells, None
     header = list(cells.columns)
-    is_own = [name in (*found, ADDED_LABEL) or bool(_RUNNER_UP.fullmatch(name)) for name in header]
+    ours = (*found, ADDED_LABEL, POSITIVE, CERTIFIED)
+    is_own = [name in ours or bool(_RUNNER_UP.fullmatch(name)) for name in header]
     added = cells[ADDED_LABEL] if header.count(ADDED_LABEL) == 1 else None
     return cells.loc[:, ~np.array(is_own)], added
 
@@ -95,4 +101,21 @@ def write_workbook(path: Path, sheet: str, rows: Iterable[Iterable[Any]]) -> Non
         cells = [as_cell(value) for value in row]
         with as_input_error():  # for text that XML cannot hold, or too many columns
             page.append(cells)
+    book.save(path)
+
+
+def mark_copy(path: Path, is_certified: np.ndarray) -> None:
+    """Set the column of certified rows in a workbook or an .h5ad file that a run has written."""
+    if path.suffix == ".h5ad":
+        cells = require("anndata", "h5ad", "marking an .h5ad file").read_h5ad(path)
+        cells.obs[CERTIFIED] = is_certified
+        cells.write_h5ad(path, convert_strings_to_categoricals=False)
+        return
+    from openpyxl import load_workbook
+
+    book = load_workbook(path)
+    page = book.worksheets[0]
+    column = page.max_column + (page.cell(1, page.max_column).value != CERTIFIED)
+    for line, value in enumerate([CERTIFIED, *is_certified.tolist()], 1):
+        page.cell(line, column, value)
     book.save(path)

@@ -14,6 +14,7 @@ from dagefast.encode.columns import ColumnHints
 from dagefast.encode.encoder import Encoder
 from dagefast.encode.kinds import Kind
 from dagefast.exceptions import InputError
+from dagefast.io.class_file import read_classes
 from dagefast.io.column_names import find_column, find_columns, has_column, with_unique_names
 from dagefast.io.formats import open_source
 from dagefast.io.image_paths import with_full_paths
@@ -21,7 +22,6 @@ from dagefast.io.joins import DEFAULT_LABEL, ROW, RowFinder, accepted_labels
 from dagefast.io.label_column import as_known_classes, read_labels
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.predictions import ADDED_LABEL, drop_own_columns, side_by_side
-from dagefast.io.text_files import TextFile
 from dagefast.utils.validation import adding_notes
 
 
@@ -121,8 +121,7 @@ class Source(ABC):
         A later one overrules an earlier one. Return each row's class, and a column of the labels
         that are not the source's own, or None if there are no others.
         """
-        lines = TextFile(options.classes).lines() if options.classes else ()
-        declared = list(filter(None, map(str.strip, lines)))
+        declared = list(read_classes(options.classes)) if options.classes else []
 
         def classes_of(cells: Any, marker: str | None = options.unlabeled) -> np.ndarray:
             names, notes = read_labels(cells.tolist(), marker, declared)
@@ -132,9 +131,7 @@ class Source(ABC):
         labels = np.full(finder.n_rows, "", object) if own is None else classes_of(own)
         others = [] if added is None else [(ADDED_LABEL, added)]
         for path in options.labels:
-            with _opened(path, FileOptions(), label, finder.id_column, ROW) as source:
-                others.append((path.name, source.read_label_cells(label, finder)))
-            self.notes += source.notes
+            others.append((path.name, read_label_file(path, label, finder, self.notes)))
         extra = np.full(finder.n_rows, "", object)
         for origin, cells in others:
             names = classes_of(cells)
@@ -160,6 +157,16 @@ def read_input(
     image_columns = [name for name, kind in data.hints.kinds.items() if kind == "image"]
     data.x = with_full_paths(data.x, path, image_columns)
     return source, data
+
+
+def read_label_file(
+    path: Path, label: str | None, finder: RowFinder, notes: list[str]
+) -> "pd.Series[str]":
+    """Return the label cells of a second file, indexed by the numbers of the data's rows."""
+    with _opened(path, FileOptions(), label, finder.id_column, ROW) as source:
+        cells = source.read_label_cells(label, finder)
+    notes += source.notes
+    return cells
 
 
 def read_new_rows(

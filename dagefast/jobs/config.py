@@ -12,6 +12,7 @@ from dagefast.base import SemiSupervisedClassifier
 from dagefast.dage.estimator import DAGE
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
+from dagefast.io.class_file import read_classes
 from dagefast.io.options import ReadOptions
 from dagefast.pglearn.estimator import PGLearn
 from dagefast.utils.process import launched_ranks
@@ -45,7 +46,11 @@ _SET_ELSEWHERE = {
     "resume": "--resume",
     "log_dir": "--tensorboard",
     "backbone": "Python",
+    "estimators": "Python",
     "embed": "--embed",
+    "classes": "--classes",
+    "positive": "--positive",
+    "min_recall": "--min-recall",
     "distributed": "torchrun",
 }
 
@@ -71,6 +76,8 @@ class TrainConfig:
     tensorboard: bool = False
     min_confidence: float = 0.0
     runners_up: int = 0
+    positive: str | None = None
+    min_recall: float | None = None
 
     @property
     def input_paths(self) -> list[Path]:
@@ -94,6 +101,9 @@ def make_estimator(config: TrainConfig) -> SemiSupervisedClassifier:
     from_flags = {
         "recipe": config.recipe,
         "embed": config.embed,
+        "classes": read_classes(config.read.classes) or None if config.read.classes else None,
+        "positive": config.positive,
+        "min_recall": config.min_recall,
         "time_limit": config.time_limit,
         "device": config.device,
         "random_state": config.seed,
@@ -115,6 +125,10 @@ def _check_flags(config: TrainConfig, method: Method, is_distributed: bool) -> N
 
     if config.read.group is not None:
         require("groups", "--group belongs to")
+    if config.min_recall is not None and config.positive is None:
+        raise InputError("--min-recall needs --positive, the class whose rows are to be found")
+    if config.positive is not None:
+        require("positive", "--positive belongs to")
     if config.recipe != "default":
         require("recipe", f"--recipe {config.recipe} needs")
     if config.edges:

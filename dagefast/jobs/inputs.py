@@ -41,7 +41,7 @@ class TrainingInput:
     groups: Any = None
 
 
-def read_training_input(config: TrainConfig) -> TrainingInput:
+def read_training_input(config: TrainConfig, *, allow_no_labels: bool = False) -> TrainingInput:
     """Read the data, with its labels, edges and groups."""
     path = Path(config.data)
     if config.data in datasets.NAMES and not path.is_file() and not _has_images(path):
@@ -51,7 +51,8 @@ def read_training_input(config: TrainConfig) -> TrainingInput:
         raise InputError(f"{path} does not exist: DATA is a file, a folder, or one of {names}")
     if config.n_labels is not None:
         raise InputError("--n-labels belongs to the public data sets: a table brings its labels")
-    source, data = read_input(path, config.read)
+    goes_by_names = bool(config.read.classes and config.embed)
+    source, data = read_input(path, config.read, allow_no_labels=allow_no_labels or goes_by_names)
     graph = read_edges(config.edges, data.finder) if config.edges else None
     if data.x.shape[1] == 0:
         if graph is None:
@@ -106,7 +107,8 @@ def _listed(names: list[str]) -> str:
 
 def _name_with_size(column: Column) -> str:
     if column.vocabulary:
-        return f"{column.name!r} ({len(column.vocabulary.words):,} words)"
+        n_words = len(column.vocabulary.words) - column.vocabulary.n_gram_count
+        return f"{column.name!r} ({n_words:,} words)"
     if column.categories:
         return f"{column.name!r} ({len(column.categories):,})"
     return repr(column.name)

@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dagefast.base import Prediction
-from dagefast.io.predictions import CONFIDENCE, LABEL, STATUS, runner_up_columns
+from dagefast.io.predictions import CONFIDENCE, LABEL, POSITIVE, STATUS, runner_up_columns
 
 _DECIMALS = 6
 
@@ -15,14 +15,16 @@ def prediction_columns(
 ) -> pd.DataFrame:
     """Return each row's label, confidence and status, and those of its runners-up, as text."""
     names = pd.Index(classes.astype(str), dtype="string[pyarrow]")
-    confidence = prediction.proba.max(axis=1)
+    confidence = prediction.confidence
     needs_review = prediction.novel | (confidence < min_confidence)
     statuses = pd.Index(["predicted", "review", "unreached"], dtype="string[pyarrow]")
     columns = {
-        LABEL: names.take(prediction.proba.argmax(axis=1)),
+        LABEL: names.take(prediction.codes),
         CONFIDENCE: _as_text(confidence),
         STATUS: statuses.take(np.select([prediction.unreached, needs_review], [2, 1], default=0)),
     }
+    if prediction.decision is not None:
+        columns[POSITIVE] = _as_text(prediction.proba[:, prediction.decision.positive])
     if runners_up:
         codes, proba = prediction.runners_up(runners_up)
         for i in range(codes.shape[1]):

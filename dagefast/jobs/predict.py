@@ -1,5 +1,6 @@
 """Labels new rows with a saved model, a batch at a time, so that they need not fit in memory."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Literal
 import pandas as pd
 
 from dagefast.encode.numerals import DecimalMark
-from dagefast.exceptions import InputError
+from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.io import predictions, run_folder
 from dagefast.io.edges import read_edges
 from dagefast.io.joins import RowFinder
@@ -48,6 +49,7 @@ def predict(
     read = ReadOptions(decimal=decimal, dates=dates, file=options or FileOptions())
     notes: list[str] = []
     counts: Counter[str] = Counter()
+    monitor = model.drift_monitor()
 
     def labeled_frames() -> Iterator[pd.DataFrame]:
         for cells, x, encoder in read_new_rows(
@@ -55,7 +57,10 @@ def predict(
         ):
             model.encoder_ = encoder
             graph = read_edges(edges, RowFinder.from_cells(cells, id_column)) if edges else None
-            prediction = model.predict_details(x, graph)
+            encoded = model.encode(x)
+            prediction = model.predict_details(encoded, graph)
+            if monitor:
+                monitor.add(encoded, prediction.novel)
             added = prediction_columns(model.classes_, prediction, min_confidence, runners_up)
             counts.update(added[predictions.STATUS].tolist())
             yield predictions.side_by_side(cells.reset_index(drop=True), added)
@@ -64,6 +69,8 @@ def predict(
         predictions.write_csv(draft, labeled_frames())
     for message in notes:
         callbacks.note(message)
+    if monitor and (finding := monitor.finding()):
+        warnings.warn(finding, DagefastWarning, stacklevel=2)
     return counts
 
 

@@ -4,12 +4,14 @@ docs/reference/run-json.md explains each key, and a test holds that page to the 
 """
 
 import json
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
 from dagefast.base import SemiSupervisedClassifier
 from dagefast.description import DiagnosticsDescription, FitDescription, GraphDescription
+from dagefast.diagnostics.certificate import Certificate
 from dagefast.encode.encoder import Encoded
 from dagefast.environment import info
 from dagefast.io import run_folder
@@ -41,6 +43,8 @@ class SettingsRecord(TypedDict):
     embed: str | None
     min_confidence: float
     runners_up: int
+    positive: str | None
+    min_recall: float | None
     decimal: str | None
     dates: str | None
     sheet: str | None
@@ -74,9 +78,12 @@ class BlendRecord(TypedDict):
 class TrustRecord(TypedDict):
     """The out-of-fold diagnostics."""
 
-    accuracy: float
+    accuracy: float | None
     accuracy_interval: tuple[float, float]
-    labels_alone: float
+    baseline_accuracy: float
+    threshold: float | None
+    class_report: list[dict[str, Any]]
+    labels_alone: float | None
     labels_alone_interval: tuple[float, float]
     held_out_labels: int
     unlabeled_helped: bool | None
@@ -85,6 +92,20 @@ class TrustRecord(TypedDict):
     suspect_labels: list[int]
     giveaways: list[tuple[str, ...]]
     unfamiliar_clusters: list[list[int]]
+
+
+class CertificateRecord(TypedDict):
+    """The result of an audit."""
+
+    summary: str
+    rows: int
+    lower_bound: float
+    target: float
+    confidence: float
+    answers: int
+    accuracy: float
+    accuracy_interval: tuple[float, float]
+    more_answers: int
 
 
 class GraphRecord(TypedDict):
@@ -131,6 +152,7 @@ class _FitRecord(TypedDict, total=False):
 
 class _FinalRecord(TypedDict, total=False):
     test_error_percent: dict[str, float]  # for a public data set
+    certificate: CertificateRecord  # after an audit
     seconds: float  # every file has these two, which are known once the results have been written
     sha256: dict[str, str]
 
@@ -192,6 +214,21 @@ def make_record(
     }
 
 
+def describe_certificate(certificate: Certificate) -> CertificateRecord:
+    """Return the record of an audit. The rows themselves are marked in the predictions."""
+    return {
+        "summary": str(certificate),
+        "rows": len(certificate.rows),
+        "lower_bound": certificate.lower_bound,
+        "target": certificate.target,
+        "confidence": certificate.confidence,
+        "answers": certificate.n_answers,
+        "accuracy": certificate.accuracy,
+        "accuracy_interval": certificate.accuracy_interval,
+        "more_answers": certificate.more_answers,
+    }
+
+
 def _describe_settings(config: TrainConfig, params: dict[str, Any]) -> SettingsRecord:
     """Return the flags. Those that --set can overrule come from the estimator's `params`."""
     read = config.read
@@ -213,6 +250,8 @@ def _describe_settings(config: TrainConfig, params: dict[str, Any]) -> SettingsR
         "embed": config.embed,
         "min_confidence": config.min_confidence,
         "runners_up": config.runners_up,
+        "positive": config.positive,
+        "min_recall": config.min_recall,
         "decimal": read.decimal,
         "dates": read.dates,
         "sheet": read.file.sheet,
@@ -262,8 +301,13 @@ def _describe_diagnostics(diagnostics: DiagnosticsDescription) -> TrustRecord:
     overall, *classes = json.loads(table)
     clusters = diagnostics.unfamiliar_clusters[:_MAX_LISTED_CLUSTERS]
     return {
-        "accuracy": diagnostics.accuracy,
+        "accuracy": None if math.isnan(diagnostics.accuracy) else diagnostics.accuracy,
         "accuracy_interval": diagnostics.accuracy_interval,
+        "baseline_accuracy": diagnostics.commonest[1],
+        "threshold": diagnostics.threshold,
+        "class_report": json.loads(
+            diagnostics.class_report.reset_index().to_json(orient="records")
+        ),
         "labels_alone": overall["labels_alone"],
         "labels_alone_interval": (overall["labels_alone_low"], overall["labels_alone_high"]),
         "held_out_labels": overall["held_out"],

@@ -1,5 +1,6 @@
 """Chooses the rows to label next, after a run or before any label exists."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,11 @@ def suggest(
         rows, cells = _from_run(path, n, callbacks)
     else:
         rows, cells = _from_data(path, n, options, embed, seed, callbacks)
+    return with_row_numbers(rows, cells)
+
+
+def with_row_numbers(rows: np.ndarray, cells: pd.DataFrame) -> pd.DataFrame:
+    """Put the column "row" before those rows' cells."""
     if ROW in cells.columns:  # the data's own
         is_same = cells[[ROW]].astype(str).iloc[:, 0].tolist() == list(map(str, rows))
         cells = cells.drop(columns=ROW) if is_same else cells.rename(columns={ROW: f"{ROW}'"})
@@ -53,8 +59,14 @@ def _from_run(run: Path, n: int, callbacks: Callbacks) -> tuple[np.ndarray, pd.D
     if not run_folder.is_as_written(path):  # its rows may have been sorted
         callbacks.note(f"{path} is missing or has been edited, so only the rows' numbers are shown")
         return rows, pd.DataFrame({DEFAULT_LABEL: ""}, index=rows)
-    table = open_table(path, FileOptions(delimiter=",", encoding="utf-8", header_line=1))
-    return rows, pd.concat([frame[frame.index.isin(rows)] for frame in table.frames()]).loc[rows]
+    frames = prediction_frames(run)
+    return rows, pd.concat([frame[frame.index.isin(rows)] for frame in frames]).loc[rows]
+
+
+def prediction_frames(run: Path) -> Iterator[pd.DataFrame]:
+    """Yield the cells of a run's predictions, a batch of rows at a time."""
+    options = FileOptions(delimiter=",", encoding="utf-8", header_line=1)
+    return open_table(run / run_folder.PREDICTIONS, options).frames()
 
 
 def _from_data(

@@ -15,7 +15,6 @@ from sklearn.utils.validation import has_fit_parameter
 
 from dagefast.base import SemiSupervisedClassifier
 from dagefast.core.context import dask_client
-from dagefast.core.labels import encode_labels
 from dagefast.description import DiagnosticsDescription
 from dagefast.encode.encoder import Encoded
 from dagefast.io import predictions, run_folder
@@ -59,7 +58,9 @@ def train(config: TrainConfig, callbacks: Callbacks = SILENT) -> TrainResult | N
         inputs = read_training_input(config)
         origin = describe_origin(config, inputs)
         with adding_notes(inputs.data.notes):
-            labels = encode_labels(inputs.data.labels, None, len(inputs.data.labels))
+            if inputs.public and config.positive and config.positive.isdecimal():
+                model.set_params(positive=int(config.positive))  # its classes are numbers
+            labels = model.encode_labels(inputs.data.labels, len(inputs.data.labels))
 
         with run_folder.locked(config.out) if is_writer else nullcontext():
             encoded = encode_input(model, inputs.data, labels, callbacks)
@@ -192,8 +193,8 @@ def _label_rows(
         truth = public.truth[public.n_train :]
         parts.append(model.predict_details(x))
         for name, arguments in model.describe().predictors.items():
-            proba = model.predict_proba(x, **arguments) if arguments else parts[-1].proba
-            is_wrong = model.classes_[proba.argmax(axis=1)] != truth
+            labels = model.predict(x, **arguments) if arguments else model.classes_[parts[-1].codes]
+            is_wrong = labels != truth
             test_errors[name] = round(100 * float(np.mean(is_wrong)), 2)
     frames = [
         prediction_columns(model.classes_, part, config.min_confidence, config.runners_up)

@@ -2,36 +2,38 @@
 
 import base64
 import io
+import math
 import os
+import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from matplotlib import rc_context
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
-from PIL import Image
 
 from dagefast.base import SemiSupervisedClassifier
 from dagefast.description import FitDescription
-from dagefast.encode.cells import as_text
-from dagefast.encode.encoder import Encoded, Encoder
-from dagefast.encode.image_files import UnreadableImageError, read_pixels
-from dagefast.encode.images import check_images, is_images
+from dagefast.diagnostics.certificate import Certificate
+from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import check_input
 from dagefast.report import plots
+from dagefast.report.rows import as_jpeg, columns_to_show, image_reader, shorten
+from dagefast.report.verdict import judge
 from dagefast.store.atomic import replacing
 from dagefast.version import __version__
 
 _MAX_LISTED_ROWS = 20
 _MAX_SHOWN_COLUMNS = 7
 _MAX_DESCRIBED_COLUMNS = 40
-_MAX_CELL_CHARACTERS = 140
+_MAX_EXAMPLES, _EXAMPLES_OF_CLASS = 80, 3
+_NEXT_STEP = re.compile("<!-- next step -->.*?<!-- end -->", re.DOTALL)  # users' text holds no <
 _THUMBNAIL_PIXELS = 64
 # Text stays text, so that the browser finds the glyphs that matplotlib's font lacks.
 _PLOT_STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "dagefast", "font.size": 9}
@@ -65,73 +67,108 @@ def render(
     notes: Sequence[str] = (),
 ) -> str:
     """Return the page. Thumbnails come from `x`, and `cells` are shown beside the listed rows."""
-    fit = model.describe()
-    prediction = model.transduction_details()
-    confidence = prediction.proba.max(axis=1)
+    fit, prediction = model.describe(), model.transduction_details()
+    diagnostics, codes, confidence = fit.diagnostics, prediction.codes, prediction.confidence
     by_confidence = np.argsort(confidence, kind="stable")
+    by_confidence = by_confidence[~np.isin(by_confidence, model.labeled_indices_)]
     lists = {
-        "uncertain": by_confidence[~np.isin(by_confidence, model.labeled_indices_)],
+        "examples": _examples(by_confidence, codes),
+        "uncertain": by_confidence[:_MAX_LISTED_ROWS],
         "next": model.suggest(_MAX_LISTED_ROWS),
     }
-    if fit.diagnostics:
-        lists["suspects"] = fit.diagnostics.label_issues
-    shown = [] if cells is None else _columns_to_show(cells, model.encoder_)
-    read_image = _image_reader(model.encoder_, x)
+    if diagnostics:
+        lists["suspects"] = diagnostics.label_issues[:_MAX_LISTED_ROWS]
+    shown = {} if cells is None else columns_to_show(cells, model.encoder_, _MAX_SHOWN_COLUMNS)
+    read_image = image_reader(model.encoder_, x)
 
     def describe_row(row: int) -> dict[str, Any]:
-        first, second = np.argsort(-prediction.proba[row], kind="stable")[:2]
+        image = read_image and read_image(row, _THUMBNAIL_PIXELS)
+        proba = np.where(np.arange(len(model.classes_)) == codes[row], -1, prediction.proba[row])
         return {
             "row": row,
-            "thumbnail": read_image and _thumbnail(read_image(row)),
-            "cells": [] if cells is None else [_shorten(cells.iloc[row, i]) for i in shown],
-            "label": _shorten(model.classes_[first]),
-            "runner_up": _shorten(model.classes_[second]),
+            "thumbnail": image and _data_url("image/jpeg", as_jpeg(image)),
+            "cells": [] if cells is None else [(cells.iloc[row, i], shown[i]) for i in shown],
+            "label": model.classes_[codes[row]],
+            "runner_up": model.classes_[proba.argmax()],
             "confidence": confidence[row],
         }
 
     columns = [column for column in model.encoder_.columns or [] if column.kind != "number"]
-    environment = Environment(
-        loader=PackageLoader("dagefast.report", "."), autoescape=True, undefined=StrictUndefined
+    n_flagged, n_labels = (
+        int(np.sum(prediction.unreached | prediction.novel)),
+        len(model.labeled_indices_),
     )
-    return environment.get_template("page.html").render(
+    return _template("page.html").render(
         title=title,
         version=__version__,
         method=type(model).__name__,
         ensemble=fit.ensemble,
-        diagnostics=fit.diagnostics,
-        n_rows=len(confidence),
-        n_labels=len(model.labeled_indices_),
+        diagnostics=diagnostics,
+        verdict=diagnostics and judge(diagnostics, n_labels, n_flagged / len(codes)),
+        certificate=diagnostics and diagnostics.certificate,
+        n_rows=len(codes),
+        n_labels=n_labels,
         n_classes=len(model.classes_),
-        n_flagged=int(np.sum(prediction.unreached | prediction.novel)),
+        n_flagged=n_flagged,
+        min_labels=plots.MIN_LABELS_FOR_RATE,
         notes=notes,
-        figures=list(_figures(model, fit, data)),
-        lists={
-            name: [describe_row(row) for row in rows[:_MAX_LISTED_ROWS].tolist()]
-            for name, rows in lists.items()
-        },
-        header=[] if cells is None else [_shorten(cells.columns[i]) for i in shown],
+        figures=dict(_figures(model, fit, data)),
+        lists={name: list(map(describe_row, rows.tolist())) for name, rows in lists.items()},
+        header=[] if cells is None else [cells.columns[i] for i in shown],
         has_images=read_image is not None,
         columns=columns[:_MAX_DESCRIBED_COLUMNS],
     )
 
 
+def with_certificate(html: str, certificate: Certificate) -> str:
+    """Return a page of `render` with this certificate, in place of its next step."""
+    block = _template("certificate.html").render(certificate=certificate)
+    return _NEXT_STEP.sub(lambda _: f"<!-- next step -->{block}<!-- end -->", html, count=1)
+
+
+def _template(name: str) -> Template:
+    environment = Environment(
+        loader=PackageLoader("dagefast.report", "."), autoescape=True, undefined=StrictUndefined
+    )
+    environment.filters["shorten"] = shorten
+    return environment.get_template(name)
+
+
+def _examples(by_confidence: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Return rows of each class from the surer half of its own, the largest class first."""
+    counts = np.bincount(codes[by_confidence])
+    largest = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _MAX_EXAMPLES)]
+    levels = np.linspace(0.9, 0.5, min(_EXAMPLES_OF_CLASS, _MAX_EXAMPLES // max(len(largest), 1)))
+    rows = [
+        own[place]
+        for own in (by_confidence[codes[by_confidence] == code] for code in largest)
+        for place in dict.fromkeys((levels * len(own)).astype(int))
+    ]
+    return np.array(rows, dtype=np.int64)
+
+
 def _figures(
     model: SemiSupervisedClassifier, fit: FitDescription, data: Encoded
-) -> Iterator[tuple[str, str]]:
-    """Yield the title and the data URL of each plot that applies to this fit."""
-    wanted: list[Callable[[SemiSupervisedClassifier], Figure]] = []
-    if fit.diagnostics or (fit.training and fit.training.comparison):
-        wanted.append(plots.plot_accuracy)
-    wanted += [partial(plots.plot_map, X=data), plots.plot_classes, plots.plot_confidence]
-    if fit.graph:
-        wanted.append(plots.plot_feature_weights)
-    if fit.training or (fit.graph and fit.graph.search):
-        wanted.append(plots.plot_curves)
-    for plot in wanted:
+) -> Iterator[tuple[str, tuple[str, str]]]:
+    """Yield the name of each plot that applies to this fit, with its title and its data URL."""
+    has_estimate = fit.diagnostics and not math.isnan(fit.diagnostics.accuracy)
+    has_search = fit.graph and any(trial["steps"] for trial in fit.graph.search)
+    wanted: dict[str, Any] = {
+        "classes": plots.plot_classes,
+        "columns": partial(plots.plot_column_effects, data=data),
+        "map": partial(plots.plot_map, X=data),
+        "confidence": plots.plot_confidence,
+        "accuracy": (has_estimate or (fit.training and fit.training.comparison))
+        and plots.plot_accuracy,
+        "weights": fit.graph and not fit.ensemble and plots.plot_feature_weights,
+        "curves": (fit.training or has_search) and plots.plot_curves,
+    }
+    for name, plot in wanted.items():
         with rc_context(_PLOT_STYLE), warnings.catch_warnings(action="ignore"):
-            figure = plot(model)
-            file = _as_svg(figure)
-        yield figure.get_suptitle(), _data_url("image/svg+xml", file)
+            figure = plot and plot(model)
+            url = figure and _data_url("image/svg+xml", _as_svg(figure).getvalue())
+        if figure:
+            yield name, (figure.get_suptitle(), url)
 
 
 def _as_svg(figure: Figure) -> io.BytesIO:
@@ -146,51 +183,5 @@ def _as_svg(figure: Figure) -> io.BytesIO:
     return file
 
 
-def _columns_to_show(cells: pd.DataFrame, encoder: Encoder) -> list[int]:
-    """Return the columns' positions, with the texts first, as they say most about a row."""
-    texts = {column.name for column in encoder.columns or [] if column.kind == "text"}
-    order = sorted(range(cells.shape[1]), key=lambda i: str(cells.columns[i]) not in texts)
-    return order[:_MAX_SHOWN_COLUMNS]
-
-
-def _image_reader(encoder: Encoder, x: Any) -> Callable[[int], np.ndarray | None] | None:
-    """Return a function from a row to its RGB pixels, or None if the rows are no images."""
-    columns = encoder.columns or []
-    kinds = [column.kind for column in columns]
-
-    def from_file(row: int) -> np.ndarray | None:
-        i = kinds.index("image")
-        path = as_text(x.iloc[row : row + 1, i]).item()
-        try:
-            return read_pixels(path, (_THUMBNAIL_PIXELS, _THUMBNAIL_PIXELS, 3), columns[i].levels)
-        except UnreadableImageError:
-            return None
-
-    def from_stack(row: int) -> np.ndarray:
-        pixels = x[row].double().cpu().numpy()
-        pixels = 255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)
-        return pixels.astype(np.uint8)[:, :, [0, 1, 2] if pixels.shape[2] >= 3 else [0, 0, 0]]
-
-    if is_images(x):
-        x = check_images(x)
-        return from_stack
-    return from_file if "image" in kinds else None
-
-
-def _thumbnail(pixels: np.ndarray | None) -> str | None:
-    if pixels is None:
-        return None
-    image = Image.fromarray(pixels)
-    image.thumbnail((_THUMBNAIL_PIXELS, _THUMBNAIL_PIXELS))
-    file = io.BytesIO()
-    image.save(file, "JPEG", quality=90)
-    return _data_url("image/jpeg", file)
-
-
-def _data_url(media_type: str, file: io.BytesIO) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(file.getvalue()).decode()}"
-
-
-def _shorten(cell: Any) -> str:
-    text = str(cell)
-    return text if len(text) <= _MAX_CELL_CHARACTERS else text[: _MAX_CELL_CHARACTERS - 1] + "…"
+def _data_url(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

@@ -24,13 +24,16 @@ _MAX_BARS = 15
 _MAX_POINTS = 2500
 _MAX_LEGEND_CLASSES = 12
 _MAX_CURVES = 50
+MIN_LABELS_FOR_RATE = 5  # with fewer held-out labels, a class gets their count and no percentage
+_ROWS_FOR_EFFECTS = 48
+_VALUES_FOR_EFFECTS = 2**16  # of those rows; wide rows are fewer
 
 
 def plot_accuracy(model: SemiSupervisedClassifier) -> Figure:
     """Plot the estimated accuracy beside that of a model trained on the labeled rows alone.
 
     An `AutoLabeler` gives out-of-fold estimates with 90% intervals, for all rows and for its
-    weakest classes. A `DAGE` gives its comparison on held-out labels.
+    weakest classes of those with five held-out labels. A `DAGE` gives its comparison on held-out labels.
 
     Parameters
     ----------
@@ -51,7 +54,8 @@ def plot_accuracy(model: SemiSupervisedClassifier) -> Figure:
     if fit.diagnostics:
         figure, axes = _new_figure("Estimated accuracy, with 90% intervals")
         table = fit.diagnostics.accuracy_table
-        classes = table.iloc[1:].dropna().sort_values("accuracy", kind="stable")
+        classes = table.iloc[1:].query(f"held_out >= {MIN_LABELS_FOR_RATE}")
+        classes = classes.dropna().sort_values("accuracy", kind="stable")
         table = pd.concat([table.iloc[:1], classes.iloc[: _MAX_BARS // 2 + 1]])
         for title, colour, shift, columns in (
             ("dagefast", _BLUE, -0.15, ["accuracy", "low", "high"]),
@@ -64,7 +68,7 @@ def plot_accuracy(model: SemiSupervisedClassifier) -> Figure:
         ):
             estimate, low, high = table[columns].to_numpy().T
             heights = np.arange(len(table)) + shift
-            errors = [estimate - low, high - estimate]
+            errors = np.abs([estimate - low, high - estimate])
             axes.errorbar(estimate, heights, xerr=errors, fmt="o", color=colour, label=title)
         _name_rows(axes, ["all rows", *table.index[1:]])
         figure.legend(loc="outside lower center", ncols=2, frameon=False)
@@ -92,7 +96,7 @@ def plot_classes(model: SemiSupervisedClassifier) -> Figure:
     """
     check_is_fitted(model)
     figure, axes = _new_figure("Rows in each class")
-    counts = np.bincount(model.label_distributions_.argmax(axis=1), minlength=len(model.classes_))
+    counts = np.bincount(model.transduction_details().codes, minlength=len(model.classes_))
     order = np.argsort(-counts, kind="stable")
     if len(order) > _MAX_BARS:
         order = np.r_[order[: _MAX_BARS - 5], order[-5:]]
@@ -118,7 +122,7 @@ def plot_confidence(model: SemiSupervisedClassifier) -> Figure:
     """
     is_calibrated = model.describe().diagnostics is not None
     figure, axes = _new_figure("Confidence" if is_calibrated else "Confidence (not calibrated)")
-    confidence = np.delete(model.label_distributions_.max(axis=1), model.labeled_indices_)
+    confidence = np.delete(model.transduction_details().confidence, model.labeled_indices_)
     axes.hist(confidence.clip(max=1), bins=20, range=(0, 1), color=_BLUE, edgecolor="white")
     axes.set_ylabel("unlabeled rows")
     return figure
@@ -158,6 +162,28 @@ def plot_feature_weights(model: SemiSupervisedClassifier) -> Figure:
     return figure
 
 
+def plot_column_effects(model: SemiSupervisedClassifier, data: Encoded) -> Figure | None:
+    """Plot how far the whole model relies on each column, or on each word of its only one.
+
+    Return None for a model that cannot tell, and for pixels or an embedding.
+    """
+    width = data.x.size // len(data) if data.x.ndim == 2 else _VALUES_FOR_EFFECTS
+    count = np.clip(_VALUES_FOR_EFFECTS // max(width, 1), 8, _ROWS_FOR_EFFECTS)
+    rows = np.random.default_rng(0).permutation(len(data))[:count]
+    effects = model.column_effects(data, rows, n_background=1)
+    if effects is None or effects["name"].nunique() < 2:
+        return None
+    is_by_word = effects["column"].nunique() == 1
+    names = effects["name"].str.rpartition(": ")[2] if is_by_word else effects["column"]
+    sizes = effects["effect"].groupby([names, effects["row"]]).sum().abs().groupby(level=0).sum()
+    fractions = (sizes / (sizes.sum() or 1)).nlargest(_MAX_BARS)
+    figure, axes = _new_figure(f"The {'words' if is_by_word else 'columns'} that count most")
+    _draw_bars(axes, fractions.index, fractions)
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.set_xlabel(f"share of the effect on the labels of {len(rows)} random rows")
+    return figure
+
+
 def plot_map(model: SemiSupervisedClassifier, X: Any) -> Figure:
     """Plot a sample of the fitted rows in two dimensions, coloured by class.
 
@@ -182,7 +208,7 @@ def plot_map(model: SemiSupervisedClassifier, X: Any) -> Figure:
         If `X` has another number of rows than the fit had.
     """
     data = model.encode(X)
-    codes = model.label_distributions_.argmax(axis=1)
+    codes = model.transduction_details().codes
     if len(data) != len(codes):
         raise InputError(f"X has {len(data)} rows, but the model was fitted on {len(codes)}")
     rng = np.random.default_rng(0)

@@ -45,9 +45,12 @@ def _add_state(fields: Fields) -> Fields:
     return fields | {"_state": None} if "_blend" in fields else fields
 
 
-def _add_settings(fields: Fields) -> Fields:
-    """Version 2 lacked these settings. A pickle holds them as attributes."""
-    return fields if "settings" in fields else {"estimators": None} | fields
+def _add_trust(fields: Fields) -> Fields:
+    """Version 2 lacked some settings, which a pickle holds as attributes, and three results."""
+    added = [] if "settings" in fields else ["estimators", "classes", "positive", "min_recall"]
+    if "_blend" in fields:
+        added += ["_evidence", "_drift_profile", "certificate_"]
+    return dict.fromkeys(added) | fields
 
 
 # By the version that a step starts from, and the class's tag.
@@ -55,7 +58,7 @@ _STEPS: dict[tuple[int, str], Callable[[Fields], Fields]] = {
     (1, "AutoLabeler"): _add_state,
     (1, "Committee"): _add_titles,
     (1, "Views"): _drop_repeated_view,
-    (2, "AutoLabeler"): _add_settings,
+    (2, "AutoLabeler"): _add_trust,
 }
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from dagefast.exceptions import InputError
 
 
@@ -79,3 +81,14 @@ def adding_notes(notes: list[str]) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError("; ".join([str(error), *notes])) from None
+
+
+def require_row_numbers(rows: Any, n: int) -> np.ndarray:
+    """Return one row number, or several, as an array of int64 below `n`."""
+    with as_input_error():
+        given = np.atleast_1d(np.asarray(rows))
+    if given.ndim != 1 or (len(given) and given.dtype.kind not in "iu"):
+        raise InputError(f"rows must be a list of row numbers, not {given.dtype} {given.shape}")
+    if len(beyond := given[(given < 0) | (given >= n)]):
+        raise InputError(f"there is no row {beyond[0]}: rows are numbered from 0 to {n - 1}")
+    return given.astype(np.int64)

@@ -32,6 +32,7 @@ from dagefast.pglearn.fit import choose_mu
 from tests.samples import clusters, hide_labels
 
 BY_KEY = {candidate.key: candidate for candidate in CANDIDATES if candidate.fit}
+del BY_KEY["names"]  # which takes no labels; test_class_names.py has it
 PRIORS = np.array([0.3, 0.3, 0.4])
 
 

@@ -185,6 +185,7 @@ def test_a_group_stays_in_one_fold_and_no_fold_takes_all_of_a_class():
     assert np.bincount(folds + 1).tolist() == [2, 10, 10, 10, 10]
 
 
+@pytest.mark.filterwarnings("ignore:.*hardly found")
 def test_labels_drawn_at_random_from_unbalanced_rows_are_not_evened_out():
     gaps = []
     for seed in range(4):

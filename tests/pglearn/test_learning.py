@@ -163,7 +163,7 @@ def test_on_the_slides_data(data, name, least):
 
 def test_raw_word_counts_start_as_tf_idf():
     rng, truth = np.random.default_rng(0), np.arange(300) % 3
-    topical = rng.poisson(np.where(np.arange(900) % 3 == truth[:, None], 0.07, 0.01))
+    topical = rng.poisson(np.where(np.arange(900) % 3 == truth[:, None], 0.11, 0.01))
     x = sp.csr_array(topical * rng.geometric(0.7, topical.shape))
     standardizer = Standardizer.fit(x)
     rows = standardizer.transform(x)

@@ -48,6 +48,7 @@ CANDIDATES = (
         supervised=True,
         for_tables=True,
     ),
+    Candidate("names", "the classes' names", graph.class_names, needs_names=True),
     Candidate("mixture", "a Gaussian mixture", mixture.from_labels),
     Candidate(
         "refined mixture",

@@ -28,6 +28,14 @@ def poisson(data: TrainingData, view: GraphView) -> CandidateFit[KNNPredictor]:
     return on_graph(view, logits.softmax(1))
 
 
+def class_names(data: TrainingData) -> CandidateFit[KNNPredictor]:
+    """Average the likeness to the classes' names over the graph. It is the same for every fit."""
+    assert data.name_proba is not None
+    around = data.views.graphs["shaped"].average(data.name_proba, data.recipe.name_mu, 1e-3)
+    proba = scores_to_proba(around.T.clamp(min=0).contiguous())
+    return on_graph("shaped", proba.repeat(len(data.validation), 1, 1))
+
+
 @shared
 def _scores(data: TrainingData, view: GraphView) -> Tensor:
     return spread_labels(data.views.graphs[view], data.validation, data.recipe.spreading_mu)

@@ -25,6 +25,7 @@ class TrainingData:
     priors: Tensor  # (c,) which sum to 1
     recipe: Recipe
     seed: int
+    name_proba: Tensor | None = None  # (nodes, c) by the likeness to the classes' names
     # For `shared`.
     cache: dict[Hashable, Any] = field(default_factory=dict)
     locks: dict[Hashable, threading.Lock] = field(default_factory=dict)
@@ -57,6 +58,7 @@ class Candidate:
     supervised: bool = False  # it is part of the baseline, which learns from labeled rows alone
     graph_view: GraphView | None = None  # the view whose graph alone it spreads the labels over
     for_tables: bool = False  # it is fitted only where single columns have a meaning
+    needs_names: bool = False  # or only where the classes' names were embedded
 
 
 def shared(

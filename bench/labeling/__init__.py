@@ -1,0 +1,1 @@
+"""The labeling loop: a simulated user, and the page's waits."""

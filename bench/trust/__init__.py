@@ -1,0 +1,1 @@
+"""What AutoLabeler says about its own labels, beside the true classes."""

@@ -1,0 +1,210 @@
+"""What lies behind a label: the labeled rows that are most like a row, and the columns that count.
+
+Both are of the ensemble as a whole. A column's effect is found by occlusion (Zeiler and Fergus,
+2014): the change in the label's log-odds when the column takes other rows' values, or a word is cut.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from dagefast.auto.candidates import CANDIDATES
+from dagefast.auto.candidates.forest import ForestPredictor, dense_columns
+from dagefast.auto.ensemble import StackedEnsemble
+from dagefast.auto.state import FitState
+from dagefast.encode.encoder import Encoded, Encoder
+from dagefast.encode.inputs import as_matrix
+from dagefast.exceptions import InputError
+from dagefast.graph.adjacency import SelfLoopGraph
+from dagefast.matrix import Matrix
+
+_MAX_PARTS = 64  # of a row; of more, those that are furthest from the background
+_MAX_TABLE_FEATURES = 256  # a wider dense array holds pixels or an embedding, which have no names
+_WALK_MU = 0.9
+_BLOCK_ROWS = 64
+
+
+def fitted_rows(state: FitState | None, encoder: Encoder) -> Encoded:
+    """Return the encoded rows of a fit, from memory or from the nodes of a saved model."""
+    if state is not None and state.data is not None:
+        return state.data
+    if state is None or state.nodes is None or len(encoder.image_shape or encoder.shape) > 1:
+        raise InputError("this saved model does not hold its rows: pass the rows of its fit as X=")
+    standardizer, z = state.nodes.standardizer, state.nodes.rows.take(state.nodes.node_of_row)
+    if not z.is_sparse:
+        x = z.values.cpu().numpy() * standardizer.scale + standardizer.centre
+        return Encoded(encoder, np.where(np.abs(x) > 1e-6 * standardizer.scale, x, 0))
+    indptr, columns, values = (part.cpu().numpy() for part in z.parts)
+    parts = values * standardizer.scale[columns], columns, indptr
+    centres = sp.csr_array(np.ones((len(z), 1))) @ sp.csr_array(standardizer.centre[None])
+    return Encoded(encoder, sp.csr_array(parts, shape=(len(z), z.n_features)) + centres)
+
+
+def likeness(
+    ensemble: StackedEnsemble, data: Encoded, rows: np.ndarray, labeled: np.ndarray, graph: Any
+) -> np.ndarray:
+    """Return how alike the rows and the labeled rows are, (rows, labels), from 0 to 1.
+
+    It is a mean over the candidates, by their weights, of each one's own measure: the fraction of
+    shared leaves, or the nearness in its view. A given graph adds personalised PageRank.
+    """
+    base, x = ensemble.base, as_matrix(data.x)
+    standardized = ensemble.standardizer.transform(x[np.r_[rows, labeled]])
+    in_view, features = base.in_views(standardized.to(base.weights.device))
+    by_view = {
+        view: _nearness(each, len(rows))
+        for view, each in {
+            "learned": in_view["learned"].scale_columns(base.pglearn.index.weights.sqrt()),
+            "shaped": in_view["shaped"],
+            "whitened": Matrix(features["whitened"], features["whitened"].shape[1]),
+        }.items()
+    }
+    view_of = {candidate.key: candidate.graph_view for candidate in CANDIDATES}
+    total = torch.zeros_like(by_view["shaped"])
+    for (key, (predictor, _)), weight in zip(base.predictors.items(), base.weights, strict=True):
+        if isinstance(predictor, ForestPredictor):
+            leaves = predictor.trees.leaves(
+                dense_columns(in_view[predictor.view], predictor.columns)
+            )
+            own = (leaves[: len(rows), None] == leaves[len(rows) :]).float().mean(2)
+        else:
+            own = by_view.get(view_of.get(key) or "whitened", by_view["shaped"])
+        total += own * (weight / base.weights.sum())
+    if graph is not None and ensemble.given_graph is not None:
+        starts = total.new_zeros(len(data), len(rows))
+        starts[rows, np.arange(len(rows))] = 1
+        walks = SelfLoopGraph.build(graph, total.device).average(starts, _WALK_MU, 1e-4)[labeled].T
+        walks = walks.clamp(min=0) / walks.amax(1, keepdim=True).clamp(min=1e-6)
+        total = total.lerp(walks, ensemble.given_graph.fraction)
+    return total.cpu().numpy()
+
+
+def _nearness(rows: Matrix, n_first: int) -> Tensor:
+    """Return it between the first rows and the others: 1 for the nearest, and e^-2 at the median."""
+    first = rows.block(torch.arange(n_first, device=rows.values.device))
+    squares = rows.squared().row_sums()
+    distances = (squares[:, None] - 2 * (rows.tensor() @ first.T))[n_first:].T
+    distances = distances - distances.amin(1, keepdim=True)
+    return (-2 * distances / distances.median(1, keepdim=True).values.clamp(min=1e-12)).exp()
+
+
+def supporting_rows(
+    ensemble: StackedEnsemble,
+    data: Encoded,
+    rows: np.ndarray,
+    codes: np.ndarray,
+    labeled: np.ndarray,
+    graph: Any,
+    count: int,
+) -> list[list[int]]:
+    """Return the other labeled rows of each row's class, the most alike first."""
+    found: list[list[int]] = []
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        block = rows[start : start + _BLOCK_ROWS]
+        if len(labeled) == 0:
+            found += [[] for _ in block]
+            continue
+        orders = np.argsort(-likeness(ensemble, data, block, labeled, graph), axis=1, kind="stable")
+        for row, order in zip(block, labeled[orders], strict=True):
+            found.append(order[(codes[order] == codes[row]) & (order != row)][:count].tolist())
+    return found
+
+
+class _Part(NamedTuple):
+    """A column, or a word of one."""
+
+    name: str
+    column: str
+    features: np.ndarray
+    is_cut: bool  # it is set to 0, and does not take the background's values
+
+
+def _parts(encoder: Encoder, row: np.ndarray, is_sparse: bool) -> list[_Part]:
+    if encoder.columns is None or (is_sparse and not encoder.has_names and not encoder.common_unit):
+        if len(encoder.shape) > 1 or (not is_sparse and len(row) > _MAX_TABLE_FEATURES):
+            return []
+        names, features = encoder.feature_names, np.flatnonzero(row if is_sparse else row == row)
+        return [_Part(names[m], names[m], np.array([m]), is_sparse) for m in features]
+    parts, start = [], 0
+    for column in [] if encoder.image_shape else (c for c in encoder.columns if c.is_used):
+        features = start + np.arange(column.n_features)
+        start += column.n_features
+        if not column.vocabulary:
+            parts.append(_Part(column.name, column.name, features, is_cut=False))
+            continue
+        terms = {column.vocabulary.words[m]: features[m] for m in np.flatnonzero(row[features])}
+        for word in (term for term in terms if not term.startswith("*")):
+            own = [m for term, m in terms.items() if term == word or _is_within(term, word)]
+            parts.append(_Part(f"{column.name}: {word}", column.name, np.array(own), is_cut=True))
+    return parts
+
+
+def _is_within(term: str, word: str) -> bool:
+    """Return whether a term is an n-gram of this word."""
+    return term.startswith("*") and term[1:-1] in f" {word} "
+
+
+def column_effects(
+    logits_of: Callable[[Encoded], Tensor],
+    data: Encoded,
+    is_sparse: bool,
+    rows: np.ndarray,
+    codes: np.ndarray,
+    n_background: int,
+) -> pd.DataFrame:
+    """Return what each part of each row adds to the log-odds of its class in `codes`.
+
+    A column takes the values of `n_background` evenly spaced rows in turn. The frame has the columns row, name, column and effect.
+    """
+    x = as_matrix(data.x)
+    records: list[tuple[int, str, str]] = []
+    variants, owners = [], []  # each variant's record, or -1 for a row as it is
+    for place, row in enumerate(rows.tolist()):
+        others = (row + 1 + np.arange(n_background) * len(data) // n_background + place) % len(data)
+        block = _dense(x[np.r_[row, others]])
+        own = block[0]
+        parts = _parts(data.encoder, own, is_sparse)
+        if len(parts) > _MAX_PARTS:
+            spread = np.nan_to_num(np.abs(own - np.median(block, axis=0)) / (block.std(0) + 1e-9))
+            sizes = np.abs(own) if is_sparse else spread
+            parts = sorted(parts, key=lambda part: -sizes[part.features].max())[:_MAX_PARTS]
+        active = np.flatnonzero((block != 0).any(axis=0) | (not sp.issparse(x)))
+        own, background = own[active], block[1:, active]
+        changed = [own[None]]
+        owners.append(-1)
+        for part in parts:
+            values = np.zeros_like(own)[None] if part.is_cut else background
+            changed.append(np.where(np.isin(active, part.features), values, own))
+            owners += [len(records)] * len(values)
+            records.append((row, part.name, part.column))
+        variants.append(_widened(np.vstack(changed), active, x))
+    frame = pd.DataFrame(records, columns=["row", "name", "column"])
+    if frame.empty:
+        return frame.assign(effect=np.empty(0))
+
+    stacked = sp.vstack(variants, format="csr") if sp.issparse(x) else np.vstack(variants)
+    logits = logits_of(Encoded(data.encoder, stacked)).cpu()
+    is_own = np.array(owners) < 0
+    place = is_own.cumsum() - 1
+    classes = torch.from_numpy(codes[rows][place])[:, None]
+    odds = logits.gather(1, classes)[:, 0] - logits.scatter(1, classes, -torch.inf).logsumexp(1)
+    drops = pd.Series(odds.numpy()[is_own][place] - odds.numpy()).groupby(owners).mean()
+    return frame.assign(effect=drops.drop(-1))
+
+
+def _dense(x: Any) -> np.ndarray:
+    return np.array(x.toarray() if sp.issparse(x) else x, dtype=np.float64)
+
+
+def _widened(values: np.ndarray, features: np.ndarray, like: Any) -> Any:
+    """Return rows in the form of `like`, from their values of these features."""
+    if not sp.issparse(like):
+        return values
+    rows = sp.csr_array(values)
+    parts = rows.data, features[rows.indices], rows.indptr
+    return sp.csr_array(parts, shape=(len(values), like.shape[1]))

@@ -1,0 +1,75 @@
+"""Each class's precision and recall, from the held-out labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dagefast.diagnostics.accuracy import ValidationSet, wilson
+from dagefast.store.schema import stored
+
+# A class is hardly found below this recall, if it has so many held-out labels, and if the model is
+# so good overall that its accuracy could hide this.
+_LOW_RECALL = 0.35
+_MIN_LABELS = 5
+_MIN_OVERALL = 0.6
+# Uneven labels within this total variation of the priors are taken for a random sample. The priors'
+# estimate leans towards equal classes by about half as much.
+_MAX_VARIATION = 0.12
+
+
+@stored("HeldOut")
+@dataclass(frozen=True)
+class HeldOutLabels:
+    """The given labels that were held out, and what their rows got then."""
+
+    rows: np.ndarray
+    classes: np.ndarray
+    predicted: np.ndarray
+    groups: np.ndarray  # as in `ValidationSet`
+
+    def class_shares(self, priors: np.ndarray) -> np.ndarray:
+        """Return the classes' proportions to report: the labels' own, if those look random."""
+        counts = np.bincount(self.classes, minlength=len(priors))
+        if np.ptp(counts) <= 1 or not counts.all():
+            return priors
+        shares = counts / counts.sum()
+        return shares if np.abs(shares - priors).sum() / 2 < _MAX_VARIATION else priors
+
+    def class_report(self, priors: np.ndarray) -> pd.DataFrame:
+        """Return a row for each class code, with 90% intervals.
+
+        Precision depends on the classes' proportions, so each label is weighted by its class's prior
+        over its count. Without a second class among the labels, it is unknown.
+        """
+        c, is_right = len(priors), self.classes == self.predicted
+        counts = np.bincount(self.classes, minlength=c)
+        weighted = ValidationSet(self.classes, self.groups, (priors / counts.clip(1))[self.classes])
+        recalls, precisions = (np.tile([np.nan, 0, 1], (c, 1)) for _ in range(2))
+        sides = [(recalls, self.classes), (precisions, self.predicted)]
+        for out, codes in sides[: 1 + (np.count_nonzero(counts) > 1)]:
+            for code in np.unique(codes):
+                among = codes == code
+                rate = np.average(is_right[among], weights=weighted.weights[among])
+                out[code] = rate, *wilson(rate, weighted.effective_sample_size(is_right, among))
+        names = [
+            f"{name}{end}" for name in ("precision", "recall") for end in ("", "_low", "_high")
+        ]
+        return pd.DataFrame(np.hstack([precisions, recalls]), columns=names).assign(
+            held_out=counts,
+            predicted=np.bincount(self.predicted, minlength=c),
+            correct=np.bincount(self.classes[is_right], minlength=c),
+        )
+
+    def confusions(self) -> pd.DataFrame:
+        """Return the pairs of a given and a predicted code that differ, the commonest first."""
+        pairs = pd.DataFrame({"given": self.classes, "predicted": self.predicted})
+        counts = pairs[self.classes != self.predicted].value_counts()
+        return counts.rename("labels").reset_index()
+
+
+def hardly_found(report: pd.DataFrame) -> pd.DataFrame:
+    """Return the classes of a report that are missed most of the time, and far more than others."""
+    overall = report.correct.sum() / max(report.held_out.sum(), 1)
+    is_missed = report.recall < min(_LOW_RECALL, overall / 2)
+    return report[is_missed & (report.held_out >= _MIN_LABELS) & (overall >= _MIN_OVERALL)]
