@@ -17,7 +17,7 @@ ONE_DECIMAL = {"accuracy", "estimate", "estimate without groups", "labels listed
 
 
 def means_table(part: str, row_of_task: dict[str, str], runs: pd.DataFrame) -> Table:
-    """Tabulate each metric's mean for each row of the table and, of more than two, over all runs."""
+    """Tabulate each metric's mean by the table's rows and, of more than two, over all runs."""
     metrics = runs.drop(columns=["part", "seed", "task"])
     means = metrics.groupby(runs.task.map(row_of_task), sort=False).mean()
     if len(means) > 2:

@@ -141,7 +141,7 @@ def drift(task: str, seed: int) -> Metrics:
 
 
 def rare_class(task: str, seed: int) -> Metrics:
-    """Look for the rare class, beside a forest whose threshold is set, in hindsight, to our recall."""
+    """Look for the rare class, beside a forest that is given our recall in hindsight."""
     drawn = corpus.draw(f"tables/{task}", seed, 300)
     rare, rest = int(np.bincount(drawn.truth).argmin()), drawn.y < 0
     is_rare = drawn.truth[rest] == rare

@@ -1,4 +1,4 @@
-"""Draws the rows of an audit, and checks a user's answers before they are turned into a certificate."""
+"""Draws the rows of an audit, and checks a user's answers before they are certified."""
 
 import warnings
 from collections.abc import Sequence
@@ -65,7 +65,7 @@ def certify_answers(
 
 
 def _was_not_reached(rows: np.ndarray, is_answered: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Mark the rows after the last answer, in our own order. Those before are a random sample too."""
+    """Mark the rows after the last answer, in our order. Those before are a random sample too."""
     start = order[: len(rows)]
     if not np.isin(rows, start).all():
         return np.zeros(len(rows), bool)
@@ -92,7 +92,7 @@ def _codes(answers: Sequence[Any], classes: np.ndarray) -> np.ndarray:
 
 
 def _require_even_spread(places: np.ndarray, n: int) -> None:
-    """Refuse rows that were plainly picked by their confidence (Dvoretzky, Kiefer and Wolfowitz)."""
+    """Refuse rows that were plainly picked by their confidence, by a Kolmogorov-Smirnov test."""
     m = len(places)
     distance = np.abs((np.sort(places) + 0.5) / n - (np.arange(m) + 0.5) / m).max()
     if 2 * np.exp(-2 * m * distance**2) < _IMPOSSIBLE:

@@ -1,7 +1,8 @@
 """Labeling texts by the classes' names, which a text model embeds as it does the rows.
 
-This is dataless classification (Chang, Ratinov, Roth and Srikumar, 2008). The rows that are most like
-a name stand in for its class's labels until it has some, and the likeness joins the candidates.
+This is dataless classification (Chang, Ratinov, Roth and Srikumar, 2008). The rows that are most
+like a name stand in for its class's labels until it has some, and the likeness joins the
+candidates.
 """
 
 import re
@@ -91,7 +92,7 @@ def _name_vectors(encoder: Encoder, descriptions: dict[Any, str], device: torch.
 
 
 def _take_in_turn(scores: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Let the classes take their best row that is left, the neediest first. Return rows and codes."""
+    """Let each class take its best remaining row, in turns. Return the rows and their codes."""
     scores, taken = scores.copy(), []
     turns = [code for need in range(wanted.max(), 0, -1) for code in np.flatnonzero(wanted >= need)]
     for code in turns[: scores.shape[1]]:

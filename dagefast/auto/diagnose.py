@@ -69,7 +69,7 @@ class Diagnostics:
         return Prediction(_numpy(proba), _numpy(unreached), _numpy(novel), self.decision)
 
     def guess(self, prediction: Prediction, rows: np.ndarray) -> None:
-        """Give rows without evidence the commonest class, at little more than equal probabilities."""
+        """Give rows without evidence the commonest class, at nearly equal probabilities."""
         priors = torch.from_numpy(self.priors)[None]
         prediction.proba[rows] = _numpy(priors if self.decision else shrink_to_uniform(priors))
         prediction.unreached[rows] = True
@@ -137,7 +137,12 @@ def _find_label_issues(
     is_tested = supervision.row_map.to_all_labels(supervision.validation.folds != NO_FOLD, outside)
     is_tested &= supervision.is_given
     tested = supervision.labeled_rows.take(is_tested)
-    oof_proba = replace(calibration, label_noise=0)(result.logits.oof_logits[is_tested])
+    logits = result.logits.oof_logits[is_tested]
+    is_outside = ~supervision.row_map.label_is_sampled[is_tested]
+    if is_outside.any() and not is_outside.all():  # the later stages have added nothing to those
+        sizes = logits.amax(1)
+        logits[is_outside] *= sizes[~is_outside].mean() / sizes[is_outside].mean().clamp(min=1e-6)
+    oof_proba = replace(calibration, label_noise=0)(logits)
     issues = rank_label_issues(_numpy(oof_proba), _numpy(tested.classes), _numpy(priors))
     return _numpy(tested.indices)[issues]
 

@@ -114,7 +114,8 @@ class Evaluator:
             unlabeled=proba[numbers, codes],
             if_familiar=if_familiar[numbers, codes],
         )
-        counts = _numpy(labeled.take(self.supervision.is_given).counts)
+        is_counted = self.supervision.is_given & self.supervision.row_map.label_is_sampled
+        counts = _numpy(labeled.take(is_counted).counts)
         estimate = AccuracyEstimate.fit(
             validation,
             predicted,

@@ -1,7 +1,8 @@
 """What lies behind a label: the labeled rows that are most like a row, and the columns that count.
 
 Both are of the ensemble as a whole. A column's effect is found by occlusion (Zeiler and Fergus,
-2014): the change in the label's log-odds when the column takes other rows' values, or a word is cut.
+2014): the change in the label's log-odds when the column takes other rows' values, or a word is
+cut.
 """
 
 from collections.abc import Callable
@@ -85,7 +86,7 @@ def likeness(
 
 
 def _nearness(rows: Matrix, n_first: int) -> Tensor:
-    """Return it between the first rows and the others: 1 for the nearest, and e^-2 at the median."""
+    """Compare the first rows with the others: 1 for the nearest, and e^-2 at the median."""
     first = rows.block(torch.arange(n_first, device=rows.values.device))
     squares = rows.squared().row_sums()
     distances = (squares[:, None] - 2 * (rows.tensor() @ first.T))[n_first:].T
@@ -159,7 +160,8 @@ def column_effects(
 ) -> pd.DataFrame:
     """Return what each part of each row adds to the log-odds of its class in `codes`.
 
-    A column takes the values of `n_background` evenly spaced rows in turn. The frame has the columns row, name, column and effect.
+    A column takes the values of `n_background` evenly spaced rows in turn. The frame has the
+    columns row, name, column and effect.
     """
     x = as_matrix(data.x)
     records: list[tuple[int, str, str]] = []

@@ -111,7 +111,8 @@ class Recipe:
     quadratic_prior_labels: float = 10
     quadratic_ridge: float = 0.05
 
-    # The classes' names. So many rows stand in for a class's labels, and each real one replaces one.
+    # The classes' names. So many rows stand in for a class's labels, and each real one replaces
+    # one.
     # More were too often wrong.
     rows_for_name: int = 3
     # The likeness to the names has no scale. This standard deviation makes it logits.

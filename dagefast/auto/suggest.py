@@ -44,8 +44,9 @@ def query(
 ) -> np.ndarray:
     """Choose further rows, weighted by their uncertainty and by the candidates' disagreement.
 
-    Of c classes, every c-th row is drawn at random: few classes have a short border, and labels from
-    there alone mislead. With a positive class, every other row is the likeliest one of that class.
+    Of c classes, every c-th row is drawn at random: few classes have a short border, and labels
+    from there alone mislead. With a positive class, every other row is the likeliest one of that
+    class.
     """
     confidence = proba.max(axis=1)
     sample, sample_nodes = diagnostics.sample_rows, diagnostics.sample_nodes
@@ -64,6 +65,8 @@ def query(
     by_confidence = np.argsort(confidence, kind="stable")
     others = by_confidence[~np.isin(by_confidence, labeled_rows)]
     rows = fill_up(_first_rows(sample, sample_nodes)[chosen], others, count)
+    if diagnostics.held_out is None:  # a model of format version 1 or 2 suggests what it did
+        return rows
     first = _first_rows(sample, sample_nodes)
     first = first[~np.isin(np.arange(len(first)), sample_nodes[is_labeled])]
     if diagnostics.decision is not None:

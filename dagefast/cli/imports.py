@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -26,6 +27,8 @@ def importing() -> Iterator[None]:
         import_module("torch")  # first, so that all share its OpenMP pool
         with _postponed("scipy.stats"):  # scikit-learn imports it, for functions that we never call
             import_module("sklearn.base")
+            with _postponed("sklearn.neighbors"):  # and its trees, for one compiled module of it
+                import_module("sklearn.tree")
         yield
     finally:
         gc.freeze()
@@ -35,8 +38,9 @@ def importing() -> Iterator[None]:
 
 @contextmanager
 def _postponed(name: str) -> Iterator[None]:
-    """Make `import name` do nothing in this block. SciPy imports a subpackage on its first use."""
-    placeholder = ModuleType(name)
+    """Make `import name` do nothing in this block, so that the package loads on its first use."""
+    placeholder, spec = ModuleType(name), find_spec(name)
+    placeholder.__path__ = list((spec and spec.submodule_search_locations) or [])
 
     def remove() -> None:
         if sys.modules.get(name) is placeholder:

@@ -124,7 +124,7 @@ label_options = _combine(
         "--classes",
         metavar="FILE",
         type=click.Path(path_type=Path),
-        help="The classes, one on each line, with any description after a tab. No other is allowed.",
+        help="The classes, one on each line, and any description after a tab. No other is allowed.",
     ),
     click.option("--positive", metavar="CLASS", help="For auto: the class to look for."),
     click.option(

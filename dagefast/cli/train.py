@@ -117,8 +117,9 @@ def _print_summary(result: "TrainResult", config: "TrainConfig") -> None:
             click.echo(line.format(**entry), err=True)
     if config.positive is not None and "trust" in record:
         own = next(c for c in record["trust"]["class_report"] if str(c["class"]) == config.positive)
+        threshold = record["trust"]["threshold"]
         note(
-            f"a row is {config.positive!r} from a probability of {record['trust']['threshold']:.3g} "
+            f"a row is {config.positive!r} from a probability of {threshold:.3g} "
             f"on. That finds {own['correct']} of its {own['held_out']} held-out labels, and "
             f"{own['predicted'] - own['correct']} labels of other classes"
         )

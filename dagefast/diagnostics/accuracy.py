@@ -16,10 +16,17 @@ _LABELS_TO_CORRECT = 30  # with so many, half of the confidences' error on them 
 _GROUP_EFFICIENCY = 0.8  # the groups' design effect is itself uncertain
 _ERRORS_TO_EXCLUDE_ALL_RIGHT = 2.5
 # The parts of three doubts that are taken off the estimate, its low end and its high end. They were
-# set on the tuning draws. Novel rows may be right or wrong: this is of the confidence that they lose.
+# set on the tuning draws. Novel rows may be right or wrong: this is of the confidence that they
+# lose.
 _NOVEL_PARTS = (0.4, 0.75, 0.0)
+_USUAL_NOVEL_LOSS = (
+    0.02  # some rows are flagged in any data, and the labels have their share of them
+)
 # Labels that were picked for being hard say less of other rows: of the confidence that those add.
 _SELECTION_PARTS = (0.0, 0.2, -0.3)
+_GROUP_SELECTION = (
+    0.5  # of the error: a fold lacks whole groups, and so errs more than the whole fit
+)
 # Classes with a single label suggest classes with none, if the labels were drawn at random.
 _UNSEEN_PARTS = (0.6, 1.0, 0.3)
 _SIGN_TEST_LEVEL = 0.1
@@ -142,10 +149,11 @@ def _overall(
     held_out = weights @ confidences.held_out / count
     # With all labels the fit is surer than without a fold, and rightly so; but not on new groups,
     # so there only the held-out labels count.
-    centre, novel, selection = held_out, 0.0, 0.0
+    centre, novel, selection = held_out, 0.0, _GROUP_SELECTION * (1 - held_out) * has_groups
     if not has_groups and len(confidences.unlabeled):
         centre = confidences.if_familiar.mean()
-        novel, selection = centre - confidences.unlabeled.mean(), max(centre - held_out, 0)
+        novel = max(centre - confidences.unlabeled.mean() - _USUAL_NOVEL_LOSS, 0)
+        selection = max(centre - held_out, 0)
     centre += weights @ (is_right - confidences.held_out) / (count + _LABELS_TO_CORRECT)
 
     # Of many candidates, one fits any labels a little. So a lead over chance that is within its own
@@ -204,8 +212,8 @@ class BaselineComparison:
     def __str__(self) -> str:
         if np.isnan(self.ensemble.overall[0]):
             return (
-                "Too few labels could be held out to estimate the accuracy: label at least two rows "
-                "of each class, or audit the result."
+                "Too few labels could be held out to estimate the accuracy: label at least two "
+                "rows of each class, or audit the result."
             )
         ours, alone = (
             f"{accuracy:.0%} (90% interval {low:.0%} to {high:.0%})"

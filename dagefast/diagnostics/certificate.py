@@ -1,8 +1,8 @@
 """A guarantee from an audit, by Learn then Test (Angelopoulos et al., 2021).
 
 The rows are ranked before any answer is seen, which gives nested sets. Each is tested, from the
-smallest on, by an exact binomial test of "its labels are less right than the target". The tests stop
-at the first that fails, so the guarantee holds for all at once, whatever the ranking is worth.
+smallest on, by an exact binomial test of "its labels are less right than the target". The tests
+stop at the first that fails, so the guarantee holds for all at once, whatever the ranking is worth.
 """
 
 from dataclasses import dataclass
@@ -13,8 +13,8 @@ from scipy.special import bdtr, betaincinv
 from dagefast.store.schema import stored
 
 _N_SETS = 40
-# The first set is to hold this multiple of the answers that would pass if all were right. With fewer,
-# one error ends the tests; with more, a small set that qualifies is never tried.
+# The first set is to hold this multiple of the answers that would pass if all were right. With
+# fewer, one error ends the tests; with more, a small set that qualifies is never tried.
 _START = 2.4
 # More answers help if they are likely to certify this much more of the rows.
 _MIN_GAIN = 0.05

@@ -39,8 +39,8 @@ class HeldOutLabels:
     def class_report(self, priors: np.ndarray) -> pd.DataFrame:
         """Return a row for each class code, with 90% intervals.
 
-        Precision depends on the classes' proportions, so each label is weighted by its class's prior
-        over its count. Without a second class among the labels, it is unknown.
+        Precision depends on the classes' proportions, so each label is weighted by its class's
+        prior over its count. Without a second class among the labels, it is unknown.
         """
         c, is_right = len(priors), self.classes == self.predicted
         counts = np.bincount(self.classes, minlength=c)

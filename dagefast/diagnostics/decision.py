@@ -37,8 +37,10 @@ class Decision:
         knots = np.r_[min(ordered[-1], held_out.min(initial=1)), np.sort(held_out), 1]
         by_labels = np.interp(ordered, knots, np.linspace(1, 0, m + 2))
         recall = (m * by_labels + _PRIOR_LABELS * found / found[-1]) / (m + _PRIOR_LABELS)
-        reaches = np.flatnonzero(recall >= min_recall)
-        return cls(positive, float(ordered[reaches[0]]) if len(reaches) and min_recall < 1 else 0.0)
+        # Half a label to spare, since the folds' probabilities are not quite those of the whole
+        # fit.
+        reaches = np.flatnonzero(recall >= min_recall + min(0.5 / (m + 1), (1 - min_recall) / 3))
+        return cls(positive, float(ordered[reaches[0]]) if len(reaches) else 0.0)
 
 
 def decide(proba: np.ndarray, decision: Decision | None) -> np.ndarray:

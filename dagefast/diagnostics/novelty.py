@@ -30,8 +30,8 @@ _SMOOTHING_MU = 0.96  # a class without a label is a region, and a lone odd row 
 _MIN_MASS = 1e-3  # of the usual mass, so that the lack of a path does not decide alone
 _MIN_FEATURE_STD = 0.1  # the features are logarithms, whose smaller changes mean nothing
 _MIN_RADIUS_STD = 0.15
-# No class claims the rows of a class without a label firmly, so the stack's largest logit is a fifth
-# feature. Its weight and its smoothing found most such rows on the tuning draws.
+# No class claims the rows of a class without a label firmly, so the stack's largest logit is a
+# fifth feature. Its weight and its smoothing found most such rows on the tuning draws.
 _LOGIT_WEIGHT, _LOGIT_MU, _MIN_LOGIT_STD = 1.5, 0.9, 0.3
 # A row's own isolation counts from 2.5 standard deviations on, and reaches 1 at 4.5.
 _ISOLATION_START = 2.5

@@ -1,8 +1,8 @@
 """Rows that lie apart from the fitted ones, judged each on its own.
 
 A new row cannot borrow its novelty from the nodes around it if none is near. Two scores see that:
-a local outlier factor (Breunig, Kriegel, Ng and Sander, 2000), which holds where the density varies,
-and the Mahalanobis distance, which sees a change in how the columns go together.
+a local outlier factor (Breunig, Kriegel, Ng and Sander, 2000), which holds where the density
+varies, and the Mahalanobis distance, which sees a change in how the columns go together.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from dagefast.store.schema import stored
 
 _RIDGE = 1e-4  # of the mean variance; sensors drift in directions in which they hardly varied
 # Each score's threshold is this quantile of the nodes' own, and a tenth further from the median.
-_QUANTILE, _MARGIN = 0.99, 1.1
+_QUANTILE, _MARGIN = 0.995, 1.1
 _MIN_GAPS = (0.7, 0.5)  # from the median, in the logarithms of squared distances
 _MAX_ROWS = 10_000  # for the quantiles
 
@@ -22,7 +22,7 @@ _MAX_ROWS = 10_000  # for the quantiles
 @stored("Outliers")
 @dataclass(frozen=True)
 class OutlierDetector:
-    """Its score is -1 for a typical node, and above 1 for about one node in a hundred."""
+    """Its score is -1 for a typical node, and above 1 for about one node in 200."""
 
     mean: Tensor  # (d,)
     whitening: Tensor  # (d, d)
@@ -43,7 +43,7 @@ class OutlierDetector:
         levels = logs.new_tensor([0.5, _QUANTILE])
         medians, highs = logs[:: 1 + n // _MAX_ROWS].quantile(levels, dim=0)
         gaps = (_MARGIN * (highs - medians)).maximum(logs.new_tensor(_MIN_GAPS))
-        detector = cls(mean, whitening, medians + gaps, gaps)
+        detector = cls(mean, whitening.contiguous(), medians + gaps, gaps)
         return detector, detector._scaled(logs)
 
     def score(self, x: Tensor, radii: Tensor, neighbours_radii: Tensor) -> Tensor:

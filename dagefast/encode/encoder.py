@@ -50,6 +50,15 @@ class Encoded:
     def __len__(self) -> int:
         return int(self.x.shape[0])
 
+    def take(self, rows: np.ndarray) -> "Encoded":
+        """Return these rows, which ascend."""
+        if len(rows) == len(self):
+            return self
+        unreadable = np.flatnonzero(np.isin(rows, list(self.image_errors))).tolist()
+        errors = {place: self.image_errors[rows[place]] for place in unreadable}
+        empty = np.flatnonzero(np.isin(rows, self.empty_texts)).tolist()
+        return Encoded(self.encoder, self.x[rows], image_errors=errors, empty_texts=empty)
+
 
 @stored("Encoder", image_shape="picture")
 @dataclass(frozen=True)

@@ -56,6 +56,11 @@ class FeatureStatistics:
         is_tied = (sizes / sizes.median() - 1).abs() < 1e-3
         return sizes.median() if is_tied.float().mean() >= _MIN_TIED_FRACTION else None
 
+    @property
+    def holds_counts(self) -> bool:
+        """Whether the rows are sparse counts, such as those of words."""
+        return self.rows.is_sparse and self.common_unit and self.count_unit is not None
+
     @cached_property
     def idf(self) -> Tensor:
         """The smoothed inverse document frequencies of sparse rows."""

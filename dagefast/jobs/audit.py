@@ -43,7 +43,7 @@ def certify(
     confidence: float = 0.9,
     callbacks: Callbacks = SILENT,
 ) -> Certificate:
-    """Judge a run by the filled-in file of `audit_rows`, and mark the certified rows in its files."""
+    """Judge a run by the filled-in file of `audit_rows`, and mark the certified rows."""
     _open(run)  # before the lock, which would create the folder
     with run_folder.locked(run):
         model, label = _open(run)

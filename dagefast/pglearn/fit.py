@@ -27,6 +27,9 @@ from dagefast.pglearn.validation import ValidationSplit
 # For `learn_feature_weights`, whose one trial can afford shorter steps.
 _ONE_TRIAL = replace(DEFAULT, max_steps=12, learning_rate=0.12, refresh_every=3)
 _USUAL_K = 8
+# Of the learning rate. Most words are in one labeled text at most, whose label their weights would
+# fit.
+_RATE_FOR_COUNTS = 0.1
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,8 @@ def _search(
 ) -> tuple[list[Trial], TrialConfig]:
     sampler = SAMPLERS[recipe.sampler](space, labeled, recipe, seed)
     statistics = space.statistics
+    if recipe.sampler == "informed" and statistics.holds_counts:
+        recipe = replace(recipe, learning_rate=_RATE_FOR_COUNTS * recipe.learning_rate)
     objective = _objective(statistics.rows, labeled, statistics.raw_variance, recipe, rng)
     trials = [] if objective is None else search(objective, sampler, context)
     return trials, trials[0].learned if trials else sampler.default()

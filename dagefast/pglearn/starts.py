@@ -23,7 +23,6 @@ _PENALTY_FOR_STANDARDIZING_COMMON_UNIT = 1.25
 _PENALTY_FOR_REWEIGHTING = 1.1
 _PENALTY_FOR_DENOISING = 1.05
 _PENALTY_FOR_NORMALIZING = 1.02
-_PENALTY_FOR_TF_IDF = 0.85  # it is the usual winner on counts
 _COLUMNS_TO_TELL_NOISE = 50  # with far fewer, a low communality is weak evidence of noise
 
 
@@ -36,7 +35,9 @@ class _Start(NamedTuple):
 
 def unsupervised_starts(statistics: FeatureStatistics) -> list[TrialConfig]:
     """Return the starts that need no label, at the usual k, the least penalised first."""
-    configs = _tf_idf_starts(statistics)
+    if for_counts := _tf_idf_start(statistics):
+        return [for_counts]
+    configs = []
     for start in _starts(statistics):
         configs.append(_config(start))
         if start.also_normalized and statistics.rows.n_features >= MIN_FEATURES_TO_NORMALIZE:
@@ -90,14 +91,17 @@ def _normalized(config: TrialConfig, statistics: FeatureStatistics) -> TrialConf
     return replace(config, normalizer=normalizer, loss_penalty=penalty)
 
 
-def _tf_idf_starts(stats: FeatureStatistics) -> list[TrialConfig]:
-    """Return the start for sparse counts, whose commonest words would decide all distances."""
-    if not (stats.rows.is_sparse and stats.common_unit) or stats.count_unit is None:
-        return []
-    config = _config(_Start("TF-IDF", stats.raw_variance * stats.idf.square(), _PENALTY_FOR_TF_IDF))
+def _tf_idf_start(stats: FeatureStatistics) -> TrialConfig | None:
+    """Return the one start for sparse counts, whose commonest words would decide all distances.
+
+    Others are not tried: with a weight for each word, a poor start fits the labels just as well.
+    """
+    if not stats.holds_counts or stats.count_unit is None:
+        return None
+    config = _config(_Start("TF-IDF", stats.raw_variance * stats.idf.square(), 1.0))
     to_counts = stats.raw_variance.sqrt() / stats.count_unit
     normalizer = L2Normalizer.fit(stats.rows, stats.origin, config.weights, to_counts)
-    return [replace(config, normalizer=normalizer)]
+    return replace(config, normalizer=normalizer)
 
 
 def _starts(stats: FeatureStatistics) -> list[_Start]:

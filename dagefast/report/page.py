@@ -33,7 +33,7 @@ _MAX_LISTED_ROWS = 20
 _MAX_SHOWN_COLUMNS = 7
 _MAX_DESCRIBED_COLUMNS = 40
 _MAX_EXAMPLES, _EXAMPLES_OF_CLASS = 80, 3
-_NEXT_STEP = re.compile("<!-- next step -->.*?<!-- end -->", re.DOTALL)  # users' text holds no <
+_VERDICT = re.compile("<!-- verdict -->.*?<!-- end -->", re.DOTALL)  # users' text holds no <
 _THUMBNAIL_PIXELS = 64
 # Text stays text, so that the browser finds the glyphs that matplotlib's font lacks.
 _PLOT_STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "dagefast", "font.size": 9}
@@ -121,9 +121,9 @@ def render(
 
 
 def with_certificate(html: str, certificate: Certificate) -> str:
-    """Return a page of `render` with this certificate, in place of its next step."""
+    """Return a page of `render` with this certificate, in place of its verdict."""
     block = _template("certificate.html").render(certificate=certificate)
-    return _NEXT_STEP.sub(lambda _: f"<!-- next step -->{block}<!-- end -->", html, count=1)
+    return _VERDICT.sub(lambda _: f"<!-- verdict -->{block}<!-- end -->", html, count=1)
 
 
 def _template(name: str) -> Template:

@@ -33,7 +33,8 @@ def plot_accuracy(model: SemiSupervisedClassifier) -> Figure:
     """Plot the estimated accuracy beside that of a model trained on the labeled rows alone.
 
     An `AutoLabeler` gives out-of-fold estimates with 90% intervals, for all rows and for its
-    weakest classes of those with five held-out labels. A `DAGE` gives its comparison on held-out labels.
+    weakest classes of those with five held-out labels. A `DAGE` gives its comparison on held-out
+    labels.
 
     Parameters
     ----------

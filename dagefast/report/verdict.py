@@ -31,17 +31,18 @@ def judge(diagnostics: DiagnosticsDescription, n_labels: int, flagged_fraction: 
     name, share = diagnostics.commonest
     report, is_better = diagnostics.class_report, low > share
     evidence = (
-        f"The true figure is likely to lie between {low:.0%} and {high:.0%}. "
-        f"Always answering “{name}” would be right for about {share:.0%}."
+        f"By the given labels, about {accuracy:.0%} are right, and likely between {low:.0%} and "
+        f"{high:.0%}. Always answering “{name}” would be right for about {share:.0%}."
     )
     headline = f"About {accuracy:.0%} of the new labels are right"
     headline += "." if is_better else ", which is not clearly better than always giving one answer."
     if (positive := diagnostics.positive) is not None and report.held_out[positive]:
         own = report.loc[positive]
-        evidence = f"{headline.partition(',')[0].rstrip('.')}. {evidence}"
         headline = f"It finds about {own.recall:.0%} of the “{positive}” rows"
         headline += (
-            "." if not own.predicted else f", and {own.precision:.0%} of its finds are right."
+            "."
+            if math.isnan(own.precision)
+            else f", and {own.precision:.0%} of its finds are right."
         )
     missed = hardly_found(report).index.tolist()
     if flagged_fraction > _MANY_FLAGGED:

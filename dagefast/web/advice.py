@@ -31,10 +31,13 @@ class Stability:
         self.changed: float | None = None  # None until there are enough labels to tell
 
     def add(self, n_labels: int, predicted: np.ndarray) -> None:
-        """Note each row's class after this many labels, and compare it with the window's start."""
+        """Note each row's class or -1 after this many labels, and compare with earlier ones."""
         history = [entry for entry in self._history if entry[0] < n_labels]  # unless undone
         earlier = [entry for entry in history if entry[0] <= n_labels - _WINDOW]
-        self.changed = float(np.mean(earlier[-1][1] != predicted)) if earlier else None
+        self.changed = None
+        if earlier:
+            before = earlier[-1][1]
+            self.changed = float(np.mean((before != predicted)[(before >= 0) & (predicted >= 0)]))
         self._history = [*history[max(len(earlier) - 1, 0) :], (n_labels, predicted)]
 
 
@@ -50,7 +53,7 @@ def advise(counts: Mapping[str, int], changed: float | None) -> Advice:
         rest = f"under {_MIN_LABELS_PER_CLASS} labels: {names}{more}."
         if changed is not None and changed < _SETTLED:
             return Advice(
-                f"The labels have settled. Audit them, unless you expect rows of the classes with {rest}",
+                f"You can stop, unless you expect rows of the classes with {rest}",
                 stop=True,
             )
         return Advice(f"Keep going. These classes have {rest}")

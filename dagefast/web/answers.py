@@ -62,12 +62,12 @@ class AnswerFile:
         """Write these answers as one step. No number of a step is used twice in a sitting."""
         self._last_step += 1
         added = {row: Answer(label, self._last_step) for row, label in labels.items()}
-        self._replace(self.by_row | added)
+        self._write(self.by_row | added)
 
     def undo(self, step: int) -> list[int]:
         """Take a step back, if it still stands, and return its rows."""
         rows = [row for row, answer in self.by_row.items() if answer.step == step]
-        self._replace({row: answer for row, answer in self.by_row.items() if answer.step != step})
+        self._write({row: answer for row, answer in self.by_row.items() if answer.step != step})
         return rows
 
     def remove(self) -> None:
@@ -75,7 +75,7 @@ class AnswerFile:
         self.path.unlink(missing_ok=True)
         self.by_row = {}
 
-    def _replace(self, by_row: dict[int, Answer]) -> None:
+    def _write(self, by_row: dict[int, Answer]) -> None:
         if not by_row:  # a table without rows is no file of labels
             self.remove()
             return

@@ -11,7 +11,6 @@ import numpy as np
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
 from dagefast.jobs import audit
-from dagefast.jobs.callbacks import Callbacks
 from dagefast.jobs.config import TrainConfig
 from dagefast.jobs.train import train
 from dagefast.loading import load
@@ -33,10 +32,8 @@ class Guarantee(NamedTuple):
 class Audit:
     """The caller's lock guards all but the fit, which runs on a thread of its own."""
 
-    def __init__(
-        self, config: TrainConfig, guarantee: Guarantee, answers: AnswerFile, callbacks: Callbacks
-    ) -> None:
-        self._config, self._guarantee, self._callbacks = config, guarantee, callbacks
+    def __init__(self, config: TrainConfig, guarantee: Guarantee, answers: AnswerFile) -> None:
+        self._config, self._guarantee = config, guarantee
         self.answers = answers
         self.phase: Phase = "labeling"
         self.problem: str | None = None
@@ -53,7 +50,7 @@ class Audit:
 
         def fit() -> None:
             try:
-                result = train(config, Callbacks(note=self._callbacks.note))
+                result = train(config)  # its notes are in the report
                 assert result is not None
                 self._order, self._size = _audit_order(result.model), self._guarantee.n
                 self._certificate = None

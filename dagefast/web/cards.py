@@ -13,7 +13,7 @@ from dagefast.web.learner import Snapshot
 _MAX_COLUMNS, _MAX_CHARACTERS = 60, 5000
 _BRIEF_COLUMNS, _BRIEF_CHARACTERS = 8, 240
 _IMAGE_PIXELS = 640
-_RANKED_CLASSES = 9  # one for each digit's key
+_RANKED_CLASSES = 10  # one for each digit's key
 
 
 class Cards:
@@ -47,18 +47,19 @@ class Cards:
     def with_guess(self, row: int, snapshot: Snapshot, labels: np.ndarray) -> dict[str, Any]:
         """Return the row with its likeliest classes, the guess first, and the rows behind that."""
         card: dict[str, Any] = self.content(row) | {"guesses": [], "support": []}
-        if snapshot.prediction is None:
+        if snapshot.guesses is None or (place := snapshot.guesses.place(row)) is None:
             return card
-        proba, code = snapshot.prediction.proba[row], snapshot.codes[row]
+        proba, code = snapshot.guesses.proba[place], snapshot.guesses.codes[place]
+        classes = snapshot.guesses.classes
         ranked = np.argsort(-proba - (np.arange(len(proba)) == code), kind="stable")
         guesses = [
-            {"label": snapshot.classes[each], "probability": float(proba[each])}
+            {"label": classes[each], "probability": float(proba[each])}
             for each in ranked[:_RANKED_CLASSES]
         ]
         support = [
             self.content(other, is_brief=True)
             for other in snapshot.support.get(row, [])
-            if labels[other] == snapshot.classes[code]  # unless that has been undone since
+            if labels[other] == classes[code]  # unless that has been undone since
         ]
         return card | {"guesses": guesses, "support": support}
 

@@ -1,4 +1,8 @@
-"""The model of a sitting. It is updated on a thread of its own, so that no answer waits for it."""
+"""The model of a sitting. It is updated on a thread of its own, so that no answer waits for it.
+
+An update's time grows with the rows times the classes. So of many rows, this model is fitted on a
+*pool*: a random part, and all that have a label. The final fit, after the sitting, has all rows.
+"""
 
 import threading
 import warnings
@@ -8,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from dagefast.base import Prediction
 from dagefast.encode.encoder import Encoded
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.jobs.inputs import TrainingInput
@@ -16,10 +19,11 @@ from dagefast.jobs.inputs import TrainingInput
 _QUEUE_ROWS = 24  # which last a quick user for several updates
 _FIRST_ROWS = 200  # which are chosen without a model
 _SUPPORTING_ROWS = 3
-_QUICK_SECONDS = 1e-9  # the least fit: the graph is learned only in the last one, after the sitting
 _NEAREST_ROWS = 200
+_QUICK_SECONDS = 1e-9  # the least fit: a graph is learned only in the final one
+# With these, an update takes about half a second on two cores.
+_POOL_PROBABILITIES, _MIN_POOL, _MAX_POOL = 80_000, 3200, 10_000
 _FEW_LABELS = 10
-_BLOCK_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -33,15 +37,41 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Guesses:
+    """A model's results on its pool."""
+
+    rows: np.ndarray  # (pool,) ascending
+    classes: list[str]
+    proba: np.ndarray  # (pool, c)
+    codes: np.ndarray  # (pool,)
+    points: np.ndarray  # (pool, d) where the model finds neighbours
+
+    def place(self, row: int) -> int | None:
+        """Return the row's place in the pool, if it has one."""
+        place = int(np.searchsorted(self.rows, row))
+        return place if place < len(self.rows) and self.rows[place] == row else None
+
+    def nearest(self, row: int, label: str) -> list[int]:
+        """Return the rows near this one whose guess is `label`, the nearest first."""
+        if (place := self.place(row)) is None or label not in self.classes:
+            return []
+        near = np.argsort(np.square(self.points - self.points[place]).sum(axis=1))[:_NEAREST_ROWS]
+        return list(self.rows[near[self.codes[near] == self.classes.index(label)]].tolist())
+
+    def class_sizes(self, n_rows: int) -> dict[str, int]:
+        """Return about how many of all rows each class has."""
+        sizes = np.bincount(self.codes, minlength=len(self.classes)) * n_rows / len(self.rows)
+        return dict(zip(self.classes, sizes.round().astype(int).tolist(), strict=True))
+
+
+@dataclass(frozen=True)
 class Snapshot:
     """What the model made of one request."""
 
     version: int
     queue: list[int]  # the rows to label next, the best first
     n_labels: int = 0
-    classes: list[str] = field(default_factory=list)
-    prediction: Prediction | None = None  # None until there is a model
-    codes: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    guesses: Guesses | None = None  # None until there is a model
     support: dict[int, list[int]] = field(default_factory=dict)  # of the queue's rows
     accuracy: tuple[float, float, float] | None = None  # with the ends of its interval
     problem: str | None = None  # why the update has failed
@@ -51,23 +81,32 @@ class Learner:
     """Turns the newest request into a snapshot. Those that came in between are never fitted."""
 
     def __init__(
-        self, model: Any, inputs: TrainingInput, data: Encoded, done: Callable[[Snapshot], None]
+        self,
+        model: Any,
+        inputs: TrainingInput,
+        data: Encoded,
+        shuffled: np.ndarray,
+        done: Callable[[Snapshot], None],
     ) -> None:
-        """`model` is an unfitted estimator of the default method; `done` is given each snapshot."""
+        """Take an unfitted estimator of the default method, and all rows in a random order."""
         # With a few labels, each update would warn. The page says those things in its own way.
         warnings.filterwarnings("ignore", category=DagefastWarning, module=__name__)
-        self._model = model.set_params(network=False, time_limit=_QUICK_SECONDS)
-        self._inputs, self._data, self._done = inputs, data, done
+        self._model = model.set_params(network=False, time_limit=_QUICK_SECONDS, min_recall=None)
+        self._inputs, self._data, self._shuffled, self._done = inputs, data, shuffled, done
         self._positive = model.positive
-        self._request: Request | None = None
-        self._changed = threading.Condition()
-        self._is_stopped = False
-        self._labels_at_fit: int | None = None
-        self._points: np.ndarray | None = None  # (rows, d) where the model finds neighbours
         columns = [column for column in data.encoder.columns or [] if column.is_used]
         self._is_mixed = len(columns) > 1 and any(column.vocabulary for column in columns)
-        self.snapshot = Snapshot(-1, model.suggest(_FIRST_ROWS, data).tolist())
-        self._first_rows = self.snapshot.queue
+        self._labels_at_fit = 0
+        self._pool = np.empty(0, np.int64)  # these three are of the last fit
+        self._pool_data, self._points = data, np.empty((0, 0))
+
+        first = np.sort(shuffled[:_MIN_POOL])
+        self._first_rows = first[model.suggest(_FIRST_ROWS, data.take(first))].tolist()
+        self.snapshot = Snapshot(-1, self._first_rows)
+        self.shown_row: int | None = None  # which is explained too, if it is not in the queue
+        self._request: Request | None = None
+        self._is_stopped = False
+        self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._run, name="dagefast-learner", daemon=True)
         self._thread.start()
 
@@ -84,17 +123,6 @@ class Learner:
             self._changed.notify()
         self._thread.join()
 
-    def nearest(self, row: int) -> np.ndarray:
-        """Return the rows nearest to this one, in order, or none without a model."""
-        if self._points is None:
-            return np.empty(0, np.int64)
-        points = self._points
-        distances = np.einsum("ij,ij->i", points, points) - 2 * np.einsum(
-            "ij,j", points, points[row]
-        )
-        nearest = np.argpartition(distances, min(_NEAREST_ROWS, len(points) - 1))[:_NEAREST_ROWS]
-        return nearest[np.argsort(distances[nearest], kind="stable")]
-
     def _run(self) -> None:
         while True:
             with self._changed:
@@ -103,11 +131,12 @@ class Learner:
             if self._is_stopped or request is None:
                 return
             try:
-                self.snapshot = self._learn(request)
+                snapshot = self._learn(request)
             except Exception as error:  # the answers are safe, so the sitting goes on
                 problem = str(error) if isinstance(error, InputError | MemoryError) else repr(error)
-                self.snapshot = Snapshot(request.version, self._first_rows, problem=problem)
-            self._done(self.snapshot)
+                snapshot = Snapshot(request.version, self._first_rows, problem=problem)
+            self._done(snapshot)
+            self.snapshot = snapshot
 
     def _learn(self, request: Request) -> Snapshot:
         model, labels = self._model, request.labels
@@ -119,37 +148,48 @@ class Learner:
         model.set_params(
             classes=dict(request.classes) if has_names else None,
             positive=self._positive if self._positive in found else None,
-            min_recall=None,
         )
-        self._fit(labels, n_labels)
+        self._fit(labels, len(request.classes))
+        pool, prediction = self._pool, model.transduction_details()
         queue = model.suggest(_QUEUE_ROWS + request.n_skipped)
-        support = model.supporting_rows(self._data, queue, _SUPPORTING_ROWS)
-        prediction = model.transduction_details()
+        explained = np.union1d(queue, np.flatnonzero(pool == self.shown_row))
+        support = model.supporting_rows(self._pool_data, explained, _SUPPORTING_ROWS)
         return Snapshot(
             request.version,
-            queue.tolist(),
+            pool[queue].tolist(),
             n_labels,
-            model.classes_.tolist(),
-            prediction,
-            prediction.codes,
-            dict(zip(queue.tolist(), support, strict=True)),
+            Guesses(
+                pool, model.classes_.tolist(), prediction.proba, prediction.codes, self._points
+            ),
+            {
+                int(pool[own]): pool[others].tolist()
+                for own, others in zip(explained, support, strict=True)
+            },
             None if np.isnan(model.accuracy_) else (model.accuracy_, *model.accuracy_interval_),
         )
 
-    def _fit(self, labels: np.ndarray, n_labels: int) -> None:
-        """Update the model. The weight of a text beside other columns is found as labels double."""
-        model, inputs, before = self._model, self._inputs, self._labels_at_fit
-        if before is not None and not (self._is_mixed and n_labels >= 2 * max(before, _FEW_LABELS)):
-            model.update(labels)
+    def _fit(self, labels: np.ndarray, n_classes: int) -> None:
+        """Update the model, or fit it anew: on another pool, or with its columns weighted anew."""
+        model, inputs, labeled = self._model, self._inputs, np.flatnonzero(labels != "")
+        size = np.clip(_POOL_PROBABILITIES // n_classes, _MIN_POOL, _MAX_POOL)
+        size = size if inputs.graph is None else len(labels)  # a sample would lose the edges
+        # The weight of a text beside other columns comes from the labels.
+        has_doubled = self._is_mixed and len(labeled) >= 2 * max(self._labels_at_fit, _FEW_LABELS)
+        is_too_large = len(self._pool) - len(labeled) > 1.25 * size
+        if (
+            len(self._pool)
+            and np.isin(labeled, self._pool).all()
+            and not (has_doubled or is_too_large)
+        ):
+            model.update(labels[self._pool])
             return
         if self._is_mixed:
             encoded = model.encode_labels(labels, len(labels))
             self._data = model.encode_training_data(inputs.data.x, encoded, inputs.data.hints)
-        model.fit(self._data, labels, inputs.groups, graph=inputs.graph)
-        self._labels_at_fit = n_labels
-        blocks = (
-            self._data.x[start : start + _BLOCK_ROWS]
-            for start in range(0, len(labels), _BLOCK_ROWS)
+        pool = np.union1d(self._shuffled[:size], labeled)
+        data, groups = self._data.take(pool), inputs.groups
+        model.fit(
+            data, labels[pool], None if groups is None else groups.iloc[pool], graph=inputs.graph
         )
-        latent = (model.latent_rows(Encoded(self._data.encoder, block)) for block in blocks)
-        self._points = np.vstack([rows.values.cpu().numpy() for rows in latent])
+        self._pool, self._pool_data, self._labels_at_fit = pool, data, len(labeled)
+        self._points = model.latent_rows(data).values.cpu().numpy()

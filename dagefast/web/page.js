@@ -2,9 +2,10 @@
 // Users' text reaches the page only as text nodes, never as markup.
 
 const token = new URLSearchParams(location.search).get("token") ?? "";
-const DIGITS = "123456789";
+const DIGITS = "1234567890";
 const SCREENFUL_KEYS = "1234567890qw";
 const MAX_MATCHES = 12;
+const MAX_LISTED = 20; // classes without a guess; more are found by the search
 const POLL_MS = 400;
 
 let state = null;
@@ -165,13 +166,14 @@ function drawRow(card) {
   const proba = new Map((card.guesses ?? []).map((each) => [each.label, each.probability]));
   const isFew = names.length <= DIGITS.length;
   const descriptions = new Map(state.classes.map((each) => [each.name, each.description]));
-  const options = (isFew || !guess ? names : [...proba.keys()]).map((name, place) =>
+  const listed = isFew || (!guess && names.length <= MAX_LISTED) ? names : [...proba.keys()];
+  const options = listed.map((name, place) =>
     button(DIGITS[place], name, () => answer(name), {
       note: proba.has(name) && percent(proba.get(name)),
       title: descriptions.get(name),
     }),
   );
-  byId("options").replaceChildren(...options.slice(0, 2 * DIGITS.length));
+  byId("options").replaceChildren(...options);
   keys.set("/", () => byId("search").focus());
 
   byId("behind-caption").textContent = guess ? `Rows like this one that are labeled “${guess.label}”` : "";

@@ -104,10 +104,10 @@ class Sitting:
         self._shuffled = np.random.default_rng(config.seed).permutation(len(self._given))
         answers.write_progress(folder, self._progress)
         answers.write_classes(folder, self._classes)
-        self._audit = Audit(config, guarantee, checked, callbacks)
+        self._audit = Audit(config, guarantee, checked)
         if not self._audit.resume(self._progress.get("audit"), self._labels()):
             self._leave_audit()
-        self._learner = Learner(model, inputs, encoded, self._note_snapshot)
+        self._learner = Learner(model, inputs, encoded, self._shuffled, self._note_snapshot)
         self._update()
 
     def close(self) -> None:
@@ -121,12 +121,10 @@ class Sitting:
             snapshot, labels = self._learner.snapshot, self._labels()
             found = Counter(labels[labels != ""].tolist())
             counts = {name: found[name] for name in self._classes}
-            rows = Counter(
-                dict(zip(snapshot.classes, np.bincount(snapshot.codes).tolist(), strict=False))
-            )
+            sizes = snapshot.guesses.class_sizes(len(labels)) if snapshot.guesses else {}
             is_auditing = self._audit.phase != "labeling"
             offered = self._audit.next_row() if is_auditing else self._next_row(snapshot, row)
-            card = None
+            card, self._learner.shown_row = None, offered
             if offered is not None:
                 card = (
                     self.cards.content(offered)
@@ -141,12 +139,18 @@ class Sitting:
                 "rows": len(labels),
                 "labels": found.total(),
                 "classes": [
-                    {"name": name, "description": text, "labels": counts[name], "rows": rows[name]}
+                    {
+                        "name": name,
+                        "description": text,
+                        "labels": counts[name],
+                        "rows": sizes.get(name, 0),
+                    }
                     for name, text in self._classes.items()
                 ],
                 "curve": self._progress["curve"],
                 "advice": advise(counts, self._stability.changed)._asdict(),
                 "isUpdating": snapshot.version < self._version,
+                "learned": snapshot.n_labels,
                 "problem": self._audit.problem or snapshot.problem,
                 "audit": self._audit.describe(),
             }
@@ -161,7 +165,7 @@ class Sitting:
                     self._require_class(label)
                 if row in known and known[row].label not in ("", label) and label:
                     raise Conflict(
-                        f"Row {row} was answered as “{known[row].label}” in another tab, which stands."
+                        f"Row {row} got “{known[row].label}” in another tab, which stands."
                     )
                 is_offered = self._audit.is_open(row) if phase == "auditing" else self._is_open[row]
                 if not is_offered:
@@ -186,7 +190,7 @@ class Sitting:
             return rows[0] if rows else None
 
     def add_class(self, name: str) -> str:
-        """Add a class, unless there is one that differs in case or spacing alone. Return its name."""
+        """Add a class, unless one differs from it in case or spacing alone. Return its name."""
         name = " ".join(name.split())
         if not name or len(name) > _MAX_NAME_CHARACTERS or not name.isprintable():
             raise InputError(
@@ -203,19 +207,19 @@ class Sitting:
             return known
 
     def similar(self, row: int, label: str) -> list[dict[str, Any]]:
-        """Return a screenful of open rows that are like this one, and have this class as a guess."""
+        """Return a screenful of open rows that are like this one, and have this guess."""
         with self._lock:
             self._require_phase("labeling", "labeling")
-            snapshot, rows = self._learner.snapshot, [row]
-            if label in snapshot.classes:
-                near = self._learner.nearest(row)
-                near = near[snapshot.codes[near] == snapshot.classes.index(label)].tolist()
-                rows += [other for other in near if other != row and self._can_offer(other)]
+            guesses = self._learner.snapshot.guesses
+            near = guesses.nearest(row, label) if guesses else []
+            rows = [row, *(other for other in near if other != row and self._can_offer(other))]
             return [self.cards.content(each, is_brief=True) for each in rows[:_SCREENFUL]]
 
     def start_audit(self) -> None:
         """Fit the final model in the background, write its run, and then offer its audit."""
         with self._lock:
+            if len({*self._labels()} - {""}) < 2 and self._learner.snapshot.guesses is None:
+                raise InputError("There is nothing to audit yet: label rows of two classes first.")
             if self._audit.phase == "labeling":
                 self._audit.start(self._answers.path, self._save_audit)
 
@@ -279,11 +283,15 @@ class Sitting:
         self._learner.submit(Request(self._version, self._labels(), dict(self._classes), n_skipped))
 
     def _note_snapshot(self, snapshot: Snapshot) -> None:
-        if snapshot.prediction is None:
+        if (guesses := snapshot.guesses) is None:
             return
-        codes = np.array([hash(name) for name in snapshot.classes])[snapshot.codes]
         with self._lock:
-            self._stability.add(snapshot.n_labels, codes)
+            number_of = {name: number for number, name in enumerate(self._classes)}
+            predicted = np.full(len(self._given), -1, np.int16)
+            predicted[guesses.rows] = np.array([*map(number_of.get, guesses.classes)])[
+                guesses.codes
+            ]
+            self._stability.add(snapshot.n_labels, predicted)
             curve = [point for point in self._progress["curve"] if point[0] < snapshot.n_labels]
             curve = curve[:: 1 + len(curve) // _MAX_CURVE_POINTS]
             if snapshot.accuracy:
@@ -323,7 +331,7 @@ def _resume(folder: Path, data: InputData, name: str) -> dict[str, Any]:
     if has_answers and progress.get("data", checksum) != checksum:
         raise InputError(
             f"the answers in {folder} are for other rows than those of {name} now. Choose another "
-            f"--out; if the rows have an --id, pass --labels {folder / answers.ANSWERS} to keep them"
+            f"--out; if the rows have an --id, add --labels {folder / answers.ANSWERS}"
         )
     return {
         "curve": [],

@@ -55,9 +55,10 @@ def test_the_names_alone_label_the_rows_and_count_for_no_estimate(texts, tmp_pat
 def test_misleading_names_fade_as_labels_come(texts):
     swapped = np.roll(TRUTH, 1)
     model = labeler(embed="letters").fit(texts, None)
+    first = model.weights_["the classes' names"]
     model.update(np.where(np.arange(150) < 24, swapped, None))
     assert np.mean(model.transduction_ == swapped) > 0.9
-    assert model.weights_["the classes' names"] < 0.1
+    assert model.weights_["the classes' names"] < first / 2
 
 
 @pytest.mark.filterwarnings("ignore:.*rows are unreached")

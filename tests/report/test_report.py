@@ -15,6 +15,7 @@ from dagefast import DAGE, AutoLabeler, PGLearn, report
 from dagefast.ops.inputs import as_rows
 from dagefast.report.embedding import embed_in_plane
 from dagefast.report.page import _PLOT_STYLE
+from dagefast.report.plots import plot_column_effects
 from tests.command import QUICK, dagefast, record
 from tests.samples import clusters, digits, hide_labels
 from tests.tools import need
@@ -53,7 +54,16 @@ def test_users_text_stays_text(browser, tmp_path):
     dagefast("train", tmp_path / "t.csv", "--label", "kind", "--out", tmp_path, *QUICK)
     page = look_at(browser, tmp_path / "report.html")
     assert page.locator("script").count() == 0
-    assert page.locator("img").count() == page.locator("figure").count() == 6
+    assert page.locator("img").count() == page.locator("figure").count() == 5
+    sections = page.locator("section").evaluate_all("all => all.map(each => each.id)")
+    assert sections[:4] + sections[-1:] == [
+        "verdict",
+        "classes",
+        "confusions",
+        "examples",
+        "method",
+    ]
+    assert "Always answering" in page.locator("#verdict").inner_text()
     assert HOSTILE in page.locator("#uncertain").inner_text()
     assert page.locator("#suspects td").first.inner_text() == str(flipped)
     assert page.locator("#next tr").count() == 21
@@ -99,3 +109,30 @@ def test_the_map_keeps_neighbours_together():
     assert (
         KNeighborsClassifier().fit(places[::2], truth[::2]).score(places[1::2], truth[1::2]) > 0.85
     )
+
+
+@pytest.mark.browser
+def test_texts_are_readable_and_a_class_with_few_labels_gets_no_percentage(browser, tmp_path):
+    rng, truth = np.random.default_rng(0), np.arange(150) % 3
+    words = np.array([["bill", "fee", "pay"], ["door", "box", "late"], ["login", "mail", "code"]])
+    texts = [f"{' '.join(rng.choice(words[code], 20))} {i}" for i, code in enumerate(truth)]
+    table = pd.DataFrame(rng.normal(size=(150, 6)), columns=list("abcdef")).assign(note=texts)
+    y = hide_labels(truth, 12)
+    y[np.flatnonzero(y == 2)[3:]] = -1
+    report.write_report(AutoLabeler(random_state=0).fit(table, y), table, tmp_path / "r.html")
+    page = look_at(browser, tmp_path / "r.html")
+    assert page.locator("#examples td.text").first.bounding_box()["width"] > 280
+    recalls = page.locator("#classes td:last-child").all_inner_texts()
+    assert sorted("%" in cell for cell in recalls) == [False, True, True]
+    assert any("of 3 (too few to tell)" in cell for cell in recalls)
+
+
+def test_the_chart_of_columns_is_of_the_whole_model_by_the_users_names():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(400, 3)) * [1, 10, 100], columns=["a", "b", "c"])
+    table["plan"] = rng.choice(["free", "team", "pro"], 400)
+    y = hide_labels(np.int64(table.plan == "free"), 25)
+    model = AutoLabeler(random_state=0).fit(table, y)
+    (axes,) = plot_column_effects(model, model.encode(table)).axes
+    assert [label.get_text() for label in axes.get_yticklabels()][:1] == ["plan"]
+    assert axes.patches[0].get_width() > 0.5

@@ -58,6 +58,8 @@ def quadratic_discriminant(data: TrainingData) -> CandidateFit[QuadraticPredicto
     pooled = (scatter.sum(1, True) + strength * total) / (freedom.sum(1, True) + strength)
     pooled = pooled.lerp(total, recipe.quadratic_ridge)
     factors = torch.linalg.cholesky_ex((scatter + strength * pooled) / (freedom + strength)).L
-    whitening = torch.linalg.solve_triangular(factors, torch.eye(d).to(factors), upper=False)
+    whitening = torch.linalg.solve_triangular(
+        factors, torch.eye(d).to(factors), upper=False
+    ).contiguous()
     fits = [QuadraticPredictor(m.clone(), w.clone()) for m, w in zip(means, whitening, strict=True)]
     return CandidateFit(torch.stack([fit.log_densities(x) for fit in fits]).softmax(1), fits[0])

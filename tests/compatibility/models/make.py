@@ -58,13 +58,23 @@ def _auto():
         return model.fit(new_rows("auto", ROWS), Y, graph=graph)
 
 
+def _plain():
+    """From version 3 on, with a decision for one class and a certificate."""
+    if VERSION < 3:
+        return AutoLabeler(random_state=0).fit(new_rows("plain", ROWS), Y)
+    model = AutoLabeler(classes=["low", "high"], positive="high", random_state=0)
+    rows = model.fit(new_rows("plain", ROWS), Y).audit_rows(30)
+    model.certify(rows, Y[rows % 2], target=0.8)
+    return model
+
+
 def _tiny_dage(**settings):
     return DAGE(network="text", steps=20, anchors=8, **settings)
 
 
 MODELS = {
     "auto": _auto,
-    "plain": lambda: AutoLabeler(random_state=0).fit(new_rows("plain", ROWS), Y),
+    "plain": _plain,
     "sparse": lambda: AutoLabeler(random_state=0).fit(new_rows("sparse", ROWS), Y),
     "pglearn": lambda: PGLearn(rounds=1, random_state=0).fit(new_rows("pglearn", ROWS), Y),
     "dage": lambda: _tiny_dage(random_state=0).fit(new_rows("dage", ROWS), Y),

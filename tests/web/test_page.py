@@ -1,0 +1,158 @@
+"""The page in Chromium, against the command in a process of its own."""
+
+import re
+import shutil
+import subprocess
+import sys
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.command import record
+from tests.tools import need
+
+pytestmark = pytest.mark.browser
+HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
+WAIT = {"timeout": 60_000}
+
+
+@pytest.fixture
+def browser():
+    need("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def start():
+    """Return what starts the command, and gives its process and the address that it has printed."""
+    processes = []
+
+    def started(*flags, data="rows.csv"):
+        command = [sys.executable, "-m", "dagefast", "label", data, "--out", "run", *flags]
+        processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        (address,) = re.findall(r"http://127\.0\.0\.1:\S+", processes[-1].stdout.readline())
+        return processes[-1], address
+
+    yield started
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+def opened(browser, address):
+    page = browser.new_page()
+    page.goto(address)
+    expect(page.locator("#row")).to_be_visible()
+    return page
+
+
+def row_of(page):
+    return int(page.locator("body").get_attribute("data-row"))
+
+
+def press(page, *keys):
+    """Press keys, and wait for another row."""
+    before = page.locator("body").get_attribute("data-row")
+    for key in keys:
+        page.keyboard.press(key)
+    expect(page.locator("body")).not_to_have_attribute("data-row", before, **WAIT)
+
+
+def answer_truly(page, truth):
+    """Use the class's digit, or else add it."""
+    name, known = truth[row_of(page)], page.locator("#classes td:first-child").all_inner_texts()
+    press(page, *([str(known.index(name) + 1)] if name in known else ["/", *name, "Shift+Enter"]))
+
+
+def saved():
+    return pd.read_csv("run/answers.csv").dropna().set_index("row").label.to_dict()
+
+
+def test_a_whole_sitting_by_keyboard_with_a_kill_and_two_tabs(browser, start, truth):
+    flags = "--id", "key", "--audit-rows", "50"
+    process, address = start(*flags)
+    page, requests = opened(browser, address), []
+    page.on("request", lambda request: requests.append(request.url))
+    for _ in range(14):
+        answer_truly(page, truth)
+    expect(page.locator("#guess button")).to_be_visible(**WAIT)
+    assert all(url.startswith(address.partition("?")[0]) for url in requests)
+
+    row = row_of(page)
+    for key in ("/", *"lwo", "Enter", "Escape"):  # a typo does nothing
+        page.keyboard.press(key)
+    press(page, "/", *truth[row][:2], "Enter")
+    press(page, "u")
+    assert (row_of(page), row in saved()) == (row, False)
+    press(page, "s")
+    answer_truly(page, truth)
+    process.kill()
+    process.wait()
+    page.keyboard.press("1")
+    expect(page.locator("#problem")).to_contain_text("is not running")
+    assert saved() == {each: truth[each] for each in saved()}
+    assert len(saved()) == 15
+
+    _, address = start(*flags)
+    page = opened(browser, address)
+    expect(page.locator("#behind")).to_be_visible(**WAIT)
+    other = opened(browser, address)
+    expect(page.locator("#progress")).to_have_text("15 of 300 rows labeled")
+    expect(page.locator("#curve .line")).to_have_count(1)
+    press(page, "Enter")
+    expect(other.locator("#progress")).to_have_text("16 of 300 rows labeled")
+    other.close()
+    page.reload()
+    expect(page.locator("#guess button")).to_be_visible()
+    page.keyboard.press("m")
+    expect(page.locator("#similar button")).to_have_count(12)
+    press(page, "3", "Enter")
+    assert len(saved()) == 16 + 11
+
+    page.keyboard.press("a")
+    expect(page.locator("body")).to_have_attribute("data-phase", "auditing", **WAIT)
+    for _ in range(50):
+        assert "%" not in page.locator("#choice").inner_text()
+        answer_truly(page, truth)
+    page.keyboard.press("f")
+    expect(page.locator("#message")).to_contain_text("With 90% confidence", **WAIT)
+    table = pd.read_csv("run/predictions.csv")
+    assert np.mean((table.predicted_label == truth)[table.label_certified]) >= 0.95
+    assert record(Path("run"))["rows"]["given"] == 27
+    assert "Audited." in Path("run/report.html").read_text()
+
+
+def test_text_stays_text_and_other_pages_and_tokens_get_nothing(browser, start, truth):
+    table = pd.read_csv("rows.csv").drop(columns="key").rename(columns={"a": HOSTILE})
+    table["note"] = [f"{HOSTILE} {name} {i}" for i, name in enumerate(truth)]
+    table.assign(label=[f"{HOSTILE}{n}" * (i < 20) for i, n in enumerate(truth)]).to_csv(
+        "t.csv", index=False
+    )
+    _, address = start(data="t.csv")
+    page = opened(browser, address)
+    expect(page.locator("#behind")).to_be_visible(**WAIT)
+    for part in ("#content .text", "#content dl", "#guess", "#support", "#classes"):
+        assert HOSTILE in page.locator(part).inner_text()
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 1)
+    assert page.title() == "t.csv"
+
+    response = page.goto(f"{address}x")
+    assert (response.status, "note" in response.text()) == (403, False)
+
+    Path("empty").mkdir()
+    handler = partial(SimpleHTTPRequestHandler, directory="empty")
+    with HTTPServer(("127.0.0.1", 0), handler) as foreign:
+        threading.Thread(target=foreign.serve_forever, daemon=True).start()
+        page.goto(f"http://127.0.0.1:{foreign.server_port}/")
+        script = "url => fetch(url, {method: 'POST', mode: 'no-cors', body: '{}'}).catch(() => 0)"
+        page.evaluate(script, address.replace("/?", "/audit?"))
+        foreign.shutdown()
+    assert opened(browser, address).locator("body").get_attribute("data-phase") == "labeling"
+    assert not Path("run/model.dagefast").exists()
