@@ -42,6 +42,7 @@ def check_sizes(cls: type, fields: dict[str, Any], max_size: int) -> None:
         _check_labels(fields)
         if "_diagnostics" in fields:
             _check_sample(fields["_diagnostics"], fields["_ensemble"], len(fields["unreached_"]))
+            _check_findings(fields)
         network = fields.get("network_config")  # whose convolutions take images of any size
         _check_encoder(fields["encoder_"], math.prod(network.input_shape) if network else max_size)
 
@@ -141,6 +142,22 @@ def _check_sample(diagnostics: Diagnostics, ensemble: StackedEnsemble, n_rows: i
         and np.isfinite(diagnostics.disagreement).all(),
         "rows and its nodes",
     )
+
+
+def _check_findings(fields: dict[str, Any]) -> None:
+    """Check the indices that a trial prediction does not use, or that size an array."""
+    (n, c), held_out = fields["label_distributions_"].shape, fields["_diagnostics"].held_out
+    if held_out is not None:
+        codes, places = (held_out.classes, held_out.predicted), (held_out.rows, held_out.groups)
+        are_in_range = [*(_are_indices(a, c) for a in codes), *(_are_indices(a, n) for a in places)]
+        _require(all(are_in_range), "classes and its held-out labels")
+    if (evidence := fields["_evidence"]) is not None:
+        _require(_are_indices(evidence.lacking, n), "rows and their evidence")
+    if (profile := fields["_drift_profile"]) is not None:
+        m, width = len(profile.features), math.prod(_encoded_shape(fields["encoder_"]))
+        is_shaped = (profile.deciles.shape, profile.fractions.shape) == ((9, m), (19, m))
+        is_filled = m > 0 and profile.n_rows > 0
+        _require(is_shaped and is_filled and _are_indices(profile.features, width), "columns")
 
 
 def _are_indices(array: np.ndarray, size: int) -> bool:

@@ -35,7 +35,7 @@ LEARNING_SEEDS = SEEDS[:2]  # learning takes most of the time
 # These are also drawn with more labels, from which a graph can be learned.
 WIDE = ("mnist", "digits", "isolet", "cifar10", "images/fashion_mnist", "series/CricketX")
 # Points of accuracy that are worth as much as the time of a fit without learning.
-PRICE_OF_TIME = 0.2
+PRICE_OF_TIME = 0.15
 THRESHOLDS = {
     "min_removable_error": (0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.08, 0.12),
     # Few of the data sets have columns of noise, for which this one is. So it may not be dropped.

@@ -2,10 +2,14 @@
 
 The modules, from the top down:
 
-    estimator     scikit-learn's interface
+    estimator     scikit-learn's interface: the settings, `fit` and `update`
+    fitted        what a fitted model can be asked, by way of findings, explain and audit
+    targets, class_names, positive_only
+                  the classes of a fit, and fits in which some have no label
     pipeline      one fit: prepare, solve, learn where that can help, stack and diagnose
     suggest       the rows to label next
     diagnose      applies the package `diagnostics` to one fit
+    evaluate      the calibration, and the measures on held-out labels
     transduction  an ensemble's results on all rows
     state         what a fit keeps for `update`
     gate          whether learning a graph can change the result

@@ -6,55 +6,40 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from dagefast.auto import audit, class_names, explain, findings, pipeline, positive_only
+from dagefast.auto import class_names, findings, pipeline, positive_only
 from dagefast.auto.dage_stage import should_train
+from dagefast.auto.fitted import FittedEnsemble
 from dagefast.auto.recipe import DEFAULT, Recipe
 from dagefast.auto.state import FitState
-from dagefast.auto.suggest import cold_start, query
 from dagefast.auto.targets import encode_targets, positive_code, with_classes_to_fit
 from dagefast.auto.user_stage import check_estimators
-from dagefast.base import STORED_NAMES, Prediction, SemiSupervisedClassifier
+from dagefast.base import STORED_NAMES, SemiSupervisedClassifier
 from dagefast.core.class_list import check_class_list
 from dagefast.core.context import FitContext, Progress, fit_context
 from dagefast.core.labeled import LabeledSet
 from dagefast.core.labels import UNLABELED, Labels, encode_groups, encode_priors
 from dagefast.dage.estimator import DAGE
-from dagefast.description import (
-    DiagnosticsDescription,
-    EnsembleDescription,
-    FitDescription,
-    GraphDescription,
-)
-from dagefast.diagnostics.accuracy import coverage_table
-from dagefast.diagnostics.certificate import Certificate
-from dagefast.diagnostics.decision import decide
-from dagefast.diagnostics.drift import DriftMonitor, DriftProfile
+from dagefast.diagnostics.drift import DriftProfile
 from dagefast.diagnostics.evidence import Evidence
 from dagefast.diagnostics.leakage import find_leakage
-from dagefast.diagnostics.novelty import is_novel
-from dagefast.encode.encoder import Encoded, Encoder
-from dagefast.encode.inputs import as_matrix
+from dagefast.encode.encoder import Encoder
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.graph.adjacency import check_graph
 from dagefast.graph.neighbours import check_search
-from dagefast.matrix import Matrix
 from dagefast.ops.inputs import as_rows
 from dagefast.ops.runtime.devices import moved_to
 from dagefast.store.schema import stored
 from dagefast.utils.validation import (
     require_choice,
-    require_integer,
     require_real,
-    require_row_numbers,
 )
 
 
 @stored("AutoLabeler", **STORED_NAMES, _ensemble="_blend", _diagnostics="_assessment")
-class AutoLabeler(SemiSupervisedClassifier):
+class AutoLabeler(FittedEnsemble):
     """A stacked ensemble of graph methods, supervised models and DAGE, with its own diagnostics.
 
     Parameters
@@ -138,11 +123,6 @@ class AutoLabeler(SemiSupervisedClassifier):
     )
     _RECIPE: ClassVar[Recipe] = DEFAULT
     _USES_N_GRAMS = True
-
-    _state: FitState | None
-    _evidence: Evidence | None  # these two are None in models of format versions 1 and 2
-    _drift_profile: DriftProfile | None
-    certificate_: Certificate | None
 
     def __init__(
         self,
@@ -252,206 +232,9 @@ class AutoLabeler(SemiSupervisedClassifier):
             self._fit_labels(labels, state, self.encoder_, device, uses_network, context)
         return self
 
-    def predict_proba(self, X: Any, graph: Any = None) -> np.ndarray:
-        """Return calibrated class probabilities, (n, c), for rows taken as new.
-
-        A model that was fitted with a graph also takes `graph`, the edges between these rows.
-        A warning says if the rows as a whole are unlike those of the fit, and in which columns.
-        """
-        return self._predict_and_compare(X, graph).proba
-
-    def predict(self, X: Any, graph: Any = None) -> np.ndarray:
-        """Return the likeliest class of each row by `predict_proba`, or decide for `positive`."""
-        codes = self._predict_and_compare(X, graph).codes
-        return np.asarray(self.classes_[codes])
-
-    def novelty(self, X: Any) -> np.ndarray:
-        """Score how unlike any labeled class each row is. 0 is typical, and above 1 is flagged."""
-        data = self.encode(X)
-        with self._computing():
-            return self._ensemble.predict(data).novelty.cpu().numpy()
-
-    def suggest(self, n: int = 20, X: Any = None) -> np.ndarray:
-        """Return the numbers of the `n` rows most worth labeling next, the best first.
-
-        They reach unfamiliar clusters first, and are then spread over the uncertain rows. With
-        `X`, they are the first rows to label in that data, and a fit is neither needed nor used.
-        """
-        n = require_integer(n, "n", minimum=0)
-        if X is not None:
-            data = self.encode_training_data(X)
-            with self._computing():
-                return cold_start(data, n, self._seed())
-        check_is_fitted(self, msg="suggest needs a fitted model or, to choose the first labels, X=")
-        proba = self.label_distributions_
-        with self._computing():
-            return query(self._ensemble, self._diagnostics, proba, self.labeled_indices_, n)
-
-    def explain(self, rows: Any, n: int = 3, X: Any = None) -> pd.DataFrame:
-        """Return what lies behind the labels of some fitted rows, for the ensemble as a whole.
-
-        Parameters
-        ----------
-        rows : row numbers
-            The rows to explain.
-        n : int
-            The most labeled rows, and the most columns, to name for each.
-        X : optional
-            The rows of the fit. Only a saved model that was fitted on images or on a sample needs
-            them.
-
-        Returns
-        -------
-        DataFrame
-            For each `row`, its `label` and `confidence`; the `labeled_rows` of that class that are
-            most like it; the `columns` or words that speak most for the label; and their `effects`
-            on its log-odds. Pixels and the numbers of an embedding are not listed.
-        """
-        prediction = self.transduction_details()
-        rows, n = require_row_numbers(rows, len(prediction.proba)), require_integer(n, "n", 1)
-        data = self._fitted_rows(X)
-        effects = self.column_effects(data, np.unique(rows)).query("effect > 0")
-        best = effects.sort_values("effect", ascending=False, kind="stable").groupby("row").head(n)
-        by_row = [best[best.row == row] for row in rows]
-        columns = {
-            "row": rows,
-            "label": self.transduction_[rows],
-            "confidence": prediction.confidence[rows],
-            "labeled_rows": self.supporting_rows(data, rows, n),
-            "columns": [each["name"].tolist() for each in by_row],
-            "effects": [each["effect"].tolist() for each in by_row],
-        }
-        return pd.DataFrame(columns)
-
-    def audit_rows(self, n: int = 300) -> np.ndarray:
-        """Return `n` of the unlabeled rows, drawn at random, to be checked for `certify`.
-
-        A list begins with every shorter list, so an audit can be extended.
-        """
-        check_is_fitted(self)
-        seed = 0 if self._state is None else self._state.seed
-        order = audit.audit_order(len(self.transduction_), self.labeled_indices_, seed)
-        if len(order) == 0:
-            raise InputError("every row was given a label, so there is nothing to audit")
-        return order[: require_integer(n, "n", minimum=1)]
-
-    def certify(
-        self, rows: Any, answers: Any, target: float = 0.95, confidence: float = 0.9
-    ) -> Certificate:
-        """Return the largest set of rows that an audit shows to be at least `target` right.
-
-        The guarantee rests on the answers alone, and not on the model or on how its labels were
-        chosen. The result is also kept as `certificate_`, until the next fit or update.
-
-        Parameters
-        ----------
-        rows : row numbers
-            A random sample of the unlabeled rows, as from `audit_rows`.
-        answers : (rows,)
-            Their true classes, found without a look at the model's. A row that was skipped counts
-            as wrong, unless it comes after the last answer in the order of `audit_rows`.
-        target : float
-            The least fraction of right labels.
-        confidence : float
-            The probability that the guarantee holds.
-        """
-        prediction = self.transduction_details()
-        self.certificate_ = audit.certify_answers(
-            prediction,
-            self.classes_,
-            self.audit_rows(len(prediction.proba)),
-            rows,
-            answers,
-            self.unlabeled,
-            require_real(target, "target", 0, 1, "()"),
-            require_real(confidence, "confidence", 0, 1, "()"),
-        )
-        return self.certificate_
-
-    def coverage(self) -> pd.DataFrame:
-        """Return the unlabeled rows kept at some least confidences, and their expected error."""
-        confidence = self.transduction_details().confidence
-        return coverage_table(np.delete(confidence, self.labeled_indices_))
-
-    def runners_up(self, n: int = 1, X: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        """Return the `n` classes after the likeliest, and their probabilities.
-
-        They are those of the fitted rows, or of the new rows `X`.
-        """
-        prediction = self.transduction_details() if X is None else self.predict_details(X)
-        codes, proba = prediction.runners_up(require_integer(n, "n", minimum=1))
-        return self.classes_[codes], proba
-
-    def transduction_details(self) -> Prediction:
-        """Return the probabilities and flags of the rows that were fitted."""
-        check_is_fitted(self)
-        novel, decision = is_novel(self.novelty_), self._diagnostics.decision
-        return Prediction(self.label_distributions_, self.unreached_, novel, decision)
-
     def encode_labels(self, y: Any, n: int) -> Labels:
         """Check the labels against `classes` and `positive`. Some classes may have none."""
         return encode_targets(y, n, self.unlabeled, self.classes, self.positive, self.embed)
-
-    def drift_monitor(self) -> DriftMonitor:
-        """Return what compares batches of new rows with the training rows."""
-        return DriftMonitor(
-            self._drift_profile, self.encoder_, float(is_novel(self.novelty_).mean())
-        )
-
-    def supporting_rows(self, data: Encoded, rows: np.ndarray, n: int) -> list[list[int]]:
-        """Return the labeled rows of `explain`, where `data` has the rows of the fit."""
-        codes, labeled = self.transduction_details().codes, self.labeled_indices_
-        graph = None if self._state is None else self._state.scipy_graph
-        with self._computing():
-            return explain.supporting_rows(self._ensemble, data, rows, codes, labeled, graph, n)
-
-    def column_effects(
-        self, data: Encoded, rows: np.ndarray, n_background: int = 8
-    ) -> pd.DataFrame:
-        """Return the effects of `explain` for all columns and words of some rows of the fit."""
-        ensemble, calibration = self._ensemble, self._diagnostics.calibration
-
-        def logits_of(changed: Encoded) -> torch.Tensor:
-            logits = ensemble.predict(changed).logits + calibration.offsets
-            return logits * calibration.inverse_temperature
-
-        codes, is_sparse = self.transduction_details().codes, ensemble.standardizer.sparse
-        with self._computing():
-            return explain.column_effects(logits_of, data, is_sparse, rows, codes, n_background)
-
-    def describe(self) -> FitDescription:
-        """Return the learned graph, the stacking weights and the diagnostics."""
-        check_is_fitted(self)
-        index, decision = self._ensemble.base.pglearn.index, self._diagnostics.decision
-        return FitDescription(
-            {"blend": {}},
-            graph=GraphDescription(
-                feature_names=self.feature_weight_names_,
-                bandwidths=self.feature_weights_,
-                standardized_weights=index.weights.cpu().numpy(),
-                k=index.k,
-                mu=None,
-                search=self.search_,
-                neighbour_recall=self.neighbour_recall_,
-            ),
-            ensemble=EnsembleDescription(self.summary_, self.weights_, self.priors_),
-            diagnostics=DiagnosticsDescription(
-                accuracy=self.accuracy_,
-                accuracy_interval=self.accuracy_interval_,
-                accuracy_table=self.accuracy_table_,
-                unlabeled_helped=self.unlabeled_helped_,
-                coverage=self.coverage(),
-                label_issues=self.suspect_labels_,
-                leaking_columns=self.giveaways_,
-                unfamiliar_clusters=self.unfamiliar_clusters_,
-                class_report=self.class_report_,
-                confusions=findings.confusions(self._diagnostics, self.classes_),
-                commonest=findings.commonest(self._diagnostics, self.classes_),
-                positive=None if decision is None else self.classes_.tolist()[decision.positive],
-                threshold=self.threshold_,
-                certificate=self.certificate_,
-            ),
-        )
 
     def to_fields(self) -> dict[str, Any]:
         """Return what a model file holds."""
@@ -534,55 +317,6 @@ class AutoLabeler(SemiSupervisedClassifier):
         self._warn_of_gaps(
             labels, has_learned=bool(self.search_), has_names=uses_names, stacklevel=4
         )
-
-    def _predict_encoded(self, data: Encoded, graph: Any) -> Prediction:
-        edges = None if graph is None else check_graph(graph, len(data))
-        prediction = self._diagnostics.calibrate(self._ensemble.predict(data, edges))
-        if self._evidence is not None:
-            self._diagnostics.guess(prediction, self._evidence.rows_without(data, edges))
-        return prediction
-
-    def _predict_and_compare(self, X: Any, graph: Any) -> Prediction:
-        data, monitor = self.encode(X), self.drift_monitor()
-        prediction = self.predict_details(data, graph)
-        monitor.add(data, prediction.novel)
-        if finding := monitor.finding():
-            warnings.warn(finding, DagefastWarning, stacklevel=3)
-        return prediction
-
-    def _fitted_rows(self, X: Any) -> Encoded:
-        data = explain.fitted_rows(self._state, self.encoder_) if X is None else self.encode(X)
-        if len(data) != (n := len(self.transduction_)):
-            raise InputError(f"X has {len(data):,} rows, but the model was fitted on {n:,}")
-        return data
-
-    def _latent_rows(self, data: Encoded) -> Matrix:
-        base = self._ensemble.base
-        rows = self._ensemble.standardizer.transform(as_matrix(data.x)).to(base.weights.device)
-        return base.views(rows)[0]["whitened"]
-
-    def _derive_attributes(self) -> None:
-        super()._derive_attributes()
-        ensemble, diagnostics = self._ensemble, self._diagnostics
-        comparison = diagnostics.comparison
-        self.weights_ = ensemble.weights
-        self.feature_weights_ = ensemble.base.pglearn.bandwidths(ensemble.standardizer)
-        self.feature_weight_names_ = self.encoder_.feature_names
-        self.neighbour_recall_ = ensemble.full_graph.index.recall if ensemble.full_graph else None
-        self.priors_ = diagnostics.priors
-        self.novelty_ = diagnostics.novelty
-        self.suspect_labels_ = diagnostics.label_issues
-        self.unfamiliar_clusters_ = diagnostics.cluster_rows
-        self.accuracy_ = comparison.ensemble.overall[0]
-        self.accuracy_interval_ = comparison.ensemble.overall[1:]
-        self.accuracy_table_ = comparison.table(self.classes_)
-        self.unlabeled_helped_ = comparison.helped
-        self.baseline_accuracy_ = findings.commonest(diagnostics, self.classes_)[1]
-        self.threshold_ = diagnostics.decision.threshold if diagnostics.decision else None
-        codes = decide(self.label_distributions_, diagnostics.decision)
-        self.transduction_ = self.classes_[codes]
-        self.class_report_ = findings.class_report(diagnostics, self.classes_, codes)
-        self.summary_ = findings.summary(self.weights_, diagnostics, self.classes_)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -35,6 +35,7 @@ class Evidence:
             graph = sp.block_array([[graph, entries], [sp.csr_array(entries.shape[::-1]), None]])
             is_source = np.zeros(graph.shape[0], bool)
             is_source[:n] = is_filled & (np.diff(entries.indptr) == 0)  # all its numbers are 0
+            is_source[:n] |= is_filled & (len(labeled) == 0)  # the classes' names label those
         is_source[labeled] = True
         is_source[:n] |= empty_is_known & ~is_filled
         is_linked = _linked_to(is_source, graph)
