@@ -13,8 +13,13 @@ from torch import Tensor
 from dagefast.store.schema import stored
 
 _RIDGE = 1e-4  # of the mean variance; sensors drift in directions in which they hardly varied
-# Each score's threshold is this quantile of the nodes' own, and a tenth further from the median.
-_QUANTILE, _MARGIN = 0.995, 1.1
+# A row is flagged beyond this quantile of the nodes' own scores, and a tenth further from the
+# median.
+_QUANTILE, _MARGIN = 0.993, 1.1
+# A few odd nodes can put that far out. So a row is doubted from these multiples of the ninth
+# decile's distance from the median on: it gets a score that costs a tenth of its confidence.
+_DECILE_MULTIPLES = (2.5, 2.0)
+_DOUBTED = 0.9
 _MIN_GAPS = (0.7, 0.5)  # from the median, in the logarithms of squared distances
 _MAX_ROWS = 10_000  # for the quantiles
 
@@ -22,12 +27,11 @@ _MAX_ROWS = 10_000  # for the quantiles
 @stored("Outliers")
 @dataclass(frozen=True)
 class OutlierDetector:
-    """Its score is -1 for a typical node, and above 1 for about one node in 200."""
+    """Its score is about -1 for a typical node, and above 1 for under one node in a hundred."""
 
     mean: Tensor  # (d,)
     whitening: Tensor  # (d, d)
-    thresholds: Tensor  # (2,)
-    gaps: Tensor  # (2,) from the medians to the thresholds
+    levels: Tensor  # (3, 2) of the two logarithms: the median, doubted, and flagged
 
     @classmethod
     def fit(cls, x: Tensor, radii: Tensor, neighbours: Tensor) -> "tuple[OutlierDetector, Tensor]":
@@ -40,10 +44,13 @@ class OutlierDetector:
         # As if the node had been left out of the covariance, since a new row is.
         left_out = squares / (1 - (squares + 1) / n).clamp(min=1e-3)
         logs = _logs(radii, radii[neighbours], left_out.float())
-        levels = logs.new_tensor([0.5, _QUANTILE])
-        medians, highs = logs[:: 1 + n // _MAX_ROWS].quantile(levels, dim=0)
-        gaps = (_MARGIN * (highs - medians)).maximum(logs.new_tensor(_MIN_GAPS))
-        detector = cls(mean, whitening.contiguous(), medians + gaps, gaps)
+        quantiles = logs.new_tensor([0.5, 0.9, _QUANTILE])
+        medians, deciles, highs = logs[:: 1 + n // _MAX_ROWS].quantile(quantiles, dim=0)
+        min_gaps = logs.new_tensor(_MIN_GAPS)
+        flagged = (_MARGIN * (highs - medians)).maximum(min_gaps)
+        doubted = (logs.new_tensor(_DECILE_MULTIPLES) * (deciles - medians)).maximum(min_gaps)
+        gaps = torch.stack([0 * flagged, doubted.minimum(0.95 * flagged), flagged])
+        detector = cls(mean, whitening.contiguous(), medians + gaps)
         return detector, detector._scaled(logs)
 
     def score(self, x: Tensor, radii: Tensor, neighbours_radii: Tensor) -> Tensor:
@@ -52,7 +59,10 @@ class OutlierDetector:
         return self._scaled(_logs(radii.to(x), neighbours_radii, squares))
 
     def _scaled(self, logs: Tensor) -> Tensor:
-        return (1 + 2 * (logs - self.thresholds) / self.gaps).amax(1)
+        median, doubted, flagged = self.levels
+        outside = (logs - doubted).clamp(max=0) + (logs - flagged).clamp(min=0)
+        between = ((logs - doubted) / (flagged - doubted)).clamp(0, 1)
+        return (_DOUBTED + (1 - _DOUBTED) * between + 2 * outside / (doubted - median)).amax(1)
 
 
 def _logs(radii: Tensor, neighbours_radii: Tensor, squares: Tensor) -> Tensor:
