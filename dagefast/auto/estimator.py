@@ -299,8 +299,8 @@ class AutoLabeler(FittedEnsemble):
         prediction = fit.diagnostics.calibrate(fit.result.raw)
         given, classes = labeled.indices.cpu().numpy(), labeled.classes.cpu().numpy()
         if state.data is not None:  # a loaded model keeps its findings
-            is_sparse = fit.result.ensemble.standardizer.sparse
-            self._evidence = Evidence.fit(state.data, is_sparse, given, state.scipy_graph)
+            standardizer = fit.result.ensemble.standardizer
+            self._evidence = Evidence.fit(state.data, standardizer, given, state.scipy_graph)
             self._drift_profile = DriftProfile.fit(state.data)
             has_two = np.count_nonzero(labels.counts) > 1
             self.giveaways_ = find_leakage(state.data, given, classes) if has_two else []

@@ -9,9 +9,11 @@ from scipy.sparse.csgraph import connected_components
 
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import as_matrix
+from dagefast.features.scaling import Standardizer
 from dagefast.store.schema import stored
 
 _LABELS_FOR_EMPTY = 3  # with so many labels on empty rows, being empty says something of the class
+_MIN_FEATURES, _MAX_DENSITY = 32, 0.125  # of an array in which a zero is the lack of a value
 
 
 @stored("Evidence")
@@ -25,8 +27,11 @@ class Evidence:
     lacking: np.ndarray  # the fitted rows without evidence
 
     @classmethod
-    def fit(cls, data: Encoded, is_sparse: bool, labeled: np.ndarray, graph: Any) -> "Evidence":
+    def fit(
+        cls, data: Encoded, standardizer: Standardizer, labeled: np.ndarray, graph: Any
+    ) -> "Evidence":
         """Judge the training rows, which the user's `graph` may link."""
+        is_sparse = standardizer.sparse or _is_narrow_and_sparse(data, standardizer)
         n, is_filled = len(data), _is_filled(data, is_sparse)
         empty_is_known = int((~is_filled[labeled]).sum()) >= _LABELS_FOR_EMPTY
         is_source, linked_features = is_filled.copy(), None
@@ -51,6 +56,15 @@ class Evidence:
             has_evidence = is_filled & (np.diff(entries.indptr) == 0)
             has_evidence |= entries @ self.linked_features
         return np.flatnonzero(~_linked_to(has_evidence | (self.empty_is_known & ~is_filled), graph))
+
+
+def _is_narrow_and_sparse(data: Encoded, standardizer: Standardizer) -> bool:
+    """Return whether an array is mostly zeros, though its few columns let a fit keep it dense."""
+    x, encoder = data.x, data.encoder
+    if encoder.columns or x.ndim > 2 or x.shape[1] < _MIN_FEATURES or standardizer.centre.any():
+        return False
+    n_filled = x.count_nonzero() if sp.issparse(x) else np.count_nonzero(x)
+    return bool(n_filled <= _MAX_DENSITY * x.shape[0] * x.shape[1])
 
 
 def _entries(data: Encoded) -> sp.csr_array:

@@ -16,6 +16,8 @@ _MANY_CLASSES = 10
 _MAX_SHRINKAGE = 4  # no class gets less than its mean prediction over this, lest noise erase it
 # That labels were drawn at random, unless every class has the same number of them.
 _ODDS_OF_RANDOM = 1.5
+# Beyond so many labels, the odds rise: nobody picks hundreds by hand, and their counts tell much.
+_USUAL_LABELS, _ODDS_POWER = 50, 2
 _LOG_CONCENTRATIONS = (-0.3, 2.5, 15)  # from, to, and the number of points, in powers of ten
 # On unbalanced tables, less tempering loses accuracy, and more loses macro-F1.
 _LABELS_TO_TEMPER = 30
@@ -59,7 +61,7 @@ def estimate_priors(
     odds = [1, min(max(c - _FEW_CLASSES, 0) / (_MANY_CLASSES - _FEW_CLASSES), 1)]
     if counts is not None and counts.max() - counts.min() > 1:
         hypotheses.append(posterior(*_dirichlet_posterior(counts.double())))
-        odds.append(_ODDS_OF_RANDOM)
+        odds.append(_ODDS_OF_RANDOM * max(float(counts.sum()) / _USUAL_LABELS, 1) ** _ODDS_POWER)
     means, log_evidence = map(torch.stack, zip(*hypotheses, strict=True))
     priors = (log_evidence + mean.new_tensor(odds).log()).softmax(0) @ means
     return F.normalize(priors.maximum(mean / _MAX_SHRINKAGE), p=1, dim=0)

@@ -1,34 +1,37 @@
 """The file of --classes: a class on each line, with an optional description."""
 
-import csv
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
-from dagefast.io import limits
+from dagefast.exceptions import InputError
+from dagefast.io.column_names import find_column, has_column
+from dagefast.io.formats import open_table
+from dagefast.io.options import FileOptions
 from dagefast.io.text_files import TextFile
 
-_HEADER = re.compile(r'"?(?:class|name|label)"?([,;\t]) ?"?description"?\s*', re.IGNORECASE)
+NAME, DESCRIPTION = "class", "description"
+
+_NAMES = (NAME, "name", "label")
+_LINES_BEFORE_HEADER = 20
 
 
 def read_classes(path: Path) -> dict[str, str]:
     """Return each class's description, or "", in the file's order.
 
-    A description follows a tab, or is the second cell under the header "class,description".
+    A description follows a tab, or is in a table with the columns "class" and "description".
     """
-    lines = [line for line in TextFile(path).lines() if line.strip()]
-    if lines and (header := _HEADER.fullmatch(lines[0])):
-        with limits.parsing(path, "is no table of classes and descriptions"):
-            rows = [
-                (name, ", ".join(rest))
-                for name, *rest in csv.reader(lines[1:], delimiter=header[1])
-            ]
+    lines = [line.strip() for line in TextFile(path).lines() if line.strip()]
+    if any(map(_is_header, lines[:_LINES_BEFORE_HEADER])):
+        table = open_table(path, FileOptions(), (DESCRIPTION,)).read_all()
+        if not (names := [name for name in _NAMES if has_column(table, name)]):
+            raise InputError(f"{path} needs the columns {NAME!r} and {DESCRIPTION!r} in its header")
+        places = [find_column(table, name, path) for name in (names[0], DESCRIPTION)]
+        rows = table.iloc[:, places].to_numpy().tolist()
     else:
-        rows = [line.strip().partition("\t")[::2] for line in lines]
+        rows = [line.partition("\t")[::2] for line in lines]
     return {name.strip(): " ".join(text.split()) for name, text in rows if name.strip()}
 
 
-def format_classes(classes: Mapping[str, str]) -> str:
-    """Return the text that `read_classes` reads as these classes, whatever their names hold."""
-    quoted = (['"' + cell.replace('"', '""') + '"' for cell in pair] for pair in classes.items())
-    return "\n".join(["class,description", *map(",".join, quoted), ""])
+def _is_header(line: str) -> bool:
+    cells = {cell.strip(" \"'").casefold() for cell in re.split("[,;\t|]", line)}
+    return DESCRIPTION in cells and not cells.isdisjoint(_NAMES)

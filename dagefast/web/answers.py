@@ -12,7 +12,7 @@ import pandas as pd
 
 from dagefast.exceptions import InputError
 from dagefast.io import predictions
-from dagefast.io.class_file import format_classes
+from dagefast.io.class_file import DESCRIPTION, NAME
 from dagefast.io.column_names import find_column
 from dagefast.io.formats import open_table
 from dagefast.io.joins import ROW, RowFinder
@@ -105,8 +105,10 @@ class AnswerFile:
 
 def write_classes(folder: Path, classes: Mapping[str, str]) -> None:
     """Write the classes and their descriptions, as `--classes` reads them."""
-    with _durably(folder / CLASSES) as draft:
-        draft.write_text(format_classes(classes), encoding="utf-8", newline="")
+    if classes:  # a table needs a row
+        table = pd.DataFrame(classes.items(), columns=[NAME, DESCRIPTION], dtype=object)
+        with _durably(folder / CLASSES) as draft:
+            predictions.write_csv(draft, [table])
 
 
 def read_progress(folder: Path) -> dict[str, Any]:

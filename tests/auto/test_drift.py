@@ -113,3 +113,14 @@ def test_being_empty_is_evidence_where_labels_say_so():
     model = fit(x, hide_labels(truth, 8))
     assert (model.transduction_[120:] == 2).all()
     assert not model.unreached_.any()
+
+
+def test_nodes_whose_only_features_are_their_edges_need_a_path_to_a_label():
+    _, _, y, graph = citations(n=150)
+    apart = np.flatnonzero(y < 0)[:3]
+    graph = graph.toarray()
+    graph[apart], graph[:, apart] = 0, 0
+    graph[apart[1], apart[2]] = graph[apart[2], apart[1]] = 1
+    model = fit(sp.csr_array(graph + np.eye(150)), y, graph=sp.csr_array(graph))
+    assert model.unreached_[apart].all()
+    assert model.unreached_.mean() < 0.2

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from dagefast import load
-from dagefast.io.class_file import format_classes, read_classes
+from dagefast.io.class_file import read_classes
 from dagefast.io.predictions import write_workbook
 from tests.command import QUICK, dagefast, record
 from tests.samples import clusters, hide_labels
@@ -142,7 +142,7 @@ def test_a_run_without_an_estimate_gives_no_figure():
     [
         "a, b\tThe first; or not\r\n\r\nc\r\n",
         '\ufeffClass;Description\r\na, b;"The first; or not"\r\nc;\r\n',
-        format_classes({"a, b": "The first; or not", "c": ""}),
+        'Our classes,,\n,,\nDescription ,Name,Owner\nThe first; or not,"a, b",x\n,c,y\n',
     ],
 )
 def test_a_file_of_classes_may_have_descriptions(content):
