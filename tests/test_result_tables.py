@@ -20,7 +20,7 @@ each_page = pytest.mark.parametrize("page", sorted(PAGES.glob("*.md")), ids=lamb
 def declared_outputs():
     """Yield the output of each command, after checking that it names that very command."""
     yield report.OUTPUT
-    for path in [*(ROOT / "bench").glob("*.py"), *(ROOT / "bench").glob("*/__main__.py")]:
+    for path in [*(ROOT / "bench").glob("*.py"), *(ROOT / "bench").glob("*/*.py")]:
         if "cls=TableCommand" not in path.read_text(encoding="utf-8"):
             continue
         module = ".".join(path.relative_to(ROOT).with_suffix("").parts)

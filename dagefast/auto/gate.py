@@ -42,6 +42,8 @@ def learning_can_help(solved: Solved) -> bool:
         return False
     if solved.prepared.smoothed is not None:  # a given graph leaves the learned one little weight
         return False
+    if solved.prepared.statistics.holds_counts:  # a weight for each word only fits the labels
+        return False
     return GateProperties.measure(solved).promise_gain(solved.prepared.recipe)
 
 
