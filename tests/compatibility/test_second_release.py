@@ -1,0 +1,91 @@
+"""What users stored with commit 5ab84d9 opens whole. second_release/make.py wrote it."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from dagefast import load
+from tests.command import dagefast, record
+from tests.compatibility.second_release import make
+from tests.compatibility.second_release.make import HERE, SITTINGS, TRUTH, X
+from tests.web.tab import RUN, saved, tab
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.InconsistentVersionWarning", "ignore::dagefast.DagefastWarning"
+)
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(HERE, tmp_path / "stored"))
+
+
+def old_answers(folder):
+    paths = [HERE / folder / name for name in ("answers.csv", "audit.csv")]
+    table = pd.concat(pd.read_csv(path) for path in paths if path.exists()).dropna()
+    return dict(zip(table.row, table.kind, strict=True))
+
+
+def reopened(folder):
+    data, id_column, *_ = SITTINGS[folder]
+    shutil.rmtree(RUN)
+    Path(folder).rename(RUN)
+    return tab(data, classes=(), id_column=id_column)
+
+
+def test_an_audited_run_predicts_and_keeps_its_certificate():
+    model, table = load(RUN), pd.read_csv(RUN / "predictions.csv")
+    assert model.transduction_.tolist() == table.predicted_label.tolist()
+    assert model.certificate_.rows.tolist() == np.flatnonzero(table.label_certified).tolist()
+    assert str(model.certificate_) == record(RUN)["certificate"]["summary"]
+    dagefast("predict", RUN, "table.csv", "--out", "today.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("today.csv"), pd.read_csv("new.csv"), atol=1e-4)
+
+
+def test_an_audited_run_takes_its_audit_again():
+    drawn = dagefast("audit", RUN, "-n", 60).stdout.splitlines()
+    assert [int(line.split(",")[0]) for line in drawn[1:]] == pd.read_csv("check.csv").row.tolist()
+    dagefast("audit", RUN, "--answers", "check.csv", "--target", 0.8)
+    proof = record(RUN)["certificate"]
+    assert (proof["answers"], proof["target"]) == (60, 0.8)
+    assert proof["accuracy"] == record(HERE / "run")["certificate"]["accuracy"]
+    assert proof["summary"] in (RUN / "report.html").read_text()
+    assert not list(RUN.glob("*edited*"))
+
+
+@pytest.mark.parametrize("folder", SITTINGS)
+def test_a_labeling_folder_goes_on_where_it_was(folder):
+    *_, n_answers, n_audited = SITTINGS[folder]
+    with reopened(folder) as page:
+        state = page.settled()
+        assert [each["name"] for each in state["classes"]] == ["a", "b", "unused"]
+        assert (state["labels"], state["curve"][-1][0]) == (n_answers, n_answers)
+        assert state["phase"] == ("auditing" if n_audited else "labeling")
+        if n_audited:
+            assert (state["audit"]["answered"], state["audit"]["size"]) == (n_audited, 50)
+            page.label_truly(TRUTH, 2)
+            assert f"By {n_audited + 2} answers" in page.call("/finish")["audit"]["summary"]
+            assert page.call("/back")["labels"] == n_answers + n_audited + 2
+    assert len(saved()) == len(old_answers(folder)) + 1 + 2 * bool(n_audited)  # one was skipped
+    assert not list(RUN.glob("*edited*"))
+
+
+def test_a_checkpoint_resumes_to_the_same_result():
+    steps = []
+    model = make.fit_dage(Path("checkpoint.safetensors"), lambda step, *_: steps.append(step))
+    assert steps[0] > 1
+    want = json.loads(Path("checkpoint.json").read_text())
+    np.testing.assert_allclose(model.predict_proba(make.WORDS[:12]), want, atol=2e-5)
+
+
+def test_a_pickle_keeps_the_users_own_estimator():
+    model, proba, labels, weights = pickle.loads(Path("estimators.pickle").read_bytes())
+    np.testing.assert_allclose(model.predict_proba(X[:12] + 0.1), proba, atol=1e-4)
+    assert model.transduction_.tolist() == labels.tolist()
+    assert model.weights_ == pytest.approx(weights)
+    assert weights["mine"] > 0
