@@ -48,7 +48,7 @@ def measure(name: str) -> dict[str, float]:
     from dagefast import AutoLabeler
     from dagefast.core.labels import encode_labels
     from dagefast.io.options import ReadOptions
-    from dagefast.io.source import read_input
+    from dagefast.io.reading import read_input
     from dagefast.jobs.callbacks import SILENT
     from dagefast.jobs.inputs import encode_input
 

@@ -19,7 +19,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from dagefast.core import resources
 from dagefast.core.context import Progress
-from dagefast.core.labels import UNLABELED, Labels, encode_labels, split_labels, warn_of_other_order
+from dagefast.core.labels import (
+    UNLABELED,
+    Labels,
+    encode_labels,
+    index_of,
+    require_same_order,
+    split_labels,
+)
 from dagefast.description import FitDescription
 from dagefast.diagnostics.active_learning import query_by_probability
 from dagefast.diagnostics.decision import Decision, decide
@@ -119,6 +126,8 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy of `predict` on the rows that have a label."""
+        require_same_order(index_of(X), y, "y")
+        require_same_order(index_of(X), sample_weight, "sample_weight")
         is_labeled, given = split_labels(y, self.unlabeled)
         predicted = self.predict(X)
         if len(predicted) != len(is_labeled):
@@ -248,7 +257,7 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         """Encode the labels and then the rows, whose embedding may take minutes."""
         x = X.x if isinstance(X, Encoded) else check_input(X)
         labels = self.encode_labels(y, x.shape[0])
-        warn_of_other_order(X, y)
+        require_same_order(index_of(X), y, "y")
         n, c = len(labels.codes), len(labels.classes)
         require_memory(_BYTES_PER_PROBABILITY * n * c, f"a fit of {n:,} rows in {c:,} classes")
         return X if isinstance(X, Encoded) else self._fit_encoder(x, is_mapped(X), labels), labels

@@ -20,7 +20,14 @@ from dagefast.base import STORED_NAMES, SemiSupervisedClassifier
 from dagefast.core.class_list import check_class_list
 from dagefast.core.context import FitContext, Progress, fit_context
 from dagefast.core.labeled import LabeledSet
-from dagefast.core.labels import UNLABELED, Labels, encode_groups, encode_priors
+from dagefast.core.labels import (
+    UNLABELED,
+    Labels,
+    encode_groups,
+    encode_priors,
+    index_of,
+    require_same_order,
+)
 from dagefast.dage.estimator import DAGE
 from dagefast.diagnostics.drift import DriftProfile
 from dagefast.diagnostics.evidence import Evidence
@@ -178,6 +185,7 @@ class AutoLabeler(FittedEnsemble):
         """
         deadline, seed = self._deadline(), self._seed()
         self._check_settings()
+        require_same_order(index_of(X), groups, "groups")
         with (
             fit_context(self._workers(), deadline, progress, scheduler) as context,
             self._computing(),
@@ -191,6 +199,7 @@ class AutoLabeler(FittedEnsemble):
                 graph=None if graph is None else as_rows(check_graph(graph, len(data)), "graph"),
                 unreadable_rows=list(data.image_errors),
                 data=data,
+                index=index_of(X),
             )
             uses_network = self.network
             if uses_network is None:
@@ -226,6 +235,7 @@ class AutoLabeler(FittedEnsemble):
         self._check_settings()
         if state is None:
             raise InputError("this model was saved by a release without update: call fit(X, y)")
+        require_same_order(state.index, y, "y")
         labels = self.encode_labels(y, len(self.transduction_))
         device, uses_network = self._ensemble.base.weights.device, bool(self._ensemble.network)
         with fit_context(self._workers(), deadline, progress, None) as context, self._computing():

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
 import scipy.sparse as sp
 import torch
 from torch import Tensor
@@ -66,6 +67,7 @@ class FitState:
     nodes: TrainingNodes | None = None  # None unless they are all rows, and all that a fit needs
     # These are large or quick to redo, so model files and pickles leave them out.
     data: Encoded | None = None
+    index: pd.Index | None = None  # of X, which a later y must not have in another order
     prepared: Prepared | None = None
     learned: Learned | None = None
 

@@ -99,16 +99,20 @@ def advise_on_marker(counts: Counter[str]) -> tuple[str, str] | None:
     return None
 
 
-def warn_of_other_order(X: Any, y: Any) -> None:
-    """Warn if X and y are pandas objects with the same index in another order."""
-    if not isinstance(X, pd.DataFrame | pd.Series) or not isinstance(y, pd.DataFrame | pd.Series):
+def index_of(rows: Any) -> pd.Index | None:
+    """Return the index of a frame or a series."""
+    return rows.index if isinstance(rows, pd.DataFrame | pd.Series) else None
+
+
+def require_same_order(index: pd.Index | None, values: Any, name: str) -> None:
+    """Refuse a pandas argument that has X's index in another order. Rows pair up by position."""
+    other = index_of(values)
+    if index is None or other is None or len(index) != len(other) or index.equals(other):
         return
-    if len(X) == len(y) and not X.index.equals(y.index) and X.index.isin(y.index).all():
-        warnings.warn(
-            "X and y have the same index in a different order, but rows are paired by position: "
-            "to pair them by index, pass y.loc[X.index]",
-            DagefastWarning,
-            stacklevel=4,
+    if index.nlevels == other.nlevels and index.isin(other).all() and other.isin(index).all():
+        raise InputError(
+            f"X and {name} have one index in two orders: pass {name}.loc[X.index] to pair their "
+            f"rows by the index, or {name}.to_numpy() to pair them by position"
         )
 
 

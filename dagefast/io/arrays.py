@@ -11,7 +11,8 @@ import scipy.sparse as sp
 from dagefast.encode.encoder import Encoder
 from dagefast.exceptions import InputError
 from dagefast.io import limits
-from dagefast.io.joins import DEFAULT_LABEL, ROW, RowFinder
+from dagefast.io.keys import ARRAY_KEY, ROW, RowKeys, array_keys
+from dagefast.io.label_column import DEFAULT_LABEL
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.source import InputData, Source
 from dagefast.matrix import row_blocks
@@ -35,23 +36,22 @@ class Arrays(Source):
         self._features_name = options.features
 
     def read_training_rows(self, options: ReadOptions, needs_labels: bool) -> InputData:
-        """Pick the features and the labels. The cells are the row's number and its label."""
+        """Pick the features and the labels. The cells are the row's number, label and key."""
         names_columns = options.id_column or options.left_out or options.kinds
         if names_columns or options.file != FileOptions(features=options.file.features):
             raise InputError(
                 f"{self.path} holds arrays, and has no sheets, header or named columns"
             )
         x = self._features()
-        finder = RowFinder(x.shape[0])
         name = options.label if needs_labels or options.label in self._arrays else None
-        own = self._labels(name, finder.n_rows) if len(self._arrays) > 1 else None
+        own = self._labels(name, x.shape[0]) if len(self._arrays) > 1 else None
         if own is None and needs_labels:
             raise InputError(
                 f"{self.path} holds no labels: pass them in a second file, with --labels"
             )
-        labels, _ = self.merge_labels(own, None, options.label, options, finder)
-        cells = pd.DataFrame({ROW: range(finder.n_rows), DEFAULT_LABEL: labels})
-        return InputData(cells, x, labels, finder, self.notes, label_column=DEFAULT_LABEL)
+        columns = {ROW: range(x.shape[0]), DEFAULT_LABEL: "", ARRAY_KEY: array_keys(x)}
+        cells = pd.DataFrame(columns)
+        return InputData(cells, x, RowKeys(cells[[ARRAY_KEY]]), self.notes, added_labels=own)
 
     def stream_new_rows(self, encoder: Encoder, whole: bool) -> Iterator[tuple[pd.DataFrame, Any]]:
         """Yield blocks of the features. The only cell of a row is its number."""
@@ -60,14 +60,13 @@ class Arrays(Source):
         for block in [slice(None)] if whole else row_blocks(x.shape[0], width):
             yield pd.DataFrame({ROW: range(x.shape[0])[block]}), x[block]
 
-    def read_label_cells(self, label: str | None, finder: RowFinder) -> "pd.Series[str]":
+    def read_label_table(self, label: str, n_rows: int) -> pd.DataFrame:
         """Pick an array with one label for each row."""
-        if label not in self._arrays:
-            label = next(iter(self._arrays)) if len(self._arrays) == 1 else None
-        cells = self._labels(label, finder.n_rows)
+        only = next(iter(self._arrays)) if len(self._arrays) == 1 else None
+        cells = self._labels(label if label in self._arrays else only, n_rows)
         if cells is None:
-            raise InputError(f"{self.path} holds no array of {finder.n_rows} labels")
-        return cells
+            raise InputError(f"{self.path} holds no array of {n_rows} labels")
+        return cells.to_frame(DEFAULT_LABEL)
 
     def _features_for(self, encoder: Encoder) -> Any:
         """Return the features for a fitted model. A format that has no width takes the model's."""

@@ -1,6 +1,8 @@
 """The file of --classes: a class on each line, with an optional description."""
 
 import re
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
 from dagefast.exceptions import InputError
@@ -20,16 +22,23 @@ def read_classes(path: Path) -> dict[str, str]:
 
     A description follows a tab, or is in a table with the columns "class" and "description".
     """
-    lines = [line.strip() for line in TextFile(path).lines() if line.strip()]
-    if any(map(_is_header, lines[:_LINES_BEFORE_HEADER])):
+    if is_class_table(path):
         table = open_table(path, FileOptions(), (DESCRIPTION,)).read_all()
         if not (names := [name for name in _NAMES if has_column(table, name)]):
             raise InputError(f"{path} needs the columns {NAME!r} and {DESCRIPTION!r} in its header")
         places = [find_column(table, name, path) for name in (names[0], DESCRIPTION)]
         rows = table.iloc[:, places].to_numpy().tolist()
     else:
-        rows = [line.partition("\t")[::2] for line in lines]
+        rows = [line.strip().partition("\t")[::2] for line in TextFile(path).lines()]
     return {name.strip(): " ".join(text.split()) for name, text in rows if name.strip()}
+
+
+def is_class_table(path: Path) -> bool:
+    """Return whether the file has a header that names the classes and their descriptions."""
+    with closing(TextFile(path).lines()) as lines:
+        return any(
+            map(_is_header, islice(filter(None, map(str.strip, lines)), _LINES_BEFORE_HEADER))
+        )
 
 
 def _is_header(line: str) -> bool:

@@ -1,152 +1,236 @@
-"""Finds the data's rows from the cells of a second file, and joins that file's labels to them."""
+"""The one join, by which labels files, answers, audits and edges find their rows in the data.
 
+The *lines* of a second file are compared with the data's *rows* in every column that both hold. A
+line's row number is believed only while no line contradicts its own. Otherwise the rows have moved,
+and each line goes to the row that has its cells.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from dagefast.encode.cells import as_text
-from dagefast.exceptions import InputError
-from dagefast.io.column_names import find_column, has_column
-from dagefast.io.predictions import drop_own_columns
-from dagefast.io.text_files import TextFile
+from dagefast.io.keys import RowKeys, concatenated, key_cells, positions
+from dagefast.io.same_values import value_codes
 
-ROW = "row"  # the column of row numbers, which count from 0
-DEFAULT_LABEL = "label"  # the label column's name, where the user gives none
+UNKNOWN = "(not recorded)"  # the cell of a column that the data lacked when a line was written
+
+_MAX_SHOWN_CHARACTERS = 60
 
 
 @dataclass(frozen=True)
-class RowFinder:
-    """Finds the data's rows by their identifiers or, without any, by their numbers."""
+class Lines:
+    """What the lines of a second file say of their rows."""
 
-    n_rows: int
-    id_column: str | None = None
-    ids: "pd.Series[str] | None" = None
+    cells: dict[str, pa.ChunkedArray]  # by the names of the data's columns
+    numbers: np.ndarray  # (lines,) the rows' numbers when the file was written, or -1
+    copies: np.ndarray  # (lines,) their places among identical rows, or -1
 
     @classmethod
-    def from_cells(cls, cells: pd.DataFrame, id_column: str | None) -> Self:
-        """Take the identifiers from a column of the data, if one is named."""
-        if id_column is None:
-            return cls(len(cells))
-        return cls(len(cells), id_column, as_text(cells.iloc[:, find_column(cells, id_column)]))
+    def naming(cls, column: str, names: "pd.Series[str]") -> Self:
+        """Return lines that give one cell each, and nothing else."""
+        return cls({column: key_cells(names)}, np.full(len(names), -1), np.full(len(names), -1))
 
-    def find(self, cells: "pd.Series[str]") -> np.ndarray:
-        """Return the number of the row that each cell names, or -1 where it names none."""
-        keys = cells.str.strip()
-        if self.ids is None:
-            numbers = pd.to_numeric(keys.astype(object), errors="coerce").to_numpy(float)
-            is_row = (numbers >= 0) & (numbers < self.n_rows) & (numbers == numbers.round())
-            return np.where(is_row, numbers, -1).astype(np.int64)
-        ids = self.ids.str.strip()
-        repeated = ids[ids.duplicated() & (ids != "")]
-        if len(repeated):
-            raise InputError(
-                f"the --id column {self.id_column!r} holds {repeated.iloc[0]!r} more than once"
-            )
-        rows = _positions(ids, keys)
-        if (rows < 0).any():
-            ids = _as_plain_integers(ids)
-            unambiguous = ids.where(~ids.duplicated(keep=False), "")
-            rows = np.where(rows < 0, _positions(unambiguous, _as_plain_integers(keys)), rows)
-        return rows
-
-    @property
-    def hint(self) -> str:
-        """How rows are named, for an error message."""
-        if self.ids is None:
-            return f"rows are numbered from 0 to {self.n_rows - 1}, unless --id names their column"
-        return f"rows are named by their {self.id_column!r}"
+    @classmethod
+    def of_all_rows(cls, keys: RowKeys, other: RowKeys) -> Self:
+        """Return a line for each row of `keys`, to be joined to the `other` data."""
+        names = {own: name for name in keys.key_names if (own := other.own_name(name)) is not None}
+        cells = {own: keys.column(name) for own, name in names.items()}
+        return cls(cells, np.arange(keys.n_rows), keys.copies)
 
 
-def join_labels(
-    path: Path, table: pd.DataFrame, label: str | None, finder: RowFinder, notes: list[str]
-) -> "pd.Series[str]":
-    """Return the label cells of the table from `path`, indexed by the data's row numbers.
+class Join:
+    """The data's row for each line.
 
-    The rows are joined by the identifier, by a column "row", or else in order.
+    Attributes
+    ----------
+    rows : (lines,)
+        The row's number, or -1 where no row has the line's cells, or several that differ do.
+    is_repeat : (lines,)
+        Whether another line has that row already, and no identical row is left.
+    n_moved : int
+        How many lines have found another row than the one that they number.
     """
-    table, added = drop_own_columns(table)
-    key: int | None
-    if finder.id_column and (has_column(table, finder.id_column) or not has_column(table, ROW)):
-        key = find_column(table, finder.id_column, path)
-    else:
-        key = find_column(table, ROW, path) if has_column(table, ROW) else None
-        finder = RowFinder(finder.n_rows)
-    label = label or DEFAULT_LABEL
-    others = [i for i in range(table.shape[1]) if i != key]
-    is_only_other = len(others) == 1 and not has_column(table, label)
-    cells = accepted_labels(
-        table, others[0] if is_only_other else find_column(table, label, path), notes
-    )
-    if added is not None:
-        cells = added.where(added.str.strip() != "", cells)
-    if key is None:
-        if len(cells) != finder.n_rows:
-            raise InputError(
-                f"{path} has {len(cells)} rows, and the data {finder.n_rows}: join them with --id, "
-                f"or by a column {ROW!r}"
+
+    def __init__(self, keys: RowKeys, lines: Lines, is_wanted: Any = True) -> None:
+        """Where identical rows are too few for all their lines, those that are wanted go first."""
+        self._keys, self._lines = keys, lines
+        n = len(lines.numbers)
+        # A line's candidates are the `_counts` rows of `_candidates` from its `_starts` on.
+        self._candidates = np.empty(0, np.int64)
+        self._starts, self._counts = np.zeros(n, np.int64), np.zeros(n, np.int64)
+        self._is_in_place = np.zeros(n, bool)  # whether the row that it numbers is among them
+        self._is_exact = np.zeros(n, bool)  # whether they have its very spelling
+        for names, some in self._by_known_columns():
+            self._add_candidates(some, *self._compare_texts(names, some))
+            self._is_exact[some] = self._counts[some] > 0
+            if len(rest := some[self._counts[some] == 0]):
+                self._add_candidates(rest, *self._compare_values(names, rest))
+
+        is_numbered = lines.numbers >= 0
+        if lines.cells:
+            is_believed = is_numbered & self._is_in_place[is_numbered].all()
+            is_found = (self._counts > 0) & ~self._is_ambiguous(~is_believed)
+        else:
+            is_believed = is_found = is_numbered & (lines.numbers < keys.n_rows)
+        self.rows, self.is_repeat = self._assign(is_found, is_believed, np.full(n, is_wanted))
+        self.n_moved = int(np.sum(is_numbered & is_found & (self.rows != lines.numbers)))
+
+    def problem(self, line: int) -> str:
+        """Say why a line has no row, by naming a row and a column."""
+        keys, number = self._keys, int(self._lines.numbers[line])
+        number = number if number < keys.n_rows else -1
+        cells = {name: column[line : line + 1] for name, column in self._lines.cells.items()}
+        cells = {name: cell for name, cell in cells.items() if cell[0].as_py() != UNKNOWN}
+        if not cells:
+            return f"rows are numbered from 0 to {keys.n_rows - 1}, unless --id names their column"
+        if count := self._counts[line]:
+            rows = self._candidates[self._starts[line] :][:count]
+            name = next(n for n in keys.names if len(keys.column(n).take(rows).unique()) > 1)
+            other = rows[np.argmax(keys.group_codes([name], rows) != 0)]
+            ambiguity = (
+                f"the data's rows {rows[0]} and {other} both fit its {_listed(cells)}, but differ "
+                f"in {name!r}"
             )
-        return cells
+            moved = number >= 0 and self._contradiction(cells, number)
+            return f"{moved}; and {ambiguity}" if moved else ambiguity
+        scores = np.zeros(keys.n_rows)
+        for name, cell in cells.items():
+            weight = len(cells) if name == keys.id_column else 1
+            scores += weight * np.asarray(pc.equal(keys.column(name), cell[0]))
+        name = keys.id_column if keys.id_column in cells else next(iter(cells))
+        is_named = name == keys.id_column or len(cells) == 1
+        if is_named and not np.isin(*value_codes(keys.column(name), cells[name])).any():
+            return f"no row of the data has {_shown(cells[name][0])} in the column {name!r}"
+        nearest = number if number >= 0 and scores[number] == scores.max() else scores.argmax()
+        return self._contradiction(cells, int(nearest)) or "no row of the data has all its cells"
 
-    is_filled = cells.str.strip() != ""
-    cells = cells[is_filled]
-    keys = table.iloc[:, key][is_filled]
-    rows = finder.find(keys)
-    if (rows < 0).any():
-        unknown = keys[rows < 0].iloc[0]
-        raise InputError(f"{path} labels {unknown!r}, which is no row of the data: {finder.hint}")
-    n_labels = cells.str.strip().str.casefold().groupby(rows).transform("nunique").to_numpy()
-    if (n_labels > 1).any():
-        raise InputError(f"{path} gives {keys[n_labels > 1].iloc[0]!r} two different labels")
-    return cells.set_axis(rows)
+    def _contradiction(self, cells: dict[str, pa.ChunkedArray], row: int) -> str | None:
+        for name, cell in cells.items():
+            own = self._keys.column(name)[row : row + 1]
+            if not np.array_equal(*value_codes(own, cell)):
+                return (
+                    f"it has {_shown(cell[0])} in the column {name!r}, where the data's row {row} "
+                    f"has {_shown(own[0])}"
+                )
+        return None
 
+    def _by_known_columns(self) -> Iterator[tuple[list[str], np.ndarray]]:
+        """Yield some columns, and the lines that have a known cell in just those."""
+        cells, n = self._lines.cells, len(self._starts)
+        unknown = {name: np.asarray(pc.equal(column, UNKNOWN)) for name, column in cells.items()}
+        patterns = np.zeros(n, np.int64)
+        for is_unknown in filter(np.any, unknown.values()):
+            patterns = pd.factorize(2 * patterns + is_unknown)[0]
+        for pattern in np.unique(patterns):
+            some = np.flatnonzero(patterns == pattern)
+            if names := [name for name in cells if not unknown[name][some[0]]]:
+                yield names, some
 
-def accepted_labels(table: pd.DataFrame, position: int, notes: list[str]) -> "pd.Series[str]":
-    """Return a column of labels, without those that Prodigy's column "answer" does not accept."""
-    cells = table.iloc[:, position]
-    if table.columns.tolist().count("answer") != 1 or cells.name == "answer":
-        return cells
-    is_refused = table["answer"].isin(["reject", "ignore"])
-    if not (is_refused | table["answer"].isin(["accept", ""])).all():
-        return cells
-    if count := (is_refused & (cells != "")).sum():
-        notes.append(f"{count:,} labels are left out, as their 'answer' is reject or ignore")
-    return cells.where(~is_refused, "")
+    def _compare_texts(self, names: list[str], some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return a code for each of the data's rows, and for these lines. -1 equals nothing."""
+        ours = concatenated([self._keys.column(name) for name in names])
+        theirs = concatenated([self._lines.cells[name] for name in names]).take(some)
+        codes = positions(pa.chunked_array([*ours.chunks, *theirs.chunks]), theirs)
+        return codes[: len(ours)], codes[len(ours) :]
 
+    def _compare_values(self, names: list[str], some: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `_compare_texts`. Each column is parsed only for the rows that still fit a line."""
+        rows, theirs = np.arange(self._keys.n_rows), np.zeros(len(some), np.int64)
+        ours = np.zeros(len(rows), np.int64)
+        for name in names:
+            own, other = self._keys.column(name).take(rows), self._lines.cells[name].take(some)
+            our_codes, their_codes = value_codes(own, other)
+            size = 1 + max(our_codes.max(), their_codes.max())
+            theirs, pairs = pd.factorize(size * theirs + their_codes)
+            ours = pd.Index(pairs).get_indexer(pd.Index(size * ours + our_codes))
+            rows, ours = rows[ours >= 0], ours[ours >= 0]
+            if not len(rows):
+                break
+        codes = np.full(self._keys.n_rows, -1)
+        codes[rows] = ours
+        return codes, theirs
 
-def read_label_lines(
-    text: TextFile, label: str | None, n_rows: int, notes: list[str]
-) -> "pd.Series[str]":
-    """Read one label from each line, under an optional header. A blank line is an unlabeled row."""
-    lines = [line.strip().strip('"') for line in text.lines()]
-    while len(lines) > n_rows + 1 and not lines[-1]:
-        lines.pop()
-    first, is_one_more = lines[0], len(lines) == n_rows + 1
-    is_named = first.casefold() in ((label or DEFAULT_LABEL).casefold(), "y", "labels", "class")
-    is_lone = lines.count(first) == 1
-    if is_named and (is_one_more or is_lone):
-        lines = lines[1:]
-    elif is_one_more and not lines[-1] and not is_lone:
-        notes.append(f"the blank last line of {text.path.name} is skipped")
-        lines.pop()
-    elif is_one_more and lines[-1] and (is_lone or first == "0"):  # pandas' name for a series
-        notes.append(f"the first line of {text.path.name}, {first!r}, is taken for its header")
-        lines = lines[1:]
-    if len(lines) != n_rows:
-        hint = ": name their header with --label, or pass --no-header" * is_one_more
-        raise InputError(
-            f"{text.path} has {len(lines)} lines of labels, but the data has {n_rows} rows{hint}"
+    def _add_candidates(self, some: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> None:
+        rows = self._keys.in_order_of_copies(np.flatnonzero(ours >= 0))
+        sizes = np.bincount(ours[rows], minlength=len(some))
+        self._starts[some] = len(self._candidates) + (sizes.cumsum() - sizes)[theirs]
+        self._counts[some] = sizes[theirs]
+        self._candidates = np.r_[self._candidates, rows[np.argsort(ours[rows], kind="stable")]]
+        numbers = np.minimum(self._lines.numbers[some], len(ours))
+        self._is_in_place[some] = np.r_[ours, -1][numbers] == theirs
+
+    def _is_ambiguous(self, is_searched: np.ndarray) -> np.ndarray:
+        """Mark the lines whose candidates are not identical.
+
+        A line that has a place among its copies holds every column that its row had, so rows that
+        differ only in other columns were identical then.
+        """
+        keys, is_ambiguous = self._keys, np.zeros(len(is_searched), bool)
+        has_copy = self._lines.copies >= 0
+        cases = (
+            (~has_copy, [name for name in keys.names if not keys.is_index(name)]),
+            (has_copy & ~self._is_exact, list(self._lines.cells)),
         )
-    return pd.Series(lines)
+        for is_case, names in cases:
+            some = np.flatnonzero(is_case & is_searched & (self._counts > 1))
+            if not len(some):
+                continue
+            starts, first, groups = np.unique(self._starts[some], True, True)
+            counts = self._counts[some[first]]
+            offsets = counts.cumsum() - counts
+            rows = self._candidates[np.repeat(starts - offsets, counts) + np.arange(counts.sum())]
+            codes = keys.group_codes(names, rows)
+            differs = np.minimum.reduceat(codes, offsets) < np.maximum.reduceat(codes, offsets)
+            is_ambiguous[some] = differs[groups]
+        return is_ambiguous
+
+    def _assign(
+        self, is_found: np.ndarray, is_believed: np.ndarray, is_wanted: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Give each line the row that it numbers, or else its own copy, or else any free one."""
+        numbers, copies = self._lines.numbers, self._lines.copies
+        lines = pd.DataFrame({"group": self._starts, "number": numbers, "is_wanted": is_wanted})
+        lines = lines[is_found].assign(is_numbered=numbers[is_found] >= 0)
+        # Lines with the same cells and the same number are one line, as in two files put together.
+        is_twice = lines.duplicated() & lines.is_numbered
+        distinct = lines[~is_twice].sort_values(["is_numbered", "number"], ascending=[False, True])
+        some = distinct.index.to_numpy()
+        places = np.where(copies[some] >= 0, copies[some], distinct.groupby("group").cumcount())
+        places = np.where(places < self._counts[some], self._starts[some] + places, -1)
+        choices = np.where(is_believed[some], numbers[some], np.r_[self._candidates, -1][places])
+
+        rows, is_repeat = np.full(len(numbers), -1), np.zeros(len(numbers), bool)
+        is_taken = np.zeros(self._keys.n_rows, bool)
+        free: dict[int, Iterator[int]] = {}
+        for is_in_turn in (is_wanted[some], ~is_wanted[some]):
+            turn, chosen = some[is_in_turn], choices[is_in_turn]
+            gets_it = (chosen >= 0) & ~is_taken[chosen] & ~pd.Index(chosen).duplicated()
+            rows[turn[gets_it]], is_taken[chosen[gets_it]] = chosen[gets_it], True
+            for line, choice in zip(turn[~gets_it], chosen[~gets_it], strict=True):
+                start, count = self._starts[line], self._counts[line]
+                candidates = self._candidates[start : start + count]
+                others = () if is_believed[line] else free.setdefault(start, iter(candidates))
+                row = next((each for each in others if not is_taken[each]), None)
+                is_repeat[line] = row is None
+                rows[line] = row if row is not None else choice if choice >= 0 else candidates[0]
+                is_taken[rows[line]] = True
+        if is_twice.any():
+            originals = lines.assign(line=lines.index).groupby([*lines]).line.transform("first")
+            twice = lines.index[is_twice]
+            rows[twice], is_repeat[twice] = rows[originals[is_twice]], True
+        return rows, is_repeat
 
 
-def _as_plain_integers(cells: "pd.Series[str]") -> "pd.Series[str]":
-    """Spell whole numbers one way, since a spreadsheet turns 007 into 7, and pandas 7 into 7.0."""
-    return cells.str.replace(r"^0*(\d+)(\.0)?$", r"\1", regex=True)
+def _shown(cell: pa.Scalar) -> str:
+    text = cell.as_py()
+    return repr(text[:_MAX_SHOWN_CHARACTERS] + "..." * (len(text) > _MAX_SHOWN_CHARACTERS))
 
 
-def _positions(ids: "pd.Series[str]", keys: "pd.Series[str]") -> np.ndarray:
-    named = np.flatnonzero(ids != "")
-    return np.append(named, -1)[pd.Index(ids.iloc[named]).get_indexer(pd.Index(keys))]
+def _listed(cells: dict[str, pa.ChunkedArray]) -> str:
+    first, *others = cells
+    return f"{first!r}, {_shown(cells[first][0])}" + ", and its other cells" * bool(others)

@@ -7,13 +7,18 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+import pandas as pd
+
 from dagefast.core.class_list import nearest_class
 from dagefast.core.labels import advise_on_marker, label_in_collection
 from dagefast.encode.cells import without_invisible
 from dagefast.exceptions import InputError
 
+DEFAULT_LABEL = "label"  # the label column's name, where the user gives none
+
 _MARKERS = {"-1", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
 _MIN_CASED_LETTERS = 5  # from this many letters in both cases, the case is part of the class
+_TRUTH_VALUES = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _WHOLE = re.compile(r"[-+]?(0|[1-9]\d{0,14})(\.0+|,00?)?|[-+]?\d\.\d{6,}e\+\d\d")
 
 
@@ -58,8 +63,6 @@ def read_labels(
         if name and len(typed) > 1:
             notes.append(f"the labels {str(typed)[1:-1]} are one class, {name!r}")
     labels = [class_of[plain[cell]] for cell in cells]
-    if marker is None and not declared and (advice := advise_on_marker(Counter(labels))):
-        notes.append(f"{advice[1]}; if it means no label, pass --unlabeled={advice[0]}")
     parts = {name: re.split(r"\b[#|;] ?\b", name) for name in class_of.values() if not declared}
     uses = Counter(part for each in parts.values() for part in each)
     if joined := [
@@ -67,6 +70,25 @@ def read_labels(
     ]:
         notes.append(f"{joined[0]!r} looks like several labels, but is read as one class")
     return labels, notes
+
+
+def advise_on_classes(labels: Iterable[str]) -> list[str]:
+    """Return a note if one of the classes of all rows may well mean "no label"."""
+    advice = advise_on_marker(Counter(labels))
+    return [f"{advice[1]}; if it means no label, pass --unlabeled={advice[0]}"] if advice else []
+
+
+def accepted_labels(table: pd.DataFrame, position: int, notes: list[str]) -> "pd.Series[str]":
+    """Return a column of labels, without those that Prodigy's column "answer" does not accept."""
+    cells = table.iloc[:, position]
+    if table.columns.tolist().count("answer") != 1 or cells.name == "answer":
+        return cells
+    is_refused = table["answer"].isin(["reject", "ignore"])
+    if not (is_refused | table["answer"].isin(["accept", ""])).all():
+        return cells
+    if count := (is_refused & (cells != "")).sum():
+        notes.append(f"{count:,} labels are left out, as their 'answer' is reject or ignore")
+    return cells.where(~is_refused, "")
 
 
 def _without_lists(plain: dict[str, str], declared: Sequence[str]) -> dict[str, str]:
@@ -107,9 +129,23 @@ def _group_spellings(counts: Counter[str], declared: Sequence[str]) -> dict[str,
 
 
 def as_known_classes(names: Iterable[str], known: Iterable[str]) -> dict[str, str]:
-    """Map the numbers of a second file to the first's, as a spreadsheet saves 007 as 7."""
-    names, by_value = set(names), dict[float, list[str]]()
-    for name in filter(re.compile(r"\d+(\.\d+)?").fullmatch, sorted({*names, *known})):
-        by_value.setdefault(float(name), []).append(name)
+    """Map a second file's labels to the first's classes of the same value.
+
+    A spreadsheet saves 007 as 7. Where each side has only truth values, 1 and yes are True too.
+    """
+    names, known = set(names) - {""}, set(known) - {""}
+    values = {n: float(n) for n in names | known if re.fullmatch(r"\d+(\.\d+)?", n)}
+    truths = {n: _TRUTH_VALUES.get(n.casefold(), values.get(n)) for n in names | known}
+    by_value: dict[float | None, list[str]] = {}
+    for name, value in (truths if {*truths.values()} <= {0, 1} else values).items():
+        by_value.setdefault(value, []).append(name)
     pairs = [sorted(pair, key=names.__contains__) for pair in by_value.values() if len(pair) == 2]
-    return {new: old for old, new in pairs if old not in names and new not in known}
+    return {new: old for old, new in sorted(pairs) if old not in names and new not in known}
+
+
+def as_classes(names: Iterable[str], classes: Sequence[str]) -> dict[str, str]:
+    """Map each of these labels to the class that it spells, or else to itself."""
+    names = list(set(names))
+    plain, _ = read_labels(names, "", classes, allow_others=True)
+    respelled = as_known_classes(plain, classes)
+    return {name: respelled.get(own, own) for name, own in zip(names, plain, strict=True)}

@@ -3,6 +3,8 @@
 import csv
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TextIO
@@ -14,7 +16,6 @@ import pyarrow as pa
 from dagefast.exceptions import InputError
 from dagefast.io.escapes import escape
 from dagefast.matrix import row_blocks
-from dagefast.utils.extras import require
 from dagefast.utils.validation import as_input_error, requiring_unicode
 
 LABEL = "predicted_label"
@@ -47,10 +48,14 @@ def drop_own_columns(cells: pd.DataFrame) -> "tuple[pd.DataFrame, pd.Series[str]
     if not found:
         return cells, None
     header = list(cells.columns)
-    ours = (*found, ADDED_LABEL, POSITIVE, CERTIFIED)
-    is_own = [name in ours or bool(_RUNNER_UP.fullmatch(name)) for name in header]
+    is_own = [name == ADDED_LABEL or _is_own(name) for name in header]
     added = cells[ADDED_LABEL] if header.count(ADDED_LABEL) == 1 else None
     return cells.loc[:, ~np.array(is_own)], added
+
+
+def _is_own(name: str) -> bool:
+    ours = LABEL, CONFIDENCE, STATUS, POSITIVE, CERTIFIED
+    return name in ours or bool(_RUNNER_UP.fullmatch(name))
 
 
 def side_by_side(*parts: "pd.DataFrame | pd.Series[str]") -> pd.DataFrame:
@@ -67,17 +72,36 @@ def write_csv(path: Path, frames: Iterable[pd.DataFrame]) -> None:
 
 def print_csv(file: TextIO, frames: Iterable[pd.DataFrame]) -> None:
     """Write frames that have the same columns under one header, with formulas escaped."""
-    # csv quotes a bare carriage return only if its line ending holds one, so ours is put in after.
-    writer = csv.writer(SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n")))
     for i, frame in enumerate(frames):
         if i == 0:
             with requiring_unicode("a column's name"):
-                header = pa.array(list(frame.columns), pa.string())
-            writer.writerow(escape(header).to_pylist())
+                file.writelines(csv_lines(np.array([frame.columns], object)))
         for block in row_blocks(len(frame), frame.shape[1]):
-            cells = frame.iloc[block].to_numpy(object)
-            escaped = escape(pa.array(list(map(str, cells.flat)), pa.large_string()))
-            writer.writerows(escaped.to_numpy(zero_copy_only=False).reshape(cells.shape).tolist())
+            file.writelines(csv_lines(frame.iloc[block].to_numpy(object)))
+
+
+def csv_lines(cells: np.ndarray) -> list[str]:
+    """Return a line for each row of an array of objects, with formulas escaped."""
+    lines: list[str] = []
+    # csv quotes a bare carriage return only if its line ending holds one, so ours is put in after.
+    writer = csv.writer(SimpleNamespace(write=lambda line: lines.append(line[:-2] + "\n")))
+    escaped = escape(pa.array(list(map(str, cells.flat)), pa.large_string()))
+    writer.writerows(escaped.to_numpy(zero_copy_only=False).reshape(cells.shape).tolist())
+    return lines
+
+
+def can_replace(old: Path, new: Path) -> bool:
+    """Return whether a file is empty, or holds predictions and no column that the new ones lack."""
+
+    def header(path: Path) -> set[str]:
+        with path.open(encoding="utf-8", errors="replace", newline="") as file:
+            return set(next(csv.reader([file.readline(2**24)]), []))
+
+    with suppress(csv.Error):
+        names = header(old)
+        lost = filterfalse(_is_own, names - header(new))
+        return old.stat().st_size == 0 or ({LABEL, STATUS} <= names and not list(lost))
+    return False
 
 
 def write_workbook(path: Path, sheet: str, rows: Iterable[Iterable[Any]]) -> None:
@@ -104,13 +128,8 @@ def write_workbook(path: Path, sheet: str, rows: Iterable[Iterable[Any]]) -> Non
     book.save(path)
 
 
-def mark_copy(path: Path, is_certified: np.ndarray) -> None:
-    """Set the column of certified rows in a workbook or an .h5ad file that a run has written."""
-    if path.suffix == ".h5ad":
-        cells = require("anndata", "h5ad", "marking an .h5ad file").read_h5ad(path)
-        cells.obs[CERTIFIED] = is_certified
-        cells.write_h5ad(path, convert_strings_to_categoricals=False)
-        return
+def mark_workbook(path: Path, is_certified: np.ndarray) -> None:
+    """Set the column of certified rows in a run's predictions.xlsx."""
     from openpyxl import load_workbook
 
     book = load_workbook(path)

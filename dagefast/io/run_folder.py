@@ -2,6 +2,7 @@
 
 A run writes into a hidden staging folder, and renames that once it is complete. That commits the
 run: its files are then moved up, by the run or, after a kill, by the next command on the folder.
+A file that no run wrote as it stands is copied aside first.
 """
 
 import hashlib
@@ -17,6 +18,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from dagefast.exceptions import InputError
+from dagefast.store.atomic import replacing
 
 PREDICTIONS = "predictions.csv"
 WORKBOOK = "predictions.xlsx"
@@ -28,9 +30,10 @@ RESULTS = PREDICTIONS, WORKBOOK, ANNDATA, MODEL, REPORT, RECORD  # in the order 
 CHECKPOINT = "checkpoint.safetensors"
 LOGS = "tensorboard"
 
-_LOCK = ".lock"
-_STAGING = ".draft"
-_COMPLETE = ".complete"
+_LOCK = ".dagefast.lock"
+_STAGING = ".dagefast-draft"
+_COMPLETE = ".dagefast-complete"
+_RELEASED_COMPLETE = ".complete"  # which may as well be a folder of the user's
 
 
 def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
@@ -47,21 +50,28 @@ def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[Path]) -> None
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Create and lock the folder. The system frees the lock however the process ends."""
+def holding(folder: Path, name: str, refusal: str) -> Iterator[None]:
+    """Create the folder, and take a lock in it, which the system frees however the process ends."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--out must be a folder, but {folder} is a file")
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / _LOCK, timeout=0.5)
+    lock = FileLock(folder / name, timeout=0.5)
     try:
         lock.acquire()
     except Timeout:
-        raise InputError(f"another run is writing to {folder}: choose another --out") from None
+        raise InputError(refusal) from None
     try:
-        _move_up(folder)
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Lock the folder for one run, and finish the moves of any that was killed."""
+    with holding(folder, _LOCK, f"another run is writing to {folder}: choose another --out"):
+        _move_up(folder)
+        yield
 
 
 @contextmanager
@@ -93,14 +103,23 @@ def staging(folder: Path, record: Mapping[str, Any]) -> Iterator[Path]:
             raise
 
 
-def keep_edits(folder: Path) -> list[Path]:
-    """Copy the earlier predictions aside if someone has edited them, and return the copies."""
-    copies = []
-    for path in (folder / PREDICTIONS, folder / WORKBOOK, folder / ANNDATA):
-        if path.is_file() and not is_as_written(path):
-            names = (path.with_stem(f"{path.stem}.edited-{number}") for number in count(1))
-            copies.append(shutil.copyfile(path, next(name for name in names if not name.exists())))
-    return copies
+def set_aside(path: Path) -> str:
+    """Copy a file that is about to be replaced to a free name, and return a note that says so."""
+    names = (path.with_stem(f"{path.stem}.edited-{number}") for number in count(1))
+    copy = next(name for name in names if not os.path.lexists(name))
+    with replacing(copy) as draft:
+        shutil.copy2(path, draft)
+    return f"{path} was not as dagefast writes it, and is kept as {copy}"
+
+
+def keep_edits(folder: Path) -> list[str]:
+    """Set aside all that stands in the results' places but an earlier run's, and return notes."""
+    return [
+        set_aside(path)
+        for path in (folder / name for name in RESULTS)
+        if path.is_file()
+        and not (_has_record(folder) if path.name == RECORD else is_as_written(path))
+    ]
 
 
 def is_as_written(path: Path) -> bool:
@@ -113,7 +132,7 @@ def is_as_written(path: Path) -> bool:
 
 def find_model(path: Path) -> Path:
     """Return the model file in a run's folder, or `path` itself if it is no folder."""
-    if (path / _COMPLETE).is_dir():
+    if _committed(path):
         with suppress(InputError), locked(path):
             pass  # taking the lock finishes the moves of a run that was killed
     if path.is_dir() and not (path / MODEL).is_file():
@@ -123,7 +142,7 @@ def find_model(path: Path) -> Path:
 
 def is_run(path: Path) -> bool:
     """Return whether this is the folder of a finished run."""
-    return any((path / name).exists() for name in (MODEL, _COMPLETE))
+    return (path / MODEL).exists() or _committed(path) is not None
 
 
 def read_record(folder: Path) -> Any:
@@ -140,12 +159,27 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _has_record(folder: Path) -> bool:
+    """Return whether a run wrote the folder's run.json."""
+    try:
+        return MODEL in read_record(folder)["sha256"]
+    except (InputError, KeyError, OSError, TypeError):
+        return False
+
+
+def _committed(folder: Path) -> Path | None:
+    """Return the hidden folder of a complete run, if its files are yet to be moved up."""
+    hidden = (folder / name for name in (_COMPLETE, _RELEASED_COMPLETE))
+    return next(filter(_has_record, hidden), None)  # the record moves last
+
+
 def _move_up(folder: Path) -> None:
-    complete = folder / _COMPLETE
-    if (complete / RECORD).is_file():  # the record moves last
+    while complete := _committed(folder):
         for name in {WORKBOOK, ANNDATA} - set(read_record(complete)["sha256"]):
             (folder / name).unlink(missing_ok=True)
         for name in RESULTS:
             if (complete / name).exists():
                 (complete / name).replace(folder / name)
-    shutil.rmtree(complete, ignore_errors=True)
+        with suppress(OSError):
+            complete.rmdir()
+    shutil.rmtree(folder / _COMPLETE, ignore_errors=True)

@@ -15,7 +15,6 @@ from dagefast.encode.encoder import Encoder
 from dagefast.exceptions import InputError
 from dagefast.io import limits
 from dagefast.io.column_names import with_unique_names
-from dagefast.io.joins import RowFinder, join_labels
 from dagefast.io.options import ReadOptions
 from dagefast.io.predictions import ADDED_LABEL, drop_own_columns
 from dagefast.io.source import InputData, Source
@@ -72,9 +71,9 @@ class Table(Source):
             cells = frame.loc[:, frame.columns.isin(kept)]
             yield cells, with_unique_names(cells)
 
-    def read_label_cells(self, label: str | None, finder: RowFinder) -> "pd.Series[str]":
-        """Join the label column by the identifier, by a column "row", or else in order."""
-        return join_labels(self.path, self.read_all(), label, finder, self.notes)
+    def read_label_table(self, label: str, n_rows: int) -> pd.DataFrame:
+        """Return all rows."""
+        return self.read_all()
 
     def _checked_batches(self) -> Iterator[Batch]:
         batch = None

@@ -1,6 +1,7 @@
 """Audits a run: draws the rows to check, and turns their answers into a certificate."""
 
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,18 @@ from dagefast.diagnostics.certificate import Certificate
 from dagefast.exceptions import InputError
 from dagefast.io import predictions, run_folder
 from dagefast.io.column_names import find_column, has_column
-from dagefast.io.joins import DEFAULT_LABEL, RowFinder
-from dagefast.io.label_column import as_known_classes, read_labels
-from dagefast.io.source import read_label_file
+from dagefast.io.formats import h5ad
+from dagefast.io.keys import RowKeys
+from dagefast.io.label_column import DEFAULT_LABEL, as_known_classes, read_labels
+from dagefast.io.reading import read_label_file
 from dagefast.jobs.callbacks import SILENT, Callbacks
 from dagefast.jobs.record import describe_certificate
 from dagefast.jobs.suggest import prediction_frames, with_row_numbers
 from dagefast.loading import load
 from dagefast.report import page
+
+# For the copies of the predictions in the input's own format.
+_MARKERS = {run_folder.WORKBOOK: predictions.mark_workbook, run_folder.ANNDATA: h5ad.mark_certified}
 
 
 def audit_rows(run: Path, n: int = 300) -> pd.DataFrame:
@@ -32,27 +37,37 @@ def audit_rows(run: Path, n: int = 300) -> pd.DataFrame:
     cells = predictions.drop_own_columns(cells.loc[rows])[0]
     if has_column(cells, label):
         cells = cells.drop(columns=cells.columns[find_column(cells, label)])
-    return with_row_numbers(rows, cells).assign(**{label: ""})
+    return with_row_numbers(rows, cells.assign(**{label: ""}))
+
+
+def run_keys(run: Path) -> RowKeys:
+    """Return the keys of a run's rows, as the data was when the run read it."""
+    settings = run_folder.read_record(run)["settings"]
+    cells = predictions.drop_own_columns(pd.concat(prediction_frames(run)))[0]
+    label = next((n for n in (settings["label"], DEFAULT_LABEL) if n and has_column(cells, n)), "")
+    id_column = settings["id"] if settings["id"] and has_column(cells, settings["id"]) else None
+    return RowKeys(cells, id_column, cells.columns[find_column(cells, label)] if label else None)
 
 
 def certify(
     run: Path,
-    answers: Path,
+    answers: Path | Mapping[int, str],
     *,
     target: float = 0.95,
     confidence: float = 0.9,
     callbacks: Callbacks = SILENT,
 ) -> Certificate:
-    """Judge a run by the filled-in file of `audit_rows`, and mark the certified rows."""
+    """Judge a run by the filled-in file of `audit_rows`, and mark the certified rows.
+
+    In place of the file, `answers` may map the run's row numbers to their classes.
+    """
     _open(run)  # before the lock, which would create the folder
     with run_folder.locked(run):
         model, label = _open(run)
-        run_folder.refuse_to_overwrite([run / name for name in run_folder.RESULTS], [answers])
-        notes: list[str] = []
-        cells = read_label_file(answers, label, RowFinder(len(model.transduction_)), notes)
-        rows, names = _in_audit_order(model, cells, answers, notes)
-        for message in notes:
-            callbacks.note(message)
+        if isinstance(answers, Path):
+            run_folder.refuse_to_overwrite([run / name for name in run_folder.RESULTS], [answers])
+            answers = _read_answers(answers, run, model, label, callbacks)
+        rows, names = _in_audit_order(model, answers)
         certificate: Certificate = model.certify(rows, names, target, confidence)
         _write(run, model, certificate, callbacks)
     return certificate
@@ -68,26 +83,39 @@ def _open(run: Path) -> tuple[Any, str]:
             f"an audit needs a run's folder with {run_folder.PREDICTIONS} as it was written, but "
             f"that of {run} is missing or has been edited: train again"
         )
-    return model, run_folder.read_record(run)["settings"]["label"] or DEFAULT_LABEL
+    record = run_folder.read_record(run)
+    if "certificate" not in record and predictions.CERTIFIED in next(prediction_frames(run)):
+        raise InputError(
+            f"the data has a column {predictions.CERTIFIED!r}, which an audit adds: rename it, and "
+            "train again"
+        )
+    return model, record["settings"]["label"] or DEFAULT_LABEL
 
 
-def _in_audit_order(
-    model: Any, cells: "pd.Series[str]", path: Path, notes: list[str]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the audit's rows up to the last that has an answer, and the answers or None."""
+def _read_answers(
+    path: Path, run: Path, model: Any, label: str, callbacks: Callbacks
+) -> dict[int, str]:
+    notes: list[str] = []
+    cells, _ = read_label_file(path, [label, DEFAULT_LABEL], run_keys(run), notes)
     classes = list(map(str, model.classes_))
     names, more_notes = read_labels(cells.tolist(), None, classes, allow_others=True)
-    notes += more_notes
+    for message in notes + more_notes:
+        callbacks.note(message)
     respelled = as_known_classes(names, classes)
     by_row = {row: respelled.get(n, n) for row, n in zip(cells.index, names, strict=True) if n}
     if not by_row:
         raise InputError(f"{path} holds no answer: fill in its label column")
+    return by_row
+
+
+def _in_audit_order(model: Any, by_row: Mapping[int, str]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the audit's rows up to the last that has an answer, and the answers or None."""
     order = model.audit_rows(len(model.transduction_))
     places = np.flatnonzero(np.isin(order, list(by_row)))
     if len(places) < len(by_row) or places[-1] >= 2 * len(places) + 10:
         raise InputError(
-            f"the rows of {path} are not this run's audit, or most of them have no answer. An "
-            "audit is void after `dagefast train`: draw a new one, and fill it in from the top"
+            "these rows are not this run's audit, or most of them have no answer. An audit is "
+            "void after `dagefast train`: draw a new one, and fill it in from the top"
         )
     rows = order[: places[-1] + 1]
     return rows, np.array([by_row.get(row) for row in rows.tolist()], dtype=object)
@@ -95,7 +123,7 @@ def _in_audit_order(
 
 def _write(run: Path, model: Any, certificate: Certificate, callbacks: Callbacks) -> None:
     record = run_folder.read_record(run) | {"certificate": describe_certificate(certificate)}
-    copies = [name for name in (run_folder.WORKBOOK, run_folder.ANNDATA) if (run / name).exists()]
+    copies = [name for name in _MARKERS if (run / name).exists()]
     n_rows = sum(record["rows"].values())
     is_certified = np.isin(np.arange(n_rows), certificate.rows)
     marks = np.where(is_certified, "true", "false")
@@ -116,6 +144,6 @@ def _write(run: Path, model: Any, certificate: Certificate, callbacks: Callbacks
         for name in copies:
             shutil.copyfile(run / name, folder / name)
             if run_folder.is_as_written(run / name):
-                predictions.mark_copy(folder / name, is_certified)
-        for copy in run_folder.keep_edits(run):
-            callbacks.note(f"{copy} has been edited, so the certified rows are not marked in it")
+                _MARKERS[name](folder / name, is_certified)
+        for message in run_folder.keep_edits(run):
+            callbacks.note(f"{message}, in which the certified rows are not marked")

@@ -16,11 +16,13 @@ from dagefast.encode.columns import Column
 from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.kinds import LEARNED_KINDS
 from dagefast.exceptions import DagefastWarning, InputError
+from dagefast.io import run_folder
 from dagefast.io.column_names import find_column
 from dagefast.io.edges import read_edges
-from dagefast.io.joins import ROW, RowFinder
+from dagefast.io.keys import ROW, RowKeys
 from dagefast.io.options import ReadOptions
-from dagefast.io.source import InputData, Source, read_input
+from dagefast.io.reading import read_input
+from dagefast.io.source import InputData, Source
 from dagefast.jobs.callbacks import Callbacks
 from dagefast.jobs.config import TrainConfig
 from dagefast.utils.validation import adding_notes
@@ -39,6 +41,7 @@ class TrainingInput:
     public: datasets.Dataset | None = None
     graph: Any = None
     groups: Any = None
+    checksum: str | None = None  # of the data's file, when it was read
 
 
 def read_training_input(config: TrainConfig, *, allow_no_labels: bool = False) -> TrainingInput:
@@ -53,7 +56,7 @@ def read_training_input(config: TrainConfig, *, allow_no_labels: bool = False) -
         raise InputError("--n-labels belongs to the public data sets: a table brings its labels")
     goes_by_names = bool(config.read.classes and config.embed)
     source, data = read_input(path, config.read, allow_no_labels=allow_no_labels or goes_by_names)
-    graph = read_edges(config.edges, data.finder) if config.edges else None
+    graph = read_edges(config.edges, data.keys, data.notes) if config.edges else None
     if data.x.shape[1] == 0:
         if graph is None:
             problem = f"no column beside {data.label_column!r} is left to learn from"
@@ -63,7 +66,8 @@ def read_training_input(config: TrainConfig, *, allow_no_labels: bool = False) -
     groups = None
     if config.read.group:
         groups = data.cells.iloc[:, find_column(data.cells, config.read.group)].str.strip()
-    return TrainingInput(data, source=source, graph=graph, groups=groups)
+    checksum = run_folder.checksum(path) if path.is_file() else None
+    return TrainingInput(data, source=source, graph=graph, groups=groups, checksum=checksum)
 
 
 def encode_input(
@@ -136,5 +140,5 @@ def _read_public(config: TrainConfig) -> TrainingInput:
     split = np.where(rows < dataset.n_train, "train", "test")
     cells = pd.DataFrame({ROW: rows, "split": split, "true_label": dataset.truth})
     x = dataset.x[: dataset.n_train]
-    data = InputData(cells, x, labels, RowFinder(dataset.n_train), notes=[])
+    data = InputData(cells, x, RowKeys(cells.iloc[: dataset.n_train, :0]), notes=[], labels=labels)
     return TrainingInput(data, public=dataset, graph=dataset.train_graph)

@@ -12,9 +12,9 @@ from dagefast.encode.numerals import DecimalMark
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.io import predictions, run_folder
 from dagefast.io.edges import read_edges
-from dagefast.io.joins import RowFinder
+from dagefast.io.keys import RowKeys
 from dagefast.io.options import FileOptions, ReadOptions
-from dagefast.io.source import read_new_rows
+from dagefast.io.reading import read_new_rows
 from dagefast.jobs.callbacks import SILENT, Callbacks
 from dagefast.jobs.outputs import prediction_columns
 from dagefast.loading import load
@@ -41,7 +41,8 @@ def predict(
     """Write the rows of `data` with their labels to `out`, and count the rows of each status.
 
     `run` is a run's folder or a model file. The other arguments are the flags of `dagefast
-    predict`. `out` is replaced only once every row has been labeled.
+    predict`. `out` is replaced only once every row has been labeled, and is set aside first if it
+    holds anything but earlier predictions.
     """
     _check_output(out, run, [data, *filter(None, [edges])])
     model = load(run, embed=embed)
@@ -56,7 +57,9 @@ def predict(
             data, read, model.encoder_, notes, edges is not None
         ):
             model.encoder_ = encoder
-            graph = read_edges(edges, RowFinder.from_cells(cells, id_column)) if edges else None
+            graph = (
+                read_edges(edges, RowKeys(cells.astype(str), id_column), notes) if edges else None
+            )
             encoded = model.encode(x)
             prediction = model.predict_details(encoded, graph)
             if monitor:
@@ -67,6 +70,8 @@ def predict(
 
     with replacing(out) as draft:
         predictions.write_csv(draft, labeled_frames())
+        if out.exists() and not predictions.can_replace(out, draft):
+            notes.append(run_folder.set_aside(out))
     for message in notes:
         callbacks.note(message)
     if monitor and (finding := monitor.finding()):

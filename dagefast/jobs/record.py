@@ -14,7 +14,6 @@ from dagefast.description import DiagnosticsDescription, FitDescription, GraphDe
 from dagefast.diagnostics.certificate import Certificate
 from dagefast.encode.encoder import Encoded
 from dagefast.environment import info
-from dagefast.io import run_folder
 from dagefast.io.image_paths import image_folders
 from dagefast.jobs.config import TrainConfig
 from dagefast.jobs.inputs import TrainingInput
@@ -171,20 +170,9 @@ class RunRecord(OriginRecord, _FitRecord, _FinalRecord):
     warnings: list[str]
 
 
-def describe_origin(config: TrainConfig, inputs: TrainingInput) -> OriginRecord:
-    """Identify the data. Call this before the fit, during which its file may change."""
-    if inputs.public:
-        return {"data_set": inputs.public.title, "complete": inputs.public.shortfall is None}
-    path = Path(config.data)
-    return {
-        "data_sha256": run_folder.checksum(path) if path.is_file() else None,
-        "image_folders": [str(folder.resolve()) for folder in image_folders(path)],
-    }
-
-
 def make_record(
     config: TrainConfig,
-    origin: OriginRecord,
+    inputs: TrainingInput,
     model: SemiSupervisedClassifier,
     encoded: Encoded,
     *,
@@ -200,7 +188,7 @@ def make_record(
     final: _FinalRecord = {"test_error_percent": test_errors} if test_errors else {}
     return {
         "settings": _describe_settings(config, model.get_params()),
-        **origin,
+        **_describe_origin(config, inputs),
         "versions": versions,
         "backend": backend | {"device": str(model.device_for(encoded))},
         "classes": model.classes_.tolist(),
@@ -226,6 +214,15 @@ def describe_certificate(certificate: Certificate) -> CertificateRecord:
         "accuracy": certificate.accuracy,
         "accuracy_interval": certificate.accuracy_interval,
         "more_answers": certificate.more_answers,
+    }
+
+
+def _describe_origin(config: TrainConfig, inputs: TrainingInput) -> OriginRecord:
+    if inputs.public:
+        return {"data_set": inputs.public.title, "complete": inputs.public.shortfall is None}
+    return {
+        "data_sha256": inputs.checksum,
+        "image_folders": [str(folder.resolve()) for folder in image_folders(Path(config.data))],
     }
 
 

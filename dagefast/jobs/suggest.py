@@ -11,10 +11,11 @@ from dagefast.exceptions import InputError
 from dagefast.io import run_folder
 from dagefast.io.column_names import has_column
 from dagefast.io.formats import open_table
-from dagefast.io.joins import DEFAULT_LABEL, ROW
+from dagefast.io.keys import ROW
+from dagefast.io.label_column import DEFAULT_LABEL
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.predictions import side_by_side
-from dagefast.io.source import read_input
+from dagefast.io.reading import read_input
 from dagefast.jobs.callbacks import SILENT, Callbacks
 from dagefast.jobs.config import DEFAULT_METHOD, METHODS
 from dagefast.jobs.inputs import encode_input

@@ -15,6 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from dagefast.base import SemiSupervisedClassifier
 from dagefast.core.context import dask_client
+from dagefast.dage.runtime.checkpoint import is_checkpoint
 from dagefast.description import DiagnosticsDescription
 from dagefast.encode.encoder import Encoded
 from dagefast.io import predictions, run_folder
@@ -23,7 +24,7 @@ from dagefast.jobs.callbacks import SILENT, Callbacks
 from dagefast.jobs.config import METHODS, TrainConfig, make_estimator
 from dagefast.jobs.inputs import TrainingInput, encode_input, read_training_input
 from dagefast.jobs.outputs import prediction_columns
-from dagefast.jobs.record import RunRecord, describe_origin, make_record
+from dagefast.jobs.record import RunRecord, make_record
 from dagefast.report import page
 from dagefast.utils.process import launched_ranks
 from dagefast.utils.validation import adding_notes, require_real
@@ -42,10 +43,13 @@ class TrainResult:
     record: RunRecord  # as in run.json, but for the files' checksums
 
 
-def train(config: TrainConfig, callbacks: Callbacks = SILENT) -> TrainResult | None:
+def train(
+    config: TrainConfig, callbacks: Callbacks = SILENT, inputs: TrainingInput | None = None
+) -> TrainResult | None:
     """Label every row of the data, and write the predictions, model, report and run.json.
 
-    Under torchrun, only the first rank writes, and the others return None.
+    `inputs` stands for the files of `config`, where they have been read already. Under torchrun,
+    only the first rank writes, and the others return None.
     """
     start = time.perf_counter()
     is_writer = launched_ranks()[0] == 0
@@ -55,8 +59,7 @@ def train(config: TrainConfig, callbacks: Callbacks = SILENT) -> TrainResult | N
         run_folder.refuse_to_overwrite(results, config.input_paths)
         with dask_client(config.scheduler):
             pass  # an address that fails does so now, and not after minutes of reading
-        inputs = read_training_input(config)
-        origin = describe_origin(config, inputs)
+        inputs = inputs or read_training_input(config)
         with adding_notes(inputs.data.notes):
             if inputs.public and config.positive and config.positive.isdecimal():
                 model.set_params(positive=int(config.positive))  # its classes are numbers
@@ -64,6 +67,8 @@ def train(config: TrainConfig, callbacks: Callbacks = SILENT) -> TrainResult | N
 
         with run_folder.locked(config.out) if is_writer else nullcontext():
             encoded = encode_input(model, inputs.data, labels, callbacks)
+            if is_writer and not config.resume:
+                _keep_other_checkpoint(model, callbacks)
             with _time_limit_less(model, time.perf_counter() - start):
                 fit(model, encoded, inputs, config, callbacks)
             if not is_writer:
@@ -76,7 +81,7 @@ def train(config: TrainConfig, callbacks: Callbacks = SILENT) -> TrainResult | N
             counts = columns[predictions.STATUS].value_counts()
             record = make_record(
                 config,
-                origin,
+                inputs,
                 model,
                 encoded,
                 rows={str(status): count for status, count in counts.items()},
@@ -90,10 +95,8 @@ def train(config: TrainConfig, callbacks: Callbacks = SILENT) -> TrainResult | N
                 _write_predictions(folder, inputs, columns)
                 model.save(folder / run_folder.MODEL)
                 _write_report(folder, model, encoded, inputs.data, config, report_notes)
-                for copy in run_folder.keep_edits(config.out):
-                    callbacks.note(
-                        f"the earlier predictions had been edited, and are kept as {copy}"
-                    )
+                for message in run_folder.keep_edits(config.out):
+                    callbacks.note(message)
                 record["seconds"] = round(time.perf_counter() - start, 3)
     return TrainResult(model, record)
 
@@ -125,6 +128,13 @@ def fit(
             f"on {comparison['labels']} held-out labels, part of the way through, DAGE scored "
             f"{comparison['dage']:.0%} and labels alone {comparison['labels_alone']:.0%}"
         )
+
+
+def _keep_other_checkpoint(model: SemiSupervisedClassifier, callbacks: Callbacks) -> None:
+    """Set aside another program's file in the place where the fit will write its own."""
+    path = model.get_params().get("checkpoint")
+    if path and path.is_file() and not is_checkpoint(path):
+        callbacks.note(run_folder.set_aside(path))
 
 
 @contextmanager

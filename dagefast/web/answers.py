@@ -1,9 +1,10 @@
-"""A sitting's files. Each is replaced whole, and is on disk before a change takes effect."""
+"""answers.csv: every answer of every sitting, each on a line with its row's key.
 
-import json
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+The file is replaced whole, and is on disk before a change takes effect. Lines whose rows are gone
+stay in it, and so do columns that a user has added.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,128 +12,133 @@ import numpy as np
 import pandas as pd
 
 from dagefast.exceptions import InputError
-from dagefast.io import predictions
-from dagefast.io.class_file import DESCRIPTION, NAME
-from dagefast.io.column_names import find_column
+from dagefast.io.column_names import find_column, with_unique_names
 from dagefast.io.formats import open_table
-from dagefast.io.joins import ROW, RowFinder
+from dagefast.io.joins import UNKNOWN, Join
+from dagefast.io.keys import ROW, RowKeys, row_numbers
+from dagefast.io.label_files import COPY, STEP, as_lines, split_bookkeeping, stored_name
 from dagefast.io.options import FileOptions
-from dagefast.store.atomic import replacing
-
-ANSWERS = "answers.csv"
-AUDIT = "audit.csv"
-CLASSES = "classes.csv"
-PROGRESS = "labeling.json"
-FILES = ANSWERS, AUDIT, CLASSES, PROGRESS
-
-_STEP = "labeling_step"
+from dagefast.io.predictions import csv_lines
+from dagefast.utils.validation import adding_notes, requiring_unicode
 
 
 class Answer(NamedTuple):
-    """A row's class, or "" if it was skipped."""
+    """One line of the file."""
 
-    label: str
+    label: str  # "" if the row was skipped
     step: int  # answers that were given together are undone together
+    cells: list[str]
+    text: bytes  # kept, so that a new answer costs no formatting of the others
 
 
-class AnswerFile:
-    """Answers by their rows, in a CSV file that `--labels` and `audit --answers` read."""
+Changes = Mapping[int, Answer | None]  # by row; None takes an answer away
 
-    def __init__(self, path: Path, label_column: str, finder: RowFinder) -> None:
-        self.path, self._label_column, self._finder = path, label_column, finder
-        # With identifiers, the file still serves once the rows have moved.
-        ids = (
-            [] if finder.ids is None or finder.id_column == ROW else finder.ids.str.strip().tolist()
-        )
-        self._ids = np.array(ids, object) if len({*ids} - {""}) == finder.n_rows else None
-        self.by_row: dict[int, Answer] = self._read() if path.exists() else {}
-        self._last_step = max((answer.step for answer in self.by_row.values()), default=0)
 
-    @property
-    def labels(self) -> dict[int, str]:
-        """The classes of the rows that were not skipped."""
-        return {row: answer.label for row, answer in self.by_row.items() if answer.label}
+def read_table(path: Path) -> pd.DataFrame:
+    """Read a file of answers, which a user may have saved from a spreadsheet."""
+    source = open_table(path, FileOptions(), (STEP,))
+    with adding_notes(source.notes):
+        table = source.read_all()
+    if STEP not in table.columns:
+        raise InputError(f"it has no column {STEP!r}")
+    return table
 
-    @property
-    def last_step(self) -> int:
-        """The step that `undo` would take back next, or 0."""
-        return max((answer.step for answer in self.by_row.values()), default=0)
 
-    def add(self, labels: Mapping[int, str]) -> None:
-        """Write these answers as one step. No number of a step is used twice in a sitting."""
-        self._last_step += 1
-        added = {row: Answer(label, self._last_step) for row, label in labels.items()}
-        self._write(self.by_row | added)
+def as_csv(table: pd.DataFrame) -> bytes:
+    """Return a table as it would be written."""
+    return b"".join(_encoded(np.vstack([table.columns, table.to_numpy(object)])))
 
-    def undo(self, step: int) -> list[int]:
-        """Take a step back, if it still stands, and return its rows."""
-        rows = [row for row, answer in self.by_row.items() if answer.step == step]
-        self._write({row: answer for row, answer in self.by_row.items() if answer.step != step})
-        return rows
 
-    def remove(self) -> None:
-        """Delete the file, whose answers are kept elsewhere."""
-        self.path.unlink(missing_ok=True)
-        self.by_row = {}
+def steps_of(table: pd.DataFrame) -> np.ndarray:
+    """Return each line's step. One that a user has added counts as the first."""
+    return np.maximum(row_numbers(table.iloc[:, find_column(table, STEP)], 2**31), 1)
 
-    def _write(self, by_row: dict[int, Answer]) -> None:
-        if not by_row:  # a table without rows is no file of labels
-            self.remove()
-            return
-        columns: dict[str, Any] = {ROW: list(by_row)}
-        if self._ids is not None:
-            columns[str(self._finder.id_column)] = self._ids[list(by_row)]
-        columns[self._label_column] = [answer.label for answer in by_row.values()]
-        columns[_STEP] = [answer.step for answer in by_row.values()]
-        with _durably(self.path) as draft:
-            predictions.write_csv(draft, [pd.DataFrame(columns, dtype=object)])
-        self.by_row = by_row
 
-    def _read(self) -> dict[int, Answer]:
-        """A user may have corrected the labels in a spreadsheet, so the table is read as any is."""
-        table = open_table(self.path, FileOptions(header_line=1)).read_all()
-        keys, labels, steps = (
-            table.iloc[:, find_column(table, name, self.path)]
-            for name in (ROW, self._label_column, _STEP)
-        )
-        rows = RowFinder(self._finder.n_rows).find(keys)
-        if (is_bad := (rows < 0) | pd.Index(rows).duplicated()).any():
-            raise InputError(f"{self.path} holds {keys[is_bad].iloc[0]!r} twice, or no such row")
-        numbers = pd.to_numeric(steps, errors="coerce").fillna(1).clip(1, 2**31).astype(np.int64)
-        answers = map(Answer, labels.str.strip().tolist(), numbers.tolist())
+def key_columns(keys: RowKeys, rows: np.ndarray) -> dict[str, Any]:
+    """Return the cells by which a file names these rows, under the file's names."""
+    cells = {stored_name(name): keys.column(name).take(rows).to_pylist() for name in keys.key_names}
+    copies = [""] * len(rows) if keys.is_named_by_id else keys.copies[rows].astype(str).tolist()
+    return {ROW: rows.astype(str).tolist(), **cells, COPY: copies}
+
+
+class Answers:
+    """The answers by their rows in today's data. Those without one have negative numbers."""
+
+    def __init__(
+        self,
+        table: pd.DataFrame,
+        label_column: str,
+        keys: RowKeys,
+        former_columns: Collection[str],
+    ) -> None:
+        """Find the rows of the file's lines, and give the lines those rows' keys of today.
+
+        `former_columns` have been part of the key. A new line says that it does not know them.
+        """
+        self._keys, self._label_column = keys, stored_name(label_column)
+        table = with_unique_names(table)
+        labels = table[self._label_column].str.strip().to_numpy(object)
+        rows = self._find_rows(table, labels != "")
+        table = self._with_all_columns(table)
+        self._places = {name: place for place, name in enumerate(table.columns)}
+        self._header = _encoded(np.array([table.columns], object))[0]
+        unknown = set(map(stored_name, former_columns))
+        self._blank = [UNKNOWN if name in unknown else "" for name in self._places]
+        cells, steps = table.to_numpy(object, copy=True), steps_of(table).tolist()
+        self.by_row = self._answers(rows, cells, labels.tolist(), steps)
+
+    def new(self, labels: Mapping[int, str], step: int | None) -> dict[int, Answer]:
+        """Return the answers that give some rows these labels. With no step, theirs stay."""
+        cells = [self.by_row[row].cells if row in self.by_row else self._blank for row in labels]
+        table = np.array(cells, object).reshape(len(labels), len(self._blank))
+        steps = [step or self.by_row[row].step for row in labels]
+        return self._answers(np.array([*labels], np.int64), table, [*labels.values()], steps)
+
+    def changed(self, changes: Changes) -> dict[int, Answer]:
+        """Return what `by_row` would be after these changes."""
+        return {row: answer for row, answer in {**self.by_row, **changes}.items() if answer}
+
+    def content(self, answers: Iterable[Answer]) -> bytes | None:
+        """Return the file of these answers, or None, since a table needs a row."""
+        body = b"".join(answer.text for answer in answers)
+        return self._header + body if body else None
+
+    def _find_rows(self, table: pd.DataFrame, has_label: np.ndarray) -> np.ndarray:
+        bookkeeping, cells = split_bookkeeping(table.drop(columns=self._label_column), ())
+        lines = as_lines(bookkeeping, cells, self._keys)
+        if len(table) and not lines.cells:
+            raise InputError("it has none of the data's columns: choose another --out")
+        join = Join(self._keys, lines, has_label)
+        is_gone = (join.rows < 0) | join.is_repeat
+        lost = np.flatnonzero(has_label & (join.rows < 0))
+        self.n_moved, self.n_gone = join.n_moved, int(np.sum(is_gone & has_label))
+        # Where most have no row, a column has probably changed, and an example shows which.
+        self.example = join.problem(lost[0]) if 2 * len(lost) > has_label.sum() else None
+        return np.where(is_gone, -1 - np.arange(len(table)), join.rows)
+
+    def _with_all_columns(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Add the columns of today's key that the table lacks, before the labels, and ours."""
+        names = table.columns.tolist()
+        added = [name for name in map(stored_name, self._keys.key_names) if name not in names]
+        place = names.index(self._label_column)
+        names = [ROW] * (ROW not in names) + names[:place] + added + names[place:]
+        columns = pd.Index(names + [COPY] * (COPY not in names), dtype=object)
+        table = table.astype(object).reindex(columns=columns, fill_value=UNKNOWN)
+        table[ROW], table[COPY] = "", table[COPY].replace(UNKNOWN, "")
+        return table
+
+    def _answers(
+        self, rows: np.ndarray, table: np.ndarray, labels: list[str], steps: list[int]
+    ) -> dict[int, Answer]:
+        """Fill in our cells of some lines, and return them."""
+        for name, cells in key_columns(self._keys, rows[rows >= 0]).items():
+            table[rows >= 0, self._places[name]] = cells
+        table[:, self._places[self._label_column]] = labels
+        table[:, self._places[STEP]] = list(map(str, steps))
+        answers = map(Answer, labels, steps, table.tolist(), _encoded(table))
         return dict(zip(rows.tolist(), answers, strict=True))
 
 
-def write_classes(folder: Path, classes: Mapping[str, str]) -> None:
-    """Write the classes and their descriptions, as `--classes` reads them."""
-    if classes:  # a table needs a row
-        table = pd.DataFrame(classes.items(), columns=[NAME, DESCRIPTION], dtype=object)
-        with _durably(folder / CLASSES) as draft:
-            predictions.write_csv(draft, [table])
-
-
-def read_progress(folder: Path) -> dict[str, Any]:
-    """Return what `write_progress` wrote, or nothing."""
-    path = folder / PROGRESS
-    try:
-        return dict(json.loads(path.read_text(encoding="utf-8"))) if path.exists() else {}
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged ({error}): delete it, as it holds no answer") from None
-
-
-def write_progress(folder: Path, progress: Mapping[str, Any]) -> None:
-    """Write the data's checksum, the learning curve, and the size of any audit that is going on."""
-    with _durably(folder / PROGRESS) as draft:
-        draft.write_text(json.dumps(progress), encoding="utf-8")
-
-
-@contextmanager
-def _durably(path: Path) -> Iterator[Path]:
-    """Replace a file so that the new one outlasts a power cut too."""
-    with replacing(path) as draft:
-        yield draft
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+def _encoded(cells: np.ndarray) -> list[bytes]:
+    with requiring_unicode("a column's name"):
+        return [line.encode() for line in csv_lines(cells)]

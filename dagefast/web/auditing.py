@@ -1,20 +1,22 @@
 """The last part of a sitting: the final fit, its audit and the certificate, all by `jobs`."""
 
 import threading
-from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
+from dagefast.io.joins import Join, Lines
 from dagefast.jobs import audit
+from dagefast.jobs.callbacks import Callbacks
 from dagefast.jobs.config import TrainConfig
+from dagefast.jobs.inputs import TrainingInput
 from dagefast.jobs.train import train
 from dagefast.loading import load
-from dagefast.web.answers import CLASSES, AnswerFile
+from dagefast.web.folder import ANSWERS, CLASSES, LabelingFolder
 
 Phase = Literal["labeling", "fitting", "auditing", "done"]
 
@@ -32,91 +34,83 @@ class Guarantee(NamedTuple):
 class Audit:
     """The caller's lock guards all but the fit, which runs on a thread of its own."""
 
-    def __init__(self, config: TrainConfig, guarantee: Guarantee, answers: AnswerFile) -> None:
-        self._config, self._guarantee = config, guarantee
-        self.answers = answers
-        self.phase: Phase = "labeling"
+    def __init__(
+        self,
+        config: TrainConfig,
+        guarantee: Guarantee,
+        inputs: TrainingInput,
+        folder: LabelingFolder,
+        callbacks: Callbacks,
+    ) -> None:
+        """Go on with the folder's audit, if its run has today's rows and labels. Else end it."""
+        self._config, self._guarantee, self._folder = config, guarantee, folder
+        self._inputs, self._callbacks = inputs, callbacks
         self.problem: str | None = None
-        self._order: list[int] = []  # all unlabeled rows, of which the first `_size` are offered
-        self._size = 0
+        self._order = np.empty(0, np.int64)  # all unlabeled rows. The first are the sample.
+        self._run_rows = self._order  # each row's number in the run, since when it may have moved
         self._certificate: dict[str, Any] | None = None
+        self._is_fitting = False
         self._thread: threading.Thread | None = None
+        if folder.progress.audit and not self._resume():
+            folder.set_audit(None)
 
-    def start(self, labels: Path, done: Callable[[], None]) -> None:
-        """Run `dagefast train` with the answers in `labels`, and then call `done`."""
-        read, folder = self._config.read, self._config.out
-        files = [*read.labels, *([labels] if labels.exists() else [])]
-        config = replace(self._config, read=replace(read, labels=files, classes=folder / CLASSES))
+    @property
+    def phase(self) -> Phase:
+        """How far the sitting has come."""
+        if (saved := self._folder.progress.audit) is None:
+            return "fitting" if self._is_fitting else "labeling"
+        return "done" if saved["is_done"] else "auditing"
+
+    @property
+    def sample(self) -> list[int]:
+        """The rows to check, in their order."""
+        saved = self._folder.progress.audit
+        return list(self._order[: saved["size"] if saved else 0].tolist())
+
+    def start(self, lock: AbstractContextManager[Any]) -> None:
+        """Run `dagefast train` on the rows that the page shows, whatever their file holds now."""
+        read, out, data = self._config.read, self._config.out, self._inputs.data
+        files = [*read.labels, *[out / ANSWERS] * bool(self._folder.own_labels)]
+        config = replace(self._config, read=replace(read, labels=files, classes=out / CLASSES))
+        self._folder.change({})  # the fit reads the classes' file, which may have been removed
+        given, answers = self._folder.given, self._folder.own_labels
 
         def fit() -> None:
             try:
-                result = train(config)  # its notes are in the report
+                labels = [given.get(row, "") for row in range(data.keys.n_rows)]
+                labeled = replace(data, labels=labels, notes=list(data.notes))
+                labeled = labeled.with_labels(answers) if answers else labeled
+                result = train(config, self._callbacks, replace(self._inputs, data=labeled))
                 assert result is not None
-                self._order, self._size = _audit_order(result.model), self._guarantee.n
-                self._certificate = None
-                self.phase = "auditing" if self._order else "done"
-                done()
+                with lock:
+                    self._order, self._run_rows = _audit_order(result.model), np.arange(len(labels))
+                    self._certificate = None
+                    self._save(self._guarantee.n, is_done=not len(self._order))
             except Exception as error:  # the answers are safe, so the sitting goes on
                 is_expected = isinstance(error, InputError | MemoryError | OSError)
-                self.phase, self.problem = "labeling", str(error) if is_expected else repr(error)
+                self.problem = str(error) if is_expected else repr(error)
+            finally:
+                self._is_fitting = False
 
-        self.phase, self.problem = "fitting", None
+        self._is_fitting, self.problem = True, None
         self._thread = threading.Thread(target=fit, name="dagefast-fit", daemon=True)
         self._thread.start()
 
-    def resume(self, saved: dict[str, Any] | None, labels: np.ndarray) -> bool:
-        """Go on with an audit, if the run in the folder is still the one of these labels."""
-        folder = self._config.out
-        if not saved or not run_folder.is_run(folder):
-            return False
-        model = load(folder)
-        given = np.flatnonzero(labels != "")
-        if model.describe().diagnostics is None or not np.array_equal(
-            model.labeled_indices_, given
-        ):
-            return False
-        self._order, self._size = _audit_order(model), int(saved["size"])
-        is_same = (model.transduction_[given] == labels[given]).all()
-        if not is_same or not all(map(self.is_open, self.answers.by_row)):
-            return False
-        self._certificate = run_folder.read_record(folder).get("certificate")
-        self.phase = "done" if saved["is_done"] else "auditing"
-        return True
-
-    def saved(self) -> dict[str, Any] | None:
-        """Return what `resume` takes."""
-        return (
-            None
-            if self.phase == "labeling"
-            else {"size": self._size, "is_done": self.phase == "done"}
-        )
-
-    def is_open(self, row: int) -> bool:
-        """Return whether the row is in the sample."""
-        return row in self._order[: self._size]
-
-    def next_row(self) -> int | None:
-        """Return the first row of the sample that has no answer."""
-        rows = self._order[: self._size] if self.phase == "auditing" else []
-        return next((row for row in rows if row not in self.answers.by_row), None)
-
     def finish(self) -> None:
         """Run `dagefast audit --answers`. Without any answer, the run stays as it is."""
-        if self.answers.labels:
-            _, target, confidence = self._guarantee
-            audit.certify(self._config.out, self.answers.path, target=target, confidence=confidence)
-            self._certificate = run_folder.read_record(self._config.out)["certificate"]
-        self.phase = "done"
+        out, (_, target, confidence) = self._config.out, self._guarantee
+        labels = {int(self._run_rows[r]): name for r, name in self._folder.audited.items() if name}
+        if labels:
+            audit.certify(
+                out, labels, target=target, confidence=confidence, callbacks=self._callbacks
+            )
+            self._certificate = run_folder.read_record(out)["certificate"]
+        self._save(len(self.sample), is_done=True)
 
     def extend(self) -> None:
         """Offer more rows."""
         more = self._certificate and (self._certificate["more_answers"] or _MORE_ANSWERS)
-        self._size = max(len(self.answers.by_row) + (more or 0), self._size)
-        self.phase = "auditing"
-
-    def leave(self) -> None:
-        """Go back to labeling."""
-        self.phase = "labeling"
+        self._save(max(len(self._folder.audited) + (more or 0), len(self.sample)), is_done=False)
 
     def wait(self) -> None:
         """Wait for a fit that is running."""
@@ -126,16 +120,36 @@ class Audit:
     def describe(self) -> dict[str, Any]:
         """Return what the page shows. Until the end, that does not say how the answers compare."""
         return {
-            "answered": len(self.answers.by_row),
-            "size": min(self._size, len(self._order)),
-            "canExtend": len(self.answers.by_row) < len(self._order),
+            "answered": len(self._folder.audited),
+            "size": len(self.sample),
+            "canExtend": len(self._folder.audited) < len(self._order),
             "summary": self._certificate and self.phase == "done" and self._certificate["summary"],
             "files": [
                 str(self._config.out / name) for name in (run_folder.PREDICTIONS, run_folder.REPORT)
             ],
         }
 
+    def _save(self, size: int, is_done: bool) -> None:
+        self._folder.set_audit({"size": size, "is_done": is_done})
 
-def _audit_order(model: Any) -> list[int]:
+    def _resume(self) -> bool:
+        out, keys, labels = self._config.out, self._inputs.data.keys, self._folder.labels
+        results = out / run_folder.PREDICTIONS, out / run_folder.MODEL
+        if not run_folder.is_run(out) or not all(map(run_folder.is_as_written, results)):
+            return False
+        model = load(out)
+        if model.describe().diagnostics is None or len(model.transduction_) != keys.n_rows:
+            return False
+        join = Join(keys, Lines.of_all_rows(audit.run_keys(out), keys))
+        given = model.labeled_indices_
+        fitted = dict(zip(join.rows[given].tolist(), model.transduction_[given], strict=True))
+        if (join.rows < 0).any() or join.is_repeat.any() or fitted != dict(labels):
+            return False
+        self._order, self._run_rows = join.rows[_audit_order(model)], np.argsort(join.rows)
+        self._certificate = run_folder.read_record(out).get("certificate")
+        return self._folder.audited.keys() <= set(self.sample)
+
+
+def _audit_order(model: Any) -> np.ndarray:
     n = len(model.transduction_) - len(model.labeled_indices_)
-    return list(model.audit_rows(n).tolist()) if n else []
+    return np.asarray(model.audit_rows(n) if n else [], np.int64)

@@ -1,5 +1,6 @@
 """A row as the page shows it: its cells or its image, and what the model says of it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class Cards:
             ],
         }
 
-    def with_guess(self, row: int, snapshot: Snapshot, labels: np.ndarray) -> dict[str, Any]:
+    def with_guess(self, row: int, snapshot: Snapshot, labels: Mapping[int, str]) -> dict[str, Any]:
         """Return the row with its likeliest classes, the guess first, and the rows behind that."""
         card: dict[str, Any] = self.content(row) | {"guesses": [], "support": []}
         if snapshot.guesses is None or (place := snapshot.guesses.place(row)) is None:
@@ -59,9 +60,24 @@ class Cards:
         support = [
             self.content(other, is_brief=True)
             for other in snapshot.support.get(row, [])
-            if labels[other] == classes[code]  # unless that has been undone since
+            if labels.get(other) == classes[code]  # unless that has been undone since
         ]
         return card | {"guesses": guesses, "support": support}
+
+    def search(self, text: str, rows: list[int], labels: Mapping[int, str]) -> list[int]:
+        """Return those of the rows whose number, label and cells hold all the words of the text.
+
+        Those in which one of them is the whole text come first.
+        """
+        if not (text := text.strip().casefold()):
+            return rows
+        columns = [column.take(rows).tolist() for *_, column in self._columns]
+        found = {}
+        for row, *cells in zip(rows, *columns, strict=True):
+            joined = "\0".join(["", str(row), labels[row], *cells, ""]).casefold()
+            if all(word in joined for word in text.split()):
+                found[row] = f"\0{text}\0" not in joined
+        return sorted(found, key=found.__getitem__)
 
     def image(self, row: int) -> bytes | None:
         """Return the row's image as a JPEG file, if it has one that can be read."""

@@ -31,7 +31,7 @@ class Request:
     """All that the user has said so far."""
 
     version: int
-    labels: np.ndarray  # (rows,) of texts, with "" for no label
+    labels: Mapping[int, str]  # by row
     classes: Mapping[str, str]
     n_skipped: int
 
@@ -103,7 +103,7 @@ class Learner:
         first = np.sort(shuffled[:_MIN_POOL])
         self._first_rows = first[model.suggest(_FIRST_ROWS, data.take(first))].tolist()
         self.snapshot = Snapshot(-1, self._first_rows)
-        self.shown_row: int | None = None  # which is explained too, if it is not in the queue
+        self.shown_rows: list[int] = []  # which are explained too, if they are not in the queue
         self._request: Request | None = None
         self._is_stopped = False
         self._changed = threading.Condition()
@@ -139,8 +139,8 @@ class Learner:
             self.snapshot = snapshot
 
     def _learn(self, request: Request) -> Snapshot:
-        model, labels = self._model, request.labels
-        found, n_labels = set(labels) - {""}, int(np.sum(labels != ""))
+        model, labels = self._model, dict(request.labels)
+        found, n_labels = set(labels.values()), len(labels)
         embedder = self._data.encoder.embedder
         has_names = embedder is not None and embedder.medium == "text" and len(request.classes) > 1
         if len(found) < 2 and not has_names:
@@ -152,7 +152,7 @@ class Learner:
         self._fit(labels, len(request.classes))
         pool, prediction = self._pool, model.transduction_details()
         queue = model.suggest(_QUEUE_ROWS + request.n_skipped)
-        explained = np.union1d(queue, np.flatnonzero(pool == self.shown_row))
+        explained = np.union1d(queue, np.flatnonzero(np.isin(pool, self.shown_rows)))
         support = model.supporting_rows(self._pool_data, explained, _SUPPORTING_ROWS)
         return Snapshot(
             request.version,
@@ -168,11 +168,12 @@ class Learner:
             None if np.isnan(model.accuracy_) else (model.accuracy_, *model.accuracy_interval_),
         )
 
-    def _fit(self, labels: np.ndarray, n_classes: int) -> None:
+    def _fit(self, labels: dict[int, str], n_classes: int) -> None:
         """Update the model, or fit it anew: on another pool, or with its columns weighted anew."""
-        model, inputs, labeled = self._model, self._inputs, np.flatnonzero(labels != "")
+        model, inputs, n_rows = self._model, self._inputs, len(self._shuffled)
+        labeled = np.fromiter(labels, np.int64, len(labels))
         size = np.clip(_POOL_PROBABILITIES // n_classes, _MIN_POOL, _MAX_POOL)
-        size = size if inputs.graph is None else len(labels)  # a sample would lose the edges
+        size = size if inputs.graph is None else n_rows  # a sample would lose the edges
         # The weight of a text beside other columns comes from the labels.
         has_doubled = self._is_mixed and len(labeled) >= 2 * max(self._labels_at_fit, _FEW_LABELS)
         is_too_large = len(self._pool) - len(labeled) > 1.25 * size
@@ -181,15 +182,18 @@ class Learner:
             and np.isin(labeled, self._pool).all()
             and not (has_doubled or is_too_large)
         ):
-            model.update(labels[self._pool])
+            model.update(_labels_of(self._pool, labels))
             return
         if self._is_mixed:
-            encoded = model.encode_labels(labels, len(labels))
+            encoded = model.encode_labels(_labels_of(np.arange(n_rows), labels), n_rows)
             self._data = model.encode_training_data(inputs.data.x, encoded, inputs.data.hints)
         pool = np.union1d(self._shuffled[:size], labeled)
         data, groups = self._data.take(pool), inputs.groups
-        model.fit(
-            data, labels[pool], None if groups is None else groups.iloc[pool], graph=inputs.graph
-        )
+        groups = None if groups is None else groups.iloc[pool]
+        model.fit(data, _labels_of(pool, labels), groups, graph=inputs.graph)
         self._pool, self._pool_data, self._labels_at_fit = pool, data, len(labeled)
         self._points = model.latent_rows(data).values.cpu().numpy()
+
+
+def _labels_of(rows: np.ndarray, labels: dict[int, str]) -> np.ndarray:
+    return np.array([labels.get(row, "") for row in rows.tolist()], object)

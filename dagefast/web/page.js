@@ -2,6 +2,8 @@
 // Users' text reaches the page only as text nodes, never as markup.
 
 const token = new URLSearchParams(location.search).get("token") ?? "";
+// The tab's name outlasts a reload. By it the server keeps this person's row and undo apart.
+const tab = (sessionStorage.tab ??= crypto.randomUUID());
 const DIGITS = "1234567890";
 const SCREENFUL_KEYS = "1234567890qw";
 const MAX_MATCHES = 12;
@@ -9,8 +11,12 @@ const MAX_LISTED = 20; // classes without a guess; more are found by the search
 const POLL_MS = 400;
 
 let state = null;
-let screenful = null; // {label, rows, dropped}, while similar rows are shown
-let selected = 0; // among the search's matches
+// What is shown in place of the row, by its kind: "similar" {label, rows, dropped},
+// "earlier" {answers}, "correcting" {card, label} or "renaming".
+let view = null;
+let selected = 0; // among the search's matches, or the earlier answers
+let failure = null; // {message, isOffline} of the last request that failed
+let nClosedNotes = 0;
 let keys = new Map(); // what each key does now
 let isBusy = false; // keys wait for no one: until the next row shows, they are ignored
 let nActions = 0; // so that a poll's reply does not overwrite a later action's
@@ -18,7 +24,7 @@ let nActions = 0; // so that a poll's reply does not overwrite a later action's
 const byId = (id) => document.getElementById(id);
 const percent = (fraction) => `${Math.round(100 * fraction)}%`;
 const count = (number) => number.toLocaleString("en");
-const address = (path, query = {}) => `${path}?${new URLSearchParams({ token, ...query })}`;
+const address = (path, query = {}) => `${path}?${new URLSearchParams({ token, tab, ...query })}`;
 
 function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -34,7 +40,8 @@ async function call(path, body, query) {
   try {
     response = await fetch(address(path, query), body && { ...post, body: JSON.stringify(body) });
   } catch {
-    throw new Error("dagefast is not running, so nothing more is saved. Run the same command again, and open its new address.");
+    const message = "dagefast is not running, so nothing more is saved. Run the same command again, and open its new address.";
+    throw Object.assign(new Error(message), { isOffline: true });
   }
   const content = await response.json();
   if (!response.ok) throw Object.assign(new Error(content.error), { status: response.status });
@@ -45,33 +52,36 @@ async function act(work) {
   if (isBusy) return;
   isBusy = true;
   nActions += 1;
-  let problem = null;
   try {
     await work();
+    failure = null;
   } catch (error) {
-    problem = error.message;
+    failure = error;
     if (error.status === 409) show(await call("state").catch(() => state));
   }
   isBusy = false;
-  showProblem(problem);
+  drawProblem();
 }
 
 const post = (path, body = {}) => act(async () => show(await call(path, body)));
 const send = async (rows, label) => show(await call("answer", { rows, label, phase: state.phase }));
-const answer = (label) => act(() => send([state.card.row], label));
 
-const addAndAnswer = (name) =>
-  act(async () => send([state.card.row], (await call("classes", { name })).name));
+async function give(label) {
+  if (view?.kind !== "correcting") return send([state.card.row], label);
+  show(await call("correct", { row: view.card.row, label, phase: state.phase }));
+}
+
+const answer = (label) => act(() => give(label));
+const addAndAnswer = (name) => act(async () => give((await call("classes", { name })).name));
 
 const showSimilar = (label) =>
   act(async () => {
     const { rows } = await call("similar", { row: state.card.row, label });
-    screenful = { label, rows, dropped: new Set() };
-    draw();
+    setView({ kind: "similar", label, rows, dropped: new Set() });
   });
 
-// The row that the user is reading stays as it is, unless it has had no guess or another tab has
-// answered it.
+// The row that the user is reading stays as it is, unless it has had no guess or the classes have
+// changed.
 async function poll() {
   const [before, card] = [nActions, state.card];
   try {
@@ -80,16 +90,17 @@ async function poll() {
       const isSameRow = next.phase === state.phase && next.card?.row === card?.row;
       const gainsGuess = !card?.guesses?.length && next.card?.guesses?.length;
       const names = ({ classes }) => JSON.stringify(classes.map((each) => each.name));
-      const isStale = gainsGuess || names(next) !== names(state) || next.lastStep !== state.lastStep;
-      state = { ...next, card: isSameRow && !gainsGuess ? card : next.card };
+      const isStale = gainsGuess || names(next) !== names(state);
+      state = { ...next, card: isStale ? next.card : card };
       if (!isSameRow) show(next);
       else if (isStale) draw();
       else drawSidebar();
-      if (next.problem) showProblem(null);
+      if (failure?.isOffline) failure = null;
     }
   } catch (error) {
-    showProblem(error.message);
+    failure = error;
   }
+  drawProblem();
   setTimeout(poll, POLL_MS);
 }
 
@@ -97,14 +108,20 @@ async function poll() {
 
 function show(next) {
   state = next;
-  screenful = null;
+  setView(null);
+}
+
+function setView(next) {
+  view = next;
+  selected = 0;
   closeSearch();
+  document.activeElement.blur();
   draw();
   byId("content").scrollTop = 0;
 }
 
-function showProblem(message) {
-  byId("problem").textContent = message ?? state?.problem ?? "";
+function drawProblem() {
+  byId("problem").textContent = failure?.message ?? state?.problem ?? "";
   byId("problem").hidden = !byId("problem").textContent;
 }
 
@@ -135,17 +152,20 @@ function rowContent({ row, hasImage, cells }, isBrief) {
 
 function draw() {
   keys = new Map();
-  const { card, phase } = state;
-  const showsRow = Boolean(card) && !screenful;
-  byId("row").hidden = byId("choice").hidden = !showsRow;
-  byId("screenful").hidden = !screenful;
-  byId("message").hidden = Boolean(card);
-  byId("behind").hidden = !showsRow || !card.support?.length;
-  document.body.dataset.phase = phase;
-  document.body.dataset.row = card?.row ?? "";
-  if (screenful) drawScreenful();
-  else if (card) drawRow(card);
-  else drawMessage();
+  const kind = view?.kind;
+  const card = view ? view.card : state.card;
+  byId("row").hidden = byId("choice").hidden = !card;
+  byId("screenful").hidden = kind !== "similar";
+  byId("earlier").hidden = kind !== "earlier";
+  byId("renaming").hidden = kind !== "renaming";
+  byId("message").hidden = Boolean(card || view);
+  byId("behind").hidden = !card?.support?.length;
+  document.body.dataset.phase = state.phase;
+  document.body.dataset.row = (card ?? state.card)?.row ?? "";
+  if (card) drawRow(card);
+  else if (kind === "similar") drawScreenful();
+  else if (kind === "earlier") drawEarlier();
+  else if (!view) drawMessage();
   byId("actions").replaceChildren(...actions().filter(Boolean));
   drawSidebar();
 }
@@ -153,7 +173,8 @@ function draw() {
 function drawRow(card) {
   const [guess] = card.guesses ?? [];
   const question = state.phase === "auditing" ? ", drawn at random. The model's guess is hidden" : "";
-  byId("row-caption").textContent = `Row ${card.row}${question}`;
+  const earlier = view && `, which ${view.label ? `has the answer “${view.label}”` : "was skipped"}. Choose its class`;
+  byId("row-caption").textContent = `Row ${card.row}${earlier || question}`;
   byId("content").replaceChildren(...rowContent(card, false));
   const accept = guess && button("Enter", guess.label, () => answer(guess.label), {
     note: percent(guess.probability),
@@ -184,7 +205,7 @@ function drawRow(card) {
 }
 
 function drawScreenful() {
-  const { label, rows, dropped } = screenful;
+  const { label, rows, dropped } = view;
   byId("screenful-caption").textContent = `Are these all “${label}”? Switch off any that are not.`;
   const tiles = rows.map((each, place) => {
     const tile = button(SCREENFUL_KEYS[place], "", () => {
@@ -207,19 +228,20 @@ function drawMessage() {
     done: ["Done.", summary || "The labels were not audited.", `The results are ${files.join(" and ")}.`],
   }[state.phase];
   const paragraphs = lines.map((line) => element("p", {}, line));
+  const link = element("a", { href: address("report"), target: "_blank" }, "Open the report");
+  if (state.phase === "done") paragraphs.push(element("p", {}, link));
   byId("message").replaceChildren(element("h2", {}, heading), ...paragraphs);
 }
 
 function actions() {
   const { card, phase, lastStep, audit, advice } = state;
-  if (screenful) {
-    const rows = screenful.rows.map((each) => each.row).filter((row) => !screenful.dropped.has(row));
-    const confirm = () => act(() => send(rows, screenful.label));
-    return [
-      button("Enter", `Label these ${rows.length}`, confirm, { className: "main" }),
-      button("Escape", "Cancel", () => show(state)),
-    ];
+  const cancel = () => button("Escape", "Cancel", () => setView(null));
+  if (view?.kind === "similar") {
+    const rows = view.rows.map((each) => each.row).filter((row) => !view.dropped.has(row));
+    const confirm = () => act(() => send(rows, view.label));
+    return [button("Enter", `Label these ${rows.length}`, confirm, { className: "main" }), cancel()];
   }
+  if (view) return [view.kind === "renaming" && renameButton(), cancel()];
   const undo = () => post("undo", { step: lastStep, phase });
   const back = () => button("b", "Back to labeling", () => post("back"), {
     note: audit.answered > 0 && "the audit's answers become labels",
@@ -230,6 +252,8 @@ function actions() {
       card && button("s", "Skip", () => answer("")),
       lastStep > 0 && button("u", "Undo", undo),
       guess && button("m", "More like this", () => showSimilar(guess.label)),
+      button("c", "Correct an answer", showEarlier),
+      state.classes.length > 0 && button("r", "Rename or merge", showRenaming),
       button("a", "Audit and finish", () => post("audit"), { className: advice.stop ? "main" : "" }),
     ];
   }
@@ -237,6 +261,7 @@ function actions() {
     return [
       card && button("s", "Cannot tell", () => answer(""), { note: "counts as wrong" }),
       lastStep > 0 && button("u", "Undo", undo),
+      audit.answered > 0 && button("c", "Correct an answer", showEarlier),
       button("f", card ? "Finish early" : "Finish", () => post("finish"), { className: card ? "" : "main" }),
       back(),
     ];
@@ -267,6 +292,13 @@ function drawSidebar() {
   );
   byId("classes").replaceChildren(...lines);
   drawCurve(state.curve);
+
+  const notes = state.notes.slice(nClosedNotes);
+  const sentence = (text) => `Note: ${text}.`;
+  if (byId("note-texts").childElementCount !== notes.length) {
+    byId("note-texts").replaceChildren(...notes.map((text) => element("p", {}, sentence(text))));
+  }
+  byId("notes").hidden = !notes.length || Boolean(view);
 }
 
 // Each point is [labels, accuracy, low, high].
@@ -295,7 +327,76 @@ function drawCurve(points) {
   );
 }
 
-// The search. Enter only ever picks a class that exists, so that a typo does not become one.
+// Earlier answers, to be corrected.
+
+function showEarlier() {
+  byId("find").value = "";
+  setView({ kind: "earlier", answers: null });
+  byId("find").focus();
+  findEarlier();
+}
+
+async function findEarlier() {
+  const [shown, text] = [view, byId("find").value];
+  const { answers } = await call("earlier", { text }).catch(() => ({ answers: [] }));
+  if (view !== shown || byId("find").value !== text) return; // a later reply will be drawn
+  Object.assign(view, { answers, text });
+  selected = 0;
+  draw();
+}
+
+const correct = ({ card, label }) => setView({ kind: "correcting", card, label });
+
+function drawEarlier() {
+  const answers = view.answers ?? [];
+  const caption = answers.length ? "Choose the answer to correct." : "No answer is found.";
+  byId("earlier-caption").textContent = view.answers ? caption : "";
+  const tiles = answers.map((each, place) => {
+    const heading = element("b", {}, `${each.label || "Skipped"} (row ${each.card.row})`);
+    const tile = button(null, heading, () => correct(each), { className: place === selected ? "brief chosen" : "brief" });
+    tile.append(...rowContent(each.brief, true));
+    return tile;
+  });
+  byId("found").replaceChildren(...tiles);
+}
+
+function onFindKey(event) {
+  const answers = view.text === byId("find").value ? view.answers : [];
+  if (event.key === "Escape") setView(null);
+  else if (event.key === "Enter" && answers[selected]) correct(answers[selected]);
+  else if (moveSelection(event, answers.length)) drawEarlier();
+}
+
+function moveSelection(event, length) {
+  const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  if (!move || !length) return false;
+  event.preventDefault();
+  selected = (selected + move + length) % length;
+  return true;
+}
+
+// Renaming a class. The button says whether that merges two, and undo takes either back.
+
+function showRenaming() {
+  const options = () => state.classes.map(({ name }) => element("option", { value: name }, name));
+  byId("old-name").replaceChildren(...options());
+  byId("class-names").replaceChildren(...options());
+  byId("new-name").value = "";
+  setView({ kind: "renaming" });
+  byId("old-name").focus();
+}
+
+function renameButton() {
+  const [old, typed] = [byId("old-name").value, byId("new-name").value.trim()];
+  if (!typed) return null;
+  const others = state.classes.map((each) => each.name).filter((name) => name !== old);
+  const other = others.find((name) => name === typed) ?? others.find((name) => name.toLowerCase() === typed.toLowerCase());
+  const text = other ? `Merge “${old}” into “${other}”` : `Rename “${old}” to “${typed}”`;
+  const rename = () => post("rename", { old, new: other ?? typed, merge: Boolean(other) });
+  return button("Enter", text, rename, { className: "main" });
+}
+
+// The search for a class. Enter only ever picks a class that exists, so that a typo does not become one.
 
 function matches() {
   const fold = (text) => text.toLowerCase().replaceAll("_", " ");
@@ -325,15 +426,10 @@ function closeSearch() {
 
 function onSearchKey(event) {
   const [found, typed] = [matches(), byId("search").value.trim()];
-  const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
   if (event.key === "Escape") closeSearch();
   else if (event.key === "Enter" && event.shiftKey && typed) addAndAnswer(typed);
   else if (event.key === "Enter" && found[selected]) answer(found[selected].name);
-  else if (move && found.length) {
-    event.preventDefault();
-    selected = (selected + move + found.length) % found.length;
-    drawMatches();
-  }
+  else if (moveSelection(event, found.length)) drawMatches();
 }
 
 byId("search").addEventListener("input", () => {
@@ -341,9 +437,17 @@ byId("search").addEventListener("input", () => {
   drawMatches();
 });
 
+byId("find").addEventListener("input", findEarlier);
+byId("renaming").addEventListener("input", draw);
+byId("dismiss").addEventListener("click", () => {
+  nClosedNotes = state.notes.length;
+  setView(view);
+});
+
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
   if (event.target === byId("search")) return onSearchKey(event);
+  if (event.target === byId("find")) return onFindKey(event);
   const pressesButton = event.key === "Enter" && event.target instanceof HTMLButtonElement;
   if (keys.has(event.key) && !pressesButton) {
     event.preventDefault();

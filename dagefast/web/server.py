@@ -1,4 +1,4 @@
-"""Serves one sitting to one user, on the loopback address.
+"""Serves one sitting on the loopback address.
 
 Every request needs the token of the printed address, and our own Host and Origin, so that neither
 another user of the machine nor a web page in the same browser can read or change anything.
@@ -37,6 +37,8 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+# The report holds its own styles and pictures, and needs no script.
+_REPORT_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
 @contextmanager
@@ -65,7 +67,6 @@ def create_app(sitting: Sitting, token: str, port: int) -> Flask:
     """Return the routes of the page."""
     app = Flask(__name__, static_folder=None, template_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = _MAX_REQUEST_BYTES
-    n_rows = sitting.state()["rows"]
 
     @app.before_request
     def check_request() -> None:
@@ -81,7 +82,8 @@ def create_app(sitting: Sitting, token: str, port: int) -> Flask:
 
     @app.after_request
     def add_headers(response: Response) -> Response:
-        response.headers.update(_HEADERS)
+        for name, value in _HEADERS.items():
+            response.headers.setdefault(name, value)
         return response
 
     @app.errorhandler(HTTPException)
@@ -105,7 +107,7 @@ def create_app(sitting: Sitting, token: str, port: int) -> Flask:
         app.add_url_rule(path, "page", page)
 
     def checked_row(row: Any) -> int:
-        if type(row) is not int or not 0 <= row < n_rows:
+        if type(row) is not int or not 0 <= row < sitting.n_rows:
             abort(400, "There is no such row.")
         return int(row)
 
@@ -113,28 +115,50 @@ def create_app(sitting: Sitting, token: str, port: int) -> Flask:
     def image(row: int) -> Response:
         return Response(sitting.cards.image(checked_row(row)) or abort(404), mimetype="image/jpeg")
 
+    @app.get("/report")
+    def report() -> Response:
+        policy = {"Content-Security-Policy": _REPORT_POLICY}
+        return Response(sitting.report() or abort(404), headers=policy, mimetype="text/html")
+
     @app.get("/state")
     def state() -> Response:
         row = request.args.get("row", type=int)
-        return jsonify(sitting.state(None if row is None else checked_row(row)))
+        return jsonify(sitting.state(_tab(), None if row is None else checked_row(row)))
 
     @app.post("/answer")
     def answer() -> Response:
         rows = map(checked_row, _field("rows", list))
-        sitting.answer(dict.fromkeys(rows, _field("label", str)), _field("phase", str))
-        return jsonify(sitting.state())
+        sitting.answer(_tab(), dict.fromkeys(rows, _field("label", str)), _field("phase", str))
+        return jsonify(sitting.state(_tab()))
+
+    @app.post("/earlier")
+    def earlier() -> Response:
+        return jsonify(answers=sitting.earlier_answers(_field("text", str)))
+
+    @app.post("/correct")
+    def correct() -> Response:
+        row = checked_row(_field("row", int))
+        sitting.correct(_tab(), row, _field("label", str), _field("phase", str))
+        return jsonify(sitting.state(_tab()))
 
     @app.post("/undo")
     def undo() -> Response:
-        return jsonify(sitting.state(sitting.undo(_field("step", int), _field("phase", str))))
+        row = sitting.undo(_tab(), _field("step", int), _field("phase", str))
+        return jsonify(sitting.state(_tab(), row))
 
     @app.post("/classes")
     def add_class() -> Response:
         return jsonify(name=sitting.add_class(_field("name", str)))
 
+    @app.post("/rename")
+    def rename() -> Response:
+        sitting.rename_class(_tab(), _field("old", str), _field("new", str), _field("merge", bool))
+        return jsonify(sitting.state(_tab()))
+
     @app.post("/similar")
     def similar() -> Response:
-        return jsonify(rows=sitting.similar(checked_row(_field("row", int)), _field("label", str)))
+        row = checked_row(_field("row", int))
+        return jsonify(rows=sitting.similar(_tab(), row, _field("label", str)))
 
     @app.post("/<any(audit, extend, finish, back):step>")
     def move_on(step: str) -> Response:
@@ -145,13 +169,20 @@ def create_app(sitting: Sitting, token: str, port: int) -> Flask:
             "back": sitting.go_on_labeling,
         }
         steps[step]()
-        return jsonify(sitting.state())
+        return jsonify(sitting.state(_tab()))
 
     return app
 
 
+def _tab() -> str:
+    return request.args.get("tab", "")
+
+
 def _field(name: str, kind: type) -> Any:
-    body = request.get_json()
+    try:
+        body = request.get_json()
+    except RecursionError:
+        abort(400, "The request is nested too deeply.")
     if not isinstance(body, dict) or type(body.get(name)) is not kind:
         abort(400, f"The request needs the {kind.__name__} {name!r}.")
     return body[name]

@@ -1,13 +1,12 @@
 """One sitting: from the first answer, through the audit, to a run's folder.
 
 The files are the state. A method that changes it returns once they are on disk, and a request that
-is repeated, by a reload or from a second tab, changes nothing more.
+is repeated changes nothing more. Each request names its tab.
 """
 
-import hashlib
+import tempfile
 import threading
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
@@ -15,25 +14,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from filelock import FileLock, Timeout
 
-from dagefast.core.class_list import nearest_class
+from dagefast.encode.inputs import is_mapped
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
 from dagefast.io.class_file import read_classes
-from dagefast.io.joins import DEFAULT_LABEL
 from dagefast.io.label_column import read_labels
-from dagefast.io.source import InputData
 from dagefast.jobs.callbacks import SILENT, Callbacks
 from dagefast.jobs.config import TrainConfig, make_estimator
 from dagefast.jobs.inputs import encode_input, read_training_input
-from dagefast.web import answers
+from dagefast.web import steps
 from dagefast.web.advice import Stability, advise
-from dagefast.web.answers import AnswerFile
 from dagefast.web.auditing import Audit, Guarantee
 from dagefast.web.cards import Cards
+from dagefast.web.folder import FILES, LabelingFolder
 from dagefast.web.learner import Learner, Request, Snapshot
+from dagefast.web.tabs import Tab, Tabs
 
 _LOCK = ".labeling.lock"
 _SCREENFUL = 12
@@ -50,63 +46,45 @@ def opened(
     config: TrainConfig, guarantee: Guarantee, callbacks: Callbacks = SILENT
 ) -> Iterator["Sitting"]:
     """Start a sitting in `config.out`, or go on with the one there. Only one may use a folder."""
-    if config.out.exists() and not config.out.is_dir():
-        raise InputError(f"--out must be a folder, but {config.out} is a file")
-    config.out.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(config.out / _LOCK, timeout=0.5)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"another `dagefast label` is using {config.out}") from None
-    try:
+    with run_folder.holding(config.out, _LOCK, f"another `dagefast label` is using {config.out}"):
         sitting = Sitting(config, guarantee, callbacks)
         try:
             yield sitting
         finally:
             sitting.close()
-    finally:
-        lock.release()
 
 
 class Sitting:
     """The state behind the page. Its methods may be called from any thread."""
 
     def __init__(self, config: TrainConfig, guarantee: Guarantee, callbacks: Callbacks) -> None:
-        self._folder = folder = config.out
-        own = [folder / name for name in (*answers.FILES, *run_folder.RESULTS)]
+        own = [config.out / name for name in (*FILES, *run_folder.RESULTS)]
         run_folder.refuse_to_overwrite(own, config.input_paths)
         model = make_estimator(replace(config, read=replace(config.read, classes=None)))
-        listed = read_classes(config.read.classes) if config.read.classes else {}
+        declared = read_classes(config.read.classes) if config.read.classes else {}
+        if config.positive is not None:
+            declared.setdefault(config.positive, "")
         inputs = read_training_input(config, allow_no_labels=True)
         if inputs.public:
             raise InputError(f"{config.data} is a public data set, whose labels are known")
         data, self._title = inputs.data, Path(config.data).resolve().name
-        self._progress = _resume(folder, data, config.data)
-        self._given = np.array(data.labels, dtype=object)
-        label_column = config.read.label or DEFAULT_LABEL
-        self._answers = AnswerFile(folder / answers.ANSWERS, label_column, data.finder)
-        checked = AnswerFile(folder / answers.AUDIT, label_column, data.finder)
+        data.x = _private_copy(data.x, config.out) if is_mapped(data.x) else data.x
+        self._positive, self._callbacks, self.n_rows = config.positive, callbacks, data.keys.n_rows
+        self._notes: list[str] = []  # on the folder, for the page
+        self._said: set[str] = set()
+        quiet = Callbacks(self._say_once, callbacks.progress)
 
-        kept = read_classes(folder / answers.CLASSES) if (folder / answers.CLASSES).exists() else {}
-        others = sorted({*data.labels} - {"", *kept, *listed})
-        self._classes = kept | listed | dict.fromkeys(others, "")
-        for label in chain(self._answers.labels.values(), checked.labels.values()):
-            self._require_class(label)
-        if config.positive is not None:
-            self._classes.setdefault(config.positive, "")
-
-        encoded = encode_input(model, data, None, callbacks)
+        encoded = encode_input(model, replace(data, notes=list(data.notes)), None, quiet)
         self.cards = Cards(data, encoded.encoder)
-        self._lock = threading.RLock()
-        self._version, self._stability = 0, Stability()
-        self._is_open = self._given == ""  # whether a row may be offered
-        self._is_open[list(encoded.image_errors)] = False
-        self._shuffled = np.random.default_rng(config.seed).permutation(len(self._given))
-        answers.write_progress(folder, self._progress)
-        answers.write_classes(folder, self._classes)
-        self._audit = Audit(config, guarantee, checked)
-        if not self._audit.resume(self._progress.get("audit"), self._labels()):
-            self._leave_audit()
+        self._unreadable = set(encoded.image_errors)
+        self._folder = LabelingFolder(config.out, data, config.read.label, declared, self._note)
+        had_audit = self._folder.progress.audit is not None
+        self._audit = Audit(config, guarantee, inputs, self._folder, Callbacks(self._say_once))
+        if had_audit and self._audit.phase == "labeling":
+            self._note("the audit was of other rows or labels, so its answers are labels now")
+        self._lock, self._tabs = threading.RLock(), Tabs()
+        self._version, self._stability = -1, Stability()
+        self._shuffled = np.random.default_rng(config.seed).permutation(self.n_rows)
         self._learner = Learner(model, inputs, encoded, self._shuffled, self._note_snapshot)
         self._update()
 
@@ -115,28 +93,25 @@ class Sitting:
         self._learner.stop()
         self._audit.wait()
 
-    def state(self, row: int | None = None) -> dict[str, Any]:
-        """Return all that the page shows. It offers `row` if that is open, or else the best one."""
+    def state(self, tab_name: str, row: int | None = None) -> dict[str, Any]:
+        """Return all that a tab shows. It keeps its row, or gets `row`, while that is open."""
         with self._lock:
-            snapshot, labels = self._learner.snapshot, self._labels()
-            found = Counter(labels[labels != ""].tolist())
-            counts = {name: found[name] for name in self._classes}
-            sizes = snapshot.guesses.class_sizes(len(labels)) if snapshot.guesses else {}
-            is_auditing = self._audit.phase != "labeling"
-            offered = self._audit.next_row() if is_auditing else self._next_row(snapshot, row)
-            card, self._learner.shown_row = None, offered
-            if offered is not None:
-                card = (
-                    self.cards.content(offered)
-                    if is_auditing
-                    else self.cards.with_guess(offered, snapshot, labels)
-                )
+            tab, folder, snapshot = self._tabs.visit(tab_name), self._folder, self._snapshot()
+            found, phase = folder.counts, self._audit.phase
+            counts = {name: found[name] for name in folder.classes}
+            sizes = snapshot.guesses.class_sizes(self.n_rows) if snapshot.guesses else {}
+            card, offered = None, self._offer(tab, row)
+            if offered is not None and phase == "labeling":
+                card = self.cards.with_guess(offered, snapshot, folder.labels)
+            elif offered is not None:
+                card = self.cards.content(offered)
+            step = self._undoable(tab)
             return {
                 "title": self._title,
-                "phase": self._audit.phase,
+                "phase": phase,
                 "card": card,
-                "lastStep": self._file.last_step,
-                "rows": len(labels),
+                "lastStep": step.number if step else 0,
+                "rows": self.n_rows,
                 "labels": found.total(),
                 "classes": [
                     {
@@ -145,196 +120,248 @@ class Sitting:
                         "labels": counts[name],
                         "rows": sizes.get(name, 0),
                     }
-                    for name, text in self._classes.items()
+                    for name, text in folder.classes.items()
                 ],
-                "curve": self._progress["curve"],
+                "curve": folder.progress.curve,
                 "advice": advise(counts, self._stability.changed)._asdict(),
                 "isUpdating": snapshot.version < self._version,
                 "learned": snapshot.n_labels,
                 "problem": self._audit.problem or snapshot.problem,
+                "notes": list(self._notes),
                 "audit": self._audit.describe(),
             }
 
-    def answer(self, labels: Mapping[int, str], phase: str) -> None:
+    def answer(self, tab_name: str, labels: Mapping[int, str], phase: str) -> None:
         """Record some rows' classes as one step, with "" for a row that is skipped."""
         with self._lock:
             self._require_phase(phase, "labeling", "auditing")
-            known = self._file.by_row
+            known, sample = self._answered(), set(self._audit.sample)
             for row, label in labels.items():
                 if label:
-                    self._require_class(label)
-                if row in known and known[row].label not in ("", label) and label:
-                    raise Conflict(
-                        f"Row {row} got “{known[row].label}” in another tab, which stands."
-                    )
-                is_offered = self._audit.is_open(row) if phase == "auditing" else self._is_open[row]
-                if not is_offered:
+                    self._folder.require_class(label)
+                if label and known.get(row, "") not in ("", label):
+                    raise Conflict(f"Row {row} got “{known[row]}” in another tab, which stands.")
+                if row not in sample if phase == "auditing" else not self._needs_label(row):
                     raise Conflict(f"Row {row} is not to be labeled now.")
-            new = {
-                r: label
-                for r, label in labels.items()
-                if r not in known or (label and not known[r].label)
-            }
-            if new:
-                self._file.add(new)
-            if new and phase == "labeling":
-                self._update()
+            skipped = {row for row in labels if labels[row] and known.get(row) == ""}
+            if new := {row: labels[row] for row in labels if row not in known or row in skipped}:
+                self._record(tab_name, steps.answer(self._folder, new))
 
-    def undo(self, step: int, phase: str) -> int | None:
-        """Take a step back, and return its first row."""
+    def earlier_answers(self, text: str) -> list[dict[str, Any]]:
+        """Return the answers whose rows or classes hold these words, the latest first."""
+        with self._lock:
+            labels, answers = self._answered(), self._folder.answers.by_row
+            rows = sorted(labels, key=lambda row: -answers[row].step)
+        return [
+            {
+                "label": labels[row],
+                "card": self.cards.content(row),
+                "brief": self.cards.content(row, is_brief=True),
+            }
+            for row in self.cards.search(text, rows, labels)[:_SCREENFUL]
+        ]
+
+    def correct(self, tab_name: str, row: int, label: str, phase: str) -> None:
+        """Replace an earlier answer, whoever gave it."""
         with self._lock:
             self._require_phase(phase, "labeling", "auditing")
-            rows = self._file.undo(step)
-            if rows and phase == "labeling":
-                self._update()
-            return rows[0] if rows else None
+            self._folder.require_class(label)
+            if (known := self._answered().get(row)) is None:
+                raise Conflict(f"Row {row} has no answer to correct.")
+            if label != known:
+                self._record(tab_name, steps.answer(self._folder, {row: label}))
+
+    def undo(self, tab_name: str, number: int, phase: str) -> int | None:
+        """Take the tab's last step back, and return the row to show again."""
+        with self._lock:
+            self._require_phase(phase, "labeling", "auditing")
+            tab = self._tabs.visit(tab_name)
+            if (step := self._undoable(tab)) is None or step.number != number:
+                return None
+            rows = steps.undo(self._folder, step)
+            tab.steps.pop()
+            self._update()
+            if step.before and not rows:
+                raise Conflict("That answer has been changed in another tab, so it stands.")
+            return None if step.renamed else rows[0]
 
     def add_class(self, name: str) -> str:
         """Add a class, unless one differs from it in case or spacing alone. Return its name."""
-        name = " ".join(name.split())
-        if not name or len(name) > _MAX_NAME_CHARACTERS or not name.isprintable():
-            raise InputError(
-                f"A class needs a name of 1 to {_MAX_NAME_CHARACTERS} printable characters."
-            )
         with self._lock:
-            (known,), _ = read_labels([name], "", list(self._classes), allow_others=True)
-            if not known:
-                raise InputError(f"“{name}” would be read as no label.")
-            if known not in self._classes:
-                answers.write_classes(self._folder, self._classes | {known: ""})
-                self._classes[known] = ""
+            name = _class_name(name, self._folder.classes)
+            if name not in self._folder.classes:
+                self._folder.change({}, self._folder.classes | {name: ""})
                 self._update()
-            return known
+            return name
 
-    def similar(self, row: int, label: str) -> list[dict[str, Any]]:
+    def rename_class(self, tab_name: str, old: str, new: str, is_merge: bool) -> None:
+        """Give a class a new name or, with `is_merge`, that of another class."""
+        with self._lock:
+            self._require_phase("labeling", "labeling")
+            folder = self._folder
+            folder.require_class(old)
+            if old == self._positive:
+                raise InputError(f"“{old}” is the class of --positive, so it keeps its name.")
+            new = _class_name(new, [name for name in folder.classes if name != old])
+            if new == old:
+                return
+            if (new in folder.classes) != is_merge:
+                raise Conflict(f"“{new}” is {'no class' if is_merge else 'a class already'}.")
+            self._record(tab_name, steps.rename(folder, old, new))
+            self._stability = Stability()
+
+    def similar(self, tab_name: str, row: int, label: str) -> list[dict[str, Any]]:
         """Return a screenful of open rows that are like this one, and have this guess."""
         with self._lock:
             self._require_phase("labeling", "labeling")
-            guesses = self._learner.snapshot.guesses
+            tab, guesses = self._tabs.visit(tab_name), self._snapshot().guesses
             near = guesses.nearest(row, label) if guesses else []
-            rows = [row, *(other for other in near if other != row and self._can_offer(other))]
-            return [self.cards.content(each, is_brief=True) for each in rows[:_SCREENFUL]]
+            held = self._tabs.held_rows(but=tab) | {row}
+            others = [other for other in near if other not in held and self._is_open(other)]
+            tab.rows = [row, *others][:_SCREENFUL]
+            return [self.cards.content(each, is_brief=True) for each in tab.rows]
 
     def start_audit(self) -> None:
         """Fit the final model in the background, write its run, and then offer its audit."""
         with self._lock:
-            if len({*self._labels()} - {""}) < 2 and self._learner.snapshot.guesses is None:
+            if len(self._folder.counts) < 2 and self._snapshot().guesses is None:
                 raise InputError("There is nothing to audit yet: label rows of two classes first.")
             if self._audit.phase == "labeling":
-                self._audit.start(self._answers.path, self._save_audit)
+                self._audit.start(self._lock)
 
     def extend_audit(self) -> None:
         """Offer as many more rows as the certificate has asked for."""
         with self._lock:
             if self._audit.phase == "done":
                 self._audit.extend()
-                self._save_audit()
 
     def finish(self) -> None:
         """Turn the audit's answers into a certificate, and mark the rows in the run."""
         with self._lock:
             if self._audit.phase == "auditing":
                 self._audit.finish()
-                self._save_audit()
 
     def go_on_labeling(self) -> None:
         """Leave the audit. More labels would void it, so its answers become labels."""
         with self._lock:
             if self._audit.phase in ("auditing", "done"):
-                self._leave_audit()
+                self._folder.set_audit(None)
                 self._update()
 
-    @property
-    def _file(self) -> AnswerFile:
-        return self._answers if self._audit.phase == "labeling" else self._audit.answers
+    def report(self) -> bytes | None:
+        """Return the run's report once the audit is done, since it shows the model's labels."""
+        path = self._folder.path / run_folder.REPORT
+        return path.read_bytes() if self._audit.phase == "done" and path.is_file() else None
 
-    def _labels(self) -> np.ndarray:
-        labels, own = self._given.copy(), self._answers.labels
-        labels[list(own)] = list(own.values())
-        return labels
+    def _answered(self) -> Mapping[int, str]:
+        """Return the answers that this phase may change, with "" for a skip."""
+        if self._audit.phase != "labeling":
+            return self._folder.audited
+        return {row: each.label for row, each in self._folder.answers.by_row.items() if row >= 0}
 
-    def _can_offer(self, row: int) -> bool:
-        return bool(self._is_open[row]) and row not in self._answers.by_row
+    def _needs_label(self, row: int) -> bool:
+        return row not in self._folder.given and row not in self._unreadable
 
-    def _next_row(self, snapshot: Snapshot, preferred: int | None) -> int | None:
-        """If the user has outrun the model's queue, any open row will do."""
-        first = [] if preferred is None else [preferred]
-        rows = chain(first, snapshot.queue, map(int, self._shuffled))
-        return next(filter(self._can_offer, rows), None)
+    def _is_open(self, row: int) -> bool:
+        return self._needs_label(row) and row not in self._folder.answers.by_row
 
-    def _require_class(self, label: str) -> None:
-        if label not in self._classes:
-            hint = (
-                f"; the nearest is {nearest_class(label, [*self._classes])!r}"
-                if self._classes
-                else ""
-            )
-            raise InputError(
-                f"the answer {label!r} is no class of {self._folder / answers.CLASSES}{hint}"
-            )
+    def _offer(self, tab: Tab, preferred: int | None) -> int | None:
+        """Choose a tab's row. It shares one with another tab only when no other row is left."""
+        held, own = self._tabs.held_rows(but=tab), [preferred, *tab.rows[:1]]
+        rows: Iterable[int] = ()
+        if self._audit.phase == "labeling":
+            # If the user has outrun the model's queue, any open row will do.
+            first = [row for row in own if row is not None]
+            rows = chain(first, self._learner.snapshot.queue, map(int, self._shuffled))
+            rows = filter(self._is_open, rows)
+        elif self._audit.phase == "auditing":
+            rows = [row for row in self._audit.sample if row not in self._folder.audited]
+            # Rows before the last answer would count as wrong, so they are handed out in order.
+            rows = sorted(rows, key=lambda row: own.index(row) if row in own else len(own))
+        offered = None
+        for row in rows:
+            if row not in held:
+                offered = row
+                break
+            offered = row if offered is None else offered
+        if tab.rows[:1] != [offered]:
+            tab.rows = [] if offered is None else [offered]
+        self._learner.shown_rows = list(self._tabs.held_rows())
+        return offered
+
+    def _record(self, tab_name: str, step: steps.Step) -> None:
+        self._tabs.visit(tab_name).steps.append(step)
+        self._update()
+
+    def _undoable(self, tab: Tab) -> steps.Step | None:
+        """An audit's model has learned the earlier steps, so they stand until it is left."""
+        is_late = tab.steps and tab.steps[-1].number > (self._folder.audit_after or 0)
+        return tab.steps[-1] if is_late else None
 
     def _require_phase(self, phase: str, *allowed: str) -> None:
         if phase != self._audit.phase or phase not in allowed:
             raise Conflict("The sitting has moved on in another tab, so this was not recorded.")
 
+    def _snapshot(self) -> Snapshot:
+        """Guesses of a class that has been renamed since are left out."""
+        snapshot = self._learner.snapshot
+        is_stale = snapshot.guesses and not self._folder.classes.keys() >= {
+            *snapshot.guesses.classes
+        }
+        return replace(snapshot, guesses=None) if is_stale else snapshot
+
     def _update(self) -> None:
-        self._version += 1
-        n_skipped = len(self._answers.by_row) - len(self._answers.labels)
-        self._learner.submit(Request(self._version, self._labels(), dict(self._classes), n_skipped))
+        """Follow a change that has been saved."""
+        folder, self._audit.problem = self._folder, None
+        if self._audit.phase == "labeling":
+            self._version += 1
+            n_skipped = sum(not answer.label for answer in folder.answers.by_row.values())
+            self._learner.submit(Request(self._version, folder.labels, folder.classes, n_skipped))
 
     def _note_snapshot(self, snapshot: Snapshot) -> None:
         if (guesses := snapshot.guesses) is None:
             return
         with self._lock:
-            number_of = {name: number for number, name in enumerate(self._classes)}
-            predicted = np.full(len(self._given), -1, np.int16)
-            predicted[guesses.rows] = np.array([*map(number_of.get, guesses.classes)])[
-                guesses.codes
-            ]
+            number_of = {name: number for number, name in enumerate(self._folder.classes)}
+            numbers = np.array([number_of.get(name, -1) for name in guesses.classes])
+            predicted = np.full(self.n_rows, -1, np.int16)
+            predicted[guesses.rows] = numbers[guesses.codes]
             self._stability.add(snapshot.n_labels, predicted)
-            curve = [point for point in self._progress["curve"] if point[0] < snapshot.n_labels]
+            progress = self._folder.progress
+            curve = [point for point in progress.curve if point[0] < snapshot.n_labels]
             curve = curve[:: 1 + len(curve) // _MAX_CURVE_POINTS]
             if snapshot.accuracy:
                 curve.append([snapshot.n_labels, *(round(value, 4) for value in snapshot.accuracy)])
-            self._progress["curve"] = curve
+            progress.curve = curve
             with suppress(OSError):  # the next answer will report a full disk
-                answers.write_progress(self._folder, self._progress)
+                self._folder.save_progress()
 
-    def _save_audit(self) -> None:
-        with self._lock:
-            self._progress["audit"] = self._audit.saved()
-            answers.write_progress(self._folder, self._progress)
+    def _note(self, message: str) -> None:
+        self._notes.append(message)
+        self._callbacks.note(message)
 
-    def _leave_audit(self) -> None:
-        """Each step may be repeated after a kill."""
-        self._audit.leave()
-        self._save_audit()
-        if checked := self._audit.answers.labels:
-            self._answers.add(checked)
-        self._audit.answers.remove()
+    def _say_once(self, message: str) -> None:
+        """Each final fit repeats the notes on the data."""
+        if message not in self._said:
+            self._said.add(message)
+            self._callbacks.note(message)
 
 
-def _resume(folder: Path, data: InputData, name: str) -> dict[str, Any]:
-    """Return the progress so far. Answers name their rows by number, so those must not move."""
-    cells, x = data.shown_cells, data.x
-    if cells.shape[1]:
-        content = pd.util.hash_pandas_object(
-            cells.set_axis(range(cells.shape[1]), axis=1)
-        ).to_numpy()
-    else:
-        content = np.asarray(x.sum(axis=tuple(range(1, x.ndim)) if x.ndim > 2 else 1), np.float64)
-    checksum, progress = (
-        hashlib.sha256(content.tobytes()).hexdigest(),
-        answers.read_progress(folder),
-    )
-    has_answers = any((folder / each).exists() for each in (answers.ANSWERS, answers.AUDIT))
-    if has_answers and progress.get("data", checksum) != checksum:
+def _class_name(typed: str, classes: Iterable[str]) -> str:
+    """Return the name, or the class that differs from it in case or spacing alone."""
+    name = " ".join(typed.split())
+    if not name or len(name) > _MAX_NAME_CHARACTERS or not name.isprintable():
         raise InputError(
-            f"the answers in {folder} are for other rows than those of {name} now. Choose another "
-            f"--out; if the rows have an --id, add --labels {folder / answers.ANSWERS}"
+            f"A class needs a name of 1 to {_MAX_NAME_CHARACTERS} printable characters."
         )
-    return {
-        "curve": [],
-        **(progress if has_answers or progress.get("data") == checksum else {}),
-        "data": checksum,
-    }
+    (known,), _ = read_labels([name], "", list(classes), allow_others=True)
+    if not known:
+        raise InputError(f"“{name}” would be read as no label.")
+    return known
+
+
+def _private_copy(x: np.ndarray, folder: Path) -> np.ndarray:
+    """Map a nameless copy of a mapped array, whose own file may be saved anew during a sitting."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        x.tofile(file)
+        return np.memmap(file, x.dtype, "r", shape=x.shape)

@@ -17,7 +17,7 @@ from dagefast import AutoLabeler, load
 from dagefast.encode import image_files, networks
 from dagefast.io import table
 from dagefast.io.edges import read_edges
-from dagefast.io.joins import RowFinder
+from dagefast.io.keys import RowKeys
 from tests.command import QUICK, column, dagefast, read, record
 
 pytestmark = pytest.mark.usefixtures("samples", "no_report")
@@ -165,11 +165,8 @@ def test_a_column_that_copies_the_label_is_flagged_or_left_out():
 )
 def test_edges_in_their_usual_forms(content):
     Path("e.txt").write_text(content)
-    assert read_edges(Path("e.txt"), RowFinder(3)).toarray().tolist() == [
-        [0, 2, 0],
-        [0, 0, 1],
-        [0] * 3,
-    ]
+    graph = read_edges(Path("e.txt"), RowKeys(pd.DataFrame(index=range(3))), [])
+    assert graph.toarray().tolist() == [[0, 2, 0], [0, 0, 1], [0, 0, 0]]
 
 
 def test_edges_label_nodes_that_have_no_features_and_a_bad_one_is_named():
@@ -194,7 +191,7 @@ def test_predict_blends_along_the_edges_between_new_rows(monkeypatch):
     frame, model = pd.read_csv("people.csv")[::-1], load("run")
     frame.to_csv("people.csv", index=False)
     dagefast("predict", "run", *linked, "--out", "p.csv")
-    graph = read_edges(Path("links.csv"), RowFinder.from_cells(frame, "name"))
+    graph = read_edges(Path("links.csv"), RowKeys(frame[["name"]], "name"), [])
     with pytest.warns(UserWarning, match="made symmetric"):
         want = model.predict_proba(frame, graph).max(axis=1)
     np.testing.assert_allclose(pd.read_csv("p.csv").label_confidence, want, atol=1e-6)

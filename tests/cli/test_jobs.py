@@ -153,20 +153,17 @@ def test_a_bug_of_ours_is_not_reported_as_bad_input(monkeypatch, error, status, 
         ("t.csv", "\\ud800" + TABLE, ["--encoding", "unicode_escape"], "the header of t.csv"),
         ("t.csv", TABLE, ["--label", "\udcff", "--labels", "y.txt"], "a column's name"),
         ("t.csv", TABLE, ["--labels", "y.npy"], "a label in y.npy"),
-        ("t.csv", TABLE, ["--out", "killed"], "run.json is damaged"),
         ("t.jsonl", '{"x": ' + "9" * 5000 + "}", [], "no JSON record"),
         ("t.parquet", TABLE, [], "no Parquet file"),
         ("t.xlsx", TABLE, [], "no xlsx workbook"),
         ("t.npz", TABLE, [], "cannot be read"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_a_librarys_refusal_of_the_input_is_bad_input(name, content, flags, message):
     Path(name).write_text(content)
     Path("y.txt").write_text("a\na\n\nb\nb\n\n")
     np.save("y.npy", ["\ud800"] * 6)
-    Path("killed/.complete").mkdir(parents=True)
-    Path("killed/.complete/run.json").write_text("{")
     result = dagefast("train", name, "--label", "kind", "--out", "run", *flags, status=2)
     assert message in result.stderr
 

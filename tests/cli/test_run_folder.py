@@ -1,13 +1,14 @@
 """Nothing is lost, and no two runs mix."""
 
 import errno
+import shutil
 import signal
 from pathlib import Path
 
 import pytest
 
 from dagefast.io import run_folder
-from tests.command import QUICK, dagefast, record
+from tests.command import QUICK, column, dagefast, record
 
 pytestmark = pytest.mark.usefixtures("samples", "no_report")
 RUN = Path("run")
@@ -41,7 +42,7 @@ def test_a_full_disk_or_ctrl_c_leaves_the_earlier_run_whole(monkeypatch, error, 
     monkeypatch.setattr("dagefast.report.page.render", fail)
     dagefast(*TRAIN, "--ignore", "hue", status=status)
     assert contents() == before
-    assert not (RUN / ".draft").exists()
+    assert not (RUN / ".dagefast-draft").exists()
 
 
 @pytest.mark.parametrize("moves", [0, 2])
@@ -74,3 +75,71 @@ def test_edited_predictions_are_kept_and_a_labels_file_is_never_overwritten():
     )
     dagefast(*TRAIN)
     assert contents()["predictions.edited-1.csv"] == b"an hour's work"
+
+
+def test_a_released_run_that_was_killed_among_its_moves_is_finished():
+    dagefast(*TRAIN)
+    before = contents()
+    (RUN / ".complete").mkdir()
+    for name in ("model.dagefast", "run.json"):
+        shutil.move(RUN / name, RUN / ".complete")
+    dagefast("suggest", RUN)
+    assert (contents(), (RUN / ".complete").exists()) == (before, False)
+
+
+def test_files_of_ones_own_are_set_aside_or_left_alone():
+    replaced = [*run_folder.RESULTS, run_folder.CHECKPOINT]
+    left = [".lock", ".draft/mine.txt", ".complete/run.json", ".complete/report.html"]
+    for name in replaced + left:
+        (RUN / name).parent.mkdir(exist_ok=True)
+        (RUN / name).write_text(f'{{"mine": "{name}"}}')
+    command = *TRAIN, "--method", "dage", "--set", "steps=2"
+    said = dagefast(*command).stderr
+    for name in replaced:
+        copy = (RUN / name).with_stem(f"{Path(name).stem}.edited-1")
+        assert (name in copy.read_text(), str(copy) in said) == (True, True)
+    assert all(name in (RUN / name).read_text() for name in left)
+    assert "is kept as" not in dagefast(*command).stderr
+
+
+def test_predict_replaces_only_its_own_columns():
+    def predict(*flags):
+        return dagefast("predict", RUN, "unlabeled.csv", "--out", out, *flags).stderr
+
+    dagefast(*TRAIN)
+    (out := Path("new.csv")).write_text("my,own\n1,2\n")
+    assert "kept as new.edited-1.csv" in predict("--runners-up", 1)
+    assert Path("new.edited-1.csv").read_text() == "my,own\n1,2\n"
+    assert "kept as" not in predict()
+    out.write_text(out.read_text().replace("\n", ",seen\n"))
+    assert "kept as new.edited-2.csv" in predict()
+    assert column(Path("new.edited-2.csv"), "seen") == ["seen"] * 178
+
+
+@pytest.mark.parametrize("name", ["added_label", "label_certified"])
+def test_a_column_of_the_data_is_never_replaced_by_one_of_ours(name):
+    Path("wine.csv").write_text(Path("wine.csv").read_text().replace("bottle", name))
+    Path("more.csv").write_text("row,cultivar\n1,A\n")
+    if name == "added_label":
+        refused = dagefast(*TRAIN, "--labels", "more.csv", status=2)
+    else:
+        dagefast(*TRAIN)
+        refused = dagefast("audit", RUN, status=2)
+    assert f"the data has a column {name!r}" in refused.stderr
+
+
+def test_what_a_killed_write_has_left_goes_with_the_next(python):
+    script = """
+import os, signal, sys
+from pathlib import Path
+from dagefast.store.atomic import replacing
+with replacing(Path(sys.argv[1])) as draft:
+    draft.write_text("half")
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+    dagefast(*TRAIN)
+    python("-c", script, Path("new.csv").resolve())
+    Path(".new.csv.mine.part").touch()
+    assert len(list(Path().glob(".*.part"))) == 2
+    dagefast("predict", RUN, "unlabeled.csv", "--out", "new.csv")
+    assert list(Path().glob(".*.part")) == [Path(".new.csv.mine.part")]

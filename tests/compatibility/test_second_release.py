@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dagefast import load
+from dagefast import InputError, load
 from tests.command import dagefast, record
 from tests.compatibility.second_release import make
 from tests.compatibility.second_release.make import HERE, SITTINGS, TRUTH, X
-from tests.web.tab import RUN, saved, tab
+from tests.web.tab import RUN, labels_for_train, saved, tab
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.InconsistentVersionWarning", "ignore::dagefast.DagefastWarning"
@@ -73,6 +73,50 @@ def test_a_labeling_folder_goes_on_where_it_was(folder):
             assert page.call("/back")["labels"] == n_answers + n_audited + 2
     assert len(saved()) == len(old_answers(folder)) + 1 + 2 * bool(n_audited)  # one was skipped
     assert not list(RUN.glob("*edited*"))
+
+
+@pytest.mark.parametrize(
+    ("folder", "change"),
+    [
+        ("with-id", "sorted"),
+        ("with-id", "appended"),
+        ("without-id", "sorted"),  # its run still has the rows in their old order
+        ("without-id", "appended"),
+        ("with-id-row", "appended"),
+    ],
+)
+def test_a_labeling_folder_opens_on_data_that_has_changed_since(folder, change):
+    data, id_column, n_answers, n_audited = SITTINGS[folder]
+    table, want = pd.read_csv(data, dtype=str), old_answers(folder)
+    if change == "sorted":
+        table, want = table[::-1], {len(table) - 1 - row: name for row, name in want.items()}
+    else:
+        table.loc[len(table)] = "999"
+    table.to_csv(data, index=False)
+    with reopened(folder) as page:
+        state = page.settled()
+        goes_on = change == "sorted"
+        assert state["phase"] == ("auditing" if goes_on else "labeling")
+        assert state["labels"] == n_answers + n_audited * (not goes_on)
+    assert labels_for_train(data, id_column=id_column)[0] == want
+
+
+@pytest.mark.parametrize("folder", ["with-id-row", "array"])
+def test_answers_by_number_alone_are_refused_and_left_whole_once_their_rows_have_moved(folder):
+    pd.read_csv("numbered.csv", dtype=str)[::-1].to_csv("numbered.csv", index=False)
+    np.save("x.npy", X[::-1])
+    with pytest.raises(InputError, match="once on the earlier data"), reopened(folder):
+        pass
+    for path in (HERE / folder).iterdir():
+        assert (RUN / path.name).read_bytes() == path.read_bytes()
+
+
+@pytest.mark.parametrize("folder", SITTINGS)
+def test_train_reads_the_old_answers(folder):
+    data, id_column, *_ = SITTINGS[folder]
+    shutil.copy(Path(folder, "answers.csv"), RUN)
+    want = {row: TRUTH[row] for row in range(0, 60, 5)}
+    assert labels_for_train(data, id_column=id_column)[0] == want
 
 
 def test_a_checkpoint_resumes_to_the_same_result():

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 
-from dagefast import DagefastWarning, InputError, PGLearn
-from dagefast.core.labels import encode_groups, encode_labels, warn_of_other_order
+from dagefast import DAGE, AutoLabeler, DagefastWarning, InputError, PGLearn
+from dagefast.core.labels import encode_groups, encode_labels
 from dagefast.encode.encoder import Encoder
 from dagefast.encode.inputs import check_input
 
@@ -56,10 +56,27 @@ def test_a_marker_that_is_read_as_a_class_is_named(marker):
     assert len(encode_labels(y, marker, 6).classes) == 2
 
 
-def test_indexes_in_different_orders_are_warned_of():
-    warn_of_other_order(FRAME[::-1], FRAME.n[::-1])
-    with pytest.warns(DagefastWarning, match="paired by position"):
-        PGLearn(rounds=1).fit(FRAME[::-1], FRAME.site)
+@pytest.mark.filterwarnings("ignore::dagefast.DagefastWarning")
+@pytest.mark.parametrize("model", [AutoLabeler(), PGLearn(rounds=1), DAGE(steps=2)], ids=range(3))
+def test_one_index_in_two_orders_is_refused_with_the_way_to_align_it(model):
+    X, y = FRAME[["n"]][::-1], FRAME.site
+    with pytest.raises(InputError, match=r"two orders: pass y\.loc\[X\.index\]"):
+        model.fit(X, y)
+    assert model.fit(X, y.loc[X.index]).transduction_.tolist() == y[::-1].tolist()
+    assert model.fit(X, y.set_axis(y.index + 1)).transduction_.tolist() == y.tolist()
+    with pytest.raises(InputError, match="two orders"):
+        model.score(X, y)
+
+
+@pytest.mark.filterwarnings("ignore::dagefast.DagefastWarning")
+def test_groups_and_an_update_in_another_order_are_refused_too():
+    X, y = FRAME[["n"]], FRAME.site
+    with pytest.raises(InputError, match=r"groups\.loc\[X\.index\]"):
+        AutoLabeler().fit(X, y, groups=FRAME.n[::-1])
+    model = AutoLabeler().fit(X, y)
+    with pytest.raises(InputError, match="two orders"):
+        model.update(y[::-1])
+    assert model.fit(X.to_numpy(), y).update(y[::-1]).transduction_.tolist() == y[::-1].tolist()
 
 
 def test_groups_that_are_lists_are_refused():

@@ -13,7 +13,7 @@ from dagefast.io.formats import (  # noqa: F401 (a reader is otherwise imported 
     svmlight,
     weka,
 )
-from dagefast.io.joins import RowFinder
+from dagefast.io.keys import RowKeys
 from tests.io.reading import birds, read, read_new, write
 
 NAMES = ("t.csv", "t.tsv", "t.jsonl", "t.arff", "t.svm", "t.mtx", "labels.txt", "edges.txt")
@@ -53,7 +53,7 @@ def run(data, folder):
     name = NAMES[data[0] % len(NAMES)] if data else NAMES[0]
     path = write(folder / name, data[1:])
     if name == "edges.txt":
-        read_edges(path, RowFinder(6))
+        read_edges(path, RowKeys(birds(6)), [])
     elif name == "labels.txt":
         read(write(folder / "birds.csv", birds(6).to_csv(index=False)), labels=(path,))
     elif name == "t.mtx":

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from dagefast import AutoLabeler
 from dagefast.core.labels import encode_labels
 from dagefast.io.options import FileOptions, ReadOptions
-from dagefast.io.source import read_input, read_new_rows
+from dagefast.io.reading import read_input, read_new_rows
 from dagefast.jobs.callbacks import SILENT
 from dagefast.jobs.inputs import encode_input
 

@@ -27,7 +27,7 @@ from dagefast.encode import columns, frames
 from dagefast.io import table
 from dagefast.io.options import ReadOptions
 from dagefast.io.predictions import write_workbook
-from dagefast.io.source import read_input
+from dagefast.io.reading import read_input
 from tests.command import QUICK, dagefast
 from tests.io.reading import birds, read, read_new, write
 from tests.tools import ROOT

@@ -13,7 +13,7 @@ from PIL import Image
 
 from dagefast import DagefastWarning, InputError, load
 from dagefast.io import table
-from dagefast.io.label_column import read_labels
+from dagefast.io.label_column import advise_on_classes, read_labels
 from dagefast.io.options import ReadOptions
 from dagefast.jobs.callbacks import Callbacks
 from dagefast.jobs.config import TrainConfig
@@ -112,6 +112,7 @@ def test_a_header_over_a_blank_last_label_is_not_taken_for_a_label():
 )
 def test_spellings_of_labels(cells, classes, note):
     labels, notes = read_labels(cells.split(","), None)
+    notes += advise_on_classes(labels)
     assert labels == classes.split(",")
     assert note in " ".join(notes) if note else not notes
 

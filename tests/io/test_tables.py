@@ -21,7 +21,7 @@ from dagefast.io import formats, limits
 from dagefast.io.formats import open_table
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.predictions import write_csv, write_workbook
-from dagefast.io.source import read_input
+from dagefast.io.reading import read_input
 from dagefast.utils import memory
 from tests.command import dagefast, read
 from tests.tools import ROOT

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dagefast.io.options import ReadOptions
+from dagefast.io.reading import read_input
 from dagefast.jobs.config import TrainConfig
 from dagefast.web import server, sitting
 from dagefast.web.auditing import Guarantee
@@ -16,13 +17,26 @@ ORIGIN, RUN = "http://127.0.0.1:5", Path("run")
 
 
 class Tab:
-    def __init__(self, own):
+    def __init__(self, own, name="first"):
+        self.sitting, self.name = own, name
         self.client = server.create_app(own, "secret", 5).test_client()
 
     def request(self, path, body=None, token="secret", headers=(("Origin", ORIGIN),), **arguments):
-        settings = {"query_string": {"token": token}, "headers": headers, "base_url": ORIGIN}
-        method = "GET" if body is None else "POST"
-        return self.client.open(path, method=method, json=body, **settings | arguments)
+        settings = {
+            "method": "GET" if body is None else "POST",
+            "query_string": {"token": token, "tab": self.name},
+            "headers": headers,
+            "base_url": ORIGIN,
+        }
+        settings |= {} if body is None else {"json": body}
+        return self.client.open(path, **settings | arguments)
+
+    def state(self):
+        return self.request("/state").json
+
+    def undo(self, status=200):
+        state = self.state()
+        return self.call("/undo", status, step=state["lastStep"], phase=state["phase"])
 
     def call(self, path, status=200, **body):
         response = self.request(path, body)
@@ -36,7 +50,7 @@ class Tab:
 
     def settled(self):
         for _ in range(6000):
-            state = self.request("/state").json
+            state = self.state()
             if not state["isUpdating"] and state["phase"] != "fitting":
                 return state
             time.sleep(0.01)
@@ -60,5 +74,13 @@ def tab(data="rows.csv", classes=("low", "mid", "top"), **read):
 
 
 def saved(name="answers.csv"):
-    table = pd.read_csv(RUN / name, dtype=str, keep_default_na=False)
+    """Return the answers by the numbers of their rows, of which those that are gone have none."""
+    table = pd.read_csv(RUN / name, dtype=str, keep_default_na=False).query("row != ''")
     return dict(zip(table.row.astype(int), table.kind, strict=True))
+
+
+def labels_for_train(data="rows.csv", label="kind", **read):
+    """Return what `train --labels answers.csv` takes for each row's class, and its notes."""
+    options = ReadOptions(label, labels=[RUN / "answers.csv"], **read)
+    _, got = read_input(Path(data), options)
+    return {row: name for row, name in enumerate(got.labels) if name}, "\n".join(got.notes)

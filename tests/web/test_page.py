@@ -1,6 +1,7 @@
 """The page in Chromium, against the command in a process of its own."""
 
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -46,8 +47,8 @@ def start():
         process.communicate()
 
 
-def opened(browser, address):
-    page = browser.new_page()
+def opened(browser, address, **settings):
+    page = browser.new_page(**settings)
     page.goto(address)
     expect(page.locator("#row")).to_be_visible()
     return page
@@ -67,12 +68,21 @@ def press(page, *keys):
 
 def answer_truly(page, truth):
     """Use the class's digit, or else add it."""
-    name, known = truth[row_of(page)], page.locator("#classes td:first-child").all_inner_texts()
+    name, known = truth[row_of(page)], classes_on(page).all_inner_texts()
     press(page, *([str(known.index(name) + 1)] if name in known else ["/", *name, "Shift+Enter"]))
 
 
 def saved():
-    return pd.read_csv("run/answers.csv").dropna().set_index("row").label.to_dict()
+    return pd.read_csv("run/answers.csv").dropna(subset="label").set_index("row").label.to_dict()
+
+
+def stop(process):
+    process.kill()
+    process.wait()
+
+
+def classes_on(page):
+    return page.locator("#classes td:first-child")
 
 
 def test_a_whole_sitting_by_keyboard_with_a_kill_and_two_tabs(browser, start, truth):
@@ -93,8 +103,7 @@ def test_a_whole_sitting_by_keyboard_with_a_kill_and_two_tabs(browser, start, tr
     assert (row_of(page), row in saved()) == (row, False)
     press(page, "s")
     answer_truly(page, truth)
-    process.kill()
-    process.wait()
+    stop(process)
     page.keyboard.press("1")
     expect(page.locator("#problem")).to_contain_text("is not running")
     assert saved() == {each: truth[each] for each in saved()}
@@ -126,7 +135,15 @@ def test_a_whole_sitting_by_keyboard_with_a_kill_and_two_tabs(browser, start, tr
     table = pd.read_csv("run/predictions.csv")
     assert np.mean((table.predicted_label == truth)[table.label_certified]) >= 0.95
     assert record(Path("run"))["rows"]["given"] == 27
-    assert "Audited." in Path("run/report.html").read_text()
+    assert len(saved()) == 27 + 50
+    with page.expect_popup() as popup:
+        page.get_by_role("link", name="Open the report").click()
+    expect(popup.value.locator("#certificate")).to_contain_text("Audited.")
+    assert popup.value.locator("img").first.evaluate("image => image.naturalWidth") > 0
+
+    press(page, "b")
+    press(page, "u")
+    assert len(saved()) == 27 + 49
 
 
 def test_text_stays_text_and_other_pages_and_tokens_get_nothing(browser, start, truth):
@@ -140,6 +157,12 @@ def test_text_stays_text_and_other_pages_and_tokens_get_nothing(browser, start, 
     expect(page.locator("#behind")).to_be_visible(**WAIT)
     for part in ("#content .text", "#content dl", "#guess", "#support", "#classes"):
         assert HOSTILE in page.locator(part).inner_text()
+    press(page, "1")
+    page.keyboard.press("c")
+    expect(page.locator("#found b")).to_contain_text(HOSTILE)
+    page.keyboard.press("Escape")
+    page.keyboard.press("r")
+    expect(page.locator("#old-name option").first).to_contain_text(HOSTILE)
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 1)
     assert page.title() == "t.csv"
 
@@ -156,3 +179,103 @@ def test_text_stays_text_and_other_pages_and_tokens_get_nothing(browser, start, 
         foreign.shutdown()
     assert opened(browser, address).locator("body").get_attribute("data-phase") == "labeling"
     assert not Path("run/model.dagefast").exists()
+
+
+@pytest.mark.parametrize("flags", [("--id", "row"), ("--label", "label")], ids=["id", "no-id"])
+def test_answers_stay_with_their_rows_through_sorts_and_new_rows(browser, start, truth, flags):
+    table = pd.read_csv("rows.csv").drop(columns="key").assign(row=range(1, 301))
+    table[:250].to_csv("rows.csv", index=False)
+    process, address = start(*flags)
+    page = opened(browser, address)
+    for _ in range(14):
+        answer_truly(page, truth)
+    later = table.sort_values("b").assign(week=2)
+    later.to_csv("rows.csv", index=False)  # while the page is open
+    page.keyboard.press("a")
+    expect(page.locator("body")).to_have_attribute("data-phase", "auditing", **WAIT)
+    for _ in range(10):
+        answer_truly(page, truth)
+    assert np.mean(pd.read_csv("run/predictions.csv").predicted_label == truth[:250]) > 0.9
+    stop(process)
+
+    Path("run/labeling.json").unlink()
+    answers = pd.read_csv("run/answers.csv").assign(remark="mine")
+    answers.to_csv("run/answers.csv", index=False)
+    page = opened(browser, start(*flags)[1])
+    expect(page.locator("#notes")).to_contain_text("answers follow their rows to other places")
+    expect(page.locator("#progress")).to_have_text("24 of 300 rows labeled")
+    moved = [truth[row] for row in later.index]
+    answer_truly(page, moved)
+    assert (saved(), len(saved())) == ({row: moved[row] for row in saved()}, 25)
+    assert pd.read_csv("run/answers.csv").remark.count() == 24
+    page.locator("#dismiss").click()
+    expect(page.locator("#notes")).to_be_hidden()
+
+
+def test_two_people_correct_rename_merge_and_undo(browser, start, truth):
+    _, address = start("--id", "key")
+    page = opened(browser, address)
+    first = row_of(page)
+    for _ in range(9):
+        answer_truly(page, truth)
+    other = opened(browser, address)
+    mine, theirs = row_of(page), row_of(other)
+    assert mine != theirs
+    answer_truly(page, truth)
+    expect(other.locator("#progress")).to_have_text("10 of 300 rows labeled")
+    assert row_of(other) == theirs
+    answer_truly(other, truth)
+    page.reload()
+    expect(page.locator("#row")).to_be_visible()
+    press(page, "u")
+    assert (row_of(page), mine in saved(), theirs in saved()) == (mine, False, True)
+
+    page.keyboard.press("c")
+    page.keyboard.type(f"k{first}")
+    expect(page.locator("#found .chosen")).to_contain_text(f"{truth[first]} (row {first})")
+    press(page, "Enter")
+    expect(page.locator("#row-caption")).to_contain_text(f"has the answer “{truth[first]}”")
+    press(page, "/", *"odd", "Shift+Enter")
+    assert (saved()[first], row_of(page)) == ("odd", mine)
+
+    def rename(old, new, button):
+        page.keyboard.press("r")
+        page.locator("#old-name").select_option(old)
+        page.locator("#new-name").fill(new)
+        expect(page.locator("#actions .main")).to_contain_text(button)
+        page.keyboard.press("Enter")
+        expect(page.locator("#renaming")).to_be_hidden()
+
+    before = saved()
+    rename("low", "small", "Rename “low” to “small”")
+    rename("odd", "TOP", "Merge “odd” into “top”")
+    assert saved() == pd.Series(before).replace({"low": "small", "odd": "top"}).to_dict()
+    expect(classes_on(other)).to_have_count(3)
+    expect(other.locator("#options")).to_contain_text("small")
+    page.keyboard.press("u")
+    expect(classes_on(other)).to_have_count(4)
+    assert saved() == pd.Series(before).replace({"low": "small"}).to_dict()
+
+
+def test_a_screenful_fits_a_small_window_and_a_failed_write_is_shown_until_one_works(
+    browser, start, truth
+):
+    table = pd.read_csv("rows.csv")
+    table["note"] = [f"{name} " * 80 + str(row) for row, name in enumerate(truth)]
+    table.assign(label=[*truth[:20], *[""] * 280]).to_csv("rows.csv", index=False)
+    process, address = start()
+    page = opened(browser, address, viewport={"width": 800, "height": 800})
+    expect(page.locator("#guess button")).to_be_visible(**WAIT)
+    page.keyboard.press("m")
+    expect(page.locator("#similar button")).to_have_count(12)
+    for part in (page.locator("#similar"), page.locator("#actions .main")):
+        expect(part).to_be_in_viewport(ratio=1)
+
+    unlimited = resource.prlimit(process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (10, unlimited[1]))
+    page.keyboard.press("Enter")
+    expect(page.locator("#problem")).to_contain_text("could not be saved")
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, unlimited)
+    press(page, "Enter")
+    expect(page.locator("#problem")).to_be_hidden()
+    assert len(saved()) == 12

@@ -11,7 +11,6 @@ import pytest
 from PIL import Image
 
 from dagefast import InputError
-from dagefast.web import answers
 from dagefast.web.advice import Stability, advise
 from tests.command import QUICK, dagefast, record
 from tests.web.tab import RUN, saved, tab
@@ -40,8 +39,6 @@ def test_an_answer_is_on_disk_when_it_is_acknowledged_in_a_file_that_train_reads
     flags = "--label", "kind", "--id", "key", "--labels", RUN / "answers.csv", "--out", "other"
     dagefast("train", "moved.csv", *flags, *QUICK)
     assert np.mean(pd.read_csv("other/predictions.csv").predicted_label[::-1] == truth) > 0.95
-    with pytest.raises(InputError, match="for other rows than those of moved"), tab("moved.csv"):
-        pass
 
 
 def test_a_repeated_request_counts_once_and_a_second_tab_overrules_nothing(truth):
@@ -65,9 +62,16 @@ def test_a_failed_write_is_reported_and_not_counted(truth, monkeypatch):
 
     with tab() as page:
         page.answer(1, "low")
-        monkeypatch.setattr(answers.predictions, "write_csv", fail)
-        assert "No space left" in page.answer(2, "low", status=507)["error"]
-        assert (page.settled()["labels"], saved()) == (1, {1: "low"})
+        page.answer(2, "mid")
+        with monkeypatch.context() as patch:
+            patch.setattr("os.fsync", fail)
+            assert "No space left" in page.answer(3, "low", status=507)["error"]
+            assert (page.settled()["labels"], saved()) == (2, {1: "low", 2: "mid"})
+        with monkeypatch.context() as patch:
+            patch.setattr("dagefast.report.page.render", fail)
+            page.call("/audit")
+            assert "No space left" in page.settled()["problem"]
+        assert page.answer(3, "low")["problem"] is None
 
 
 def test_a_typo_is_no_class_and_awkward_names_survive_a_restart(truth):
@@ -108,7 +112,9 @@ def test_the_audit_hides_the_guess_outlasts_a_restart_and_never_teaches_its_mode
         assert page.label_truly(truth, 40)["card"] is None
         assert "With 90% confidence" in page.call("/finish")["audit"]["summary"]
         table = pd.read_csv(RUN / "predictions.csv")
-        assert np.flatnonzero(table.label_status == "given").tolist() == sorted(saved())
+        taught = saved().keys() - saved("audit.csv").keys()
+        assert np.flatnonzero(table.label_status == "given").tolist() == sorted(taught)
+        assert (len(taught), len(saved())) == (15, 75)
         assert table.label_certified.sum() == record(RUN)["certificate"]["rows"] > 200
         assert page.call("/extend")["audit"]["size"] > 60
         checked = saved("audit.csv")
@@ -117,7 +123,7 @@ def test_the_audit_hides_the_guess_outlasts_a_restart_and_never_teaches_its_mode
     assert not (RUN / "audit.csv").exists()
 
 
-@pytest.mark.parametrize("path", ["/", "/page.js", "/state", "/image/0", "/answer"])
+@pytest.mark.parametrize("path", ["/", "/page.js", "/state", "/image/0", "/report", "/answer"])
 def test_a_request_needs_the_token_and_our_own_host_and_origin(truth, path):
     body = {"rows": [1], "label": "low", "phase": "labeling"} if path == "/answer" else None
     with tab() as page:
@@ -132,7 +138,9 @@ def test_a_request_needs_the_token_and_our_own_host_and_origin(truth, path):
         ]
         assert [response.status_code for response in refused] == [403] * 7
         assert page.settled()["labels"] == 0
-        assert page.request(path, body).status_code == (404 if "image" in path else 200)
+        assert page.request(path, body).status_code == (
+            404 if path in ("/image/0", "/report") else 200
+        )
 
 
 @pytest.mark.parametrize(
@@ -142,6 +150,12 @@ def test_a_malformed_answer_is_refused(truth, body):
     with tab() as page:
         body = body and {"rows": [1], "label": "low", "phase": "labeling"} | body
         assert page.request("/answer", body).status_code == 400
+
+
+def test_deeply_nested_json_is_refused(truth):
+    with tab() as page:
+        body = {"data": "[" * 30_000, "content_type": "application/json", "method": "POST"}
+        assert page.request("/answer", **body).status_code == 400
 
 
 def test_only_the_datas_own_images_are_served_and_as_new_files(samples):

@@ -76,6 +76,15 @@ class Origin(NamedTuple):
         return origin
 
 
+def is_checkpoint(path: Path) -> bool:
+    """Return whether the file is a whole checkpoint that this dagefast can read."""
+    try:
+        tensor_file.read(path, _KIND, _VERSION)
+    except InputError:
+        return False
+    return True
+
+
 class Checkpoint:
     """The file of one trainer's run."""
 

@@ -17,7 +17,7 @@ from dagefast.encode.cells import fold_name
 from dagefast.exceptions import InputError
 from dagefast.io import limits
 from dagefast.io.escapes import unescape
-from dagefast.io.joins import RowFinder, read_label_lines
+from dagefast.io.label_column import DEFAULT_LABEL
 from dagefast.io.layout import Row, find_table
 from dagefast.io.options import FileOptions
 from dagefast.io.table import Table, batch_rows
@@ -25,6 +25,7 @@ from dagefast.io.text_files import TextFile
 from dagefast.utils.validation import requiring_unicode
 
 _DELIMITERS = ",;\t| "
+_LABEL_HEADERS = ("y", "label", "labels", "class")
 _SAMPLE_LINES = 200
 _SAMPLE_CHARACTERS = 100_000
 _QUOTED, _ESCAPED, _UNQUOTED = {}, {"escapechar": "\\"}, {"quoting": csv.QUOTE_NONE}  # type: ignore[var-annotated]
@@ -51,12 +52,35 @@ class DelimitedTable(Table):
         super().__init__(path, header, batches, self.notes)
         self.has_semicolons = self._delimiter == ";"
 
-    def read_label_cells(self, label: str | None, finder: RowFinder) -> "pd.Series[str]":
+    def read_label_table(self, label: str, n_rows: int) -> pd.DataFrame:
         """Take a file of one column line by line, since a blank line is an unlabeled row."""
         if len(self.header) > 1:
-            return super().read_label_cells(label, finder)
+            return self.read_all()
         self.notes.clear()
-        return read_label_lines(self._text, label, finder.n_rows, self.notes)
+        lines = [line.strip().strip('"') for line in self._text.lines()]
+        first, is_one_more = lines[0], len(lines) == n_rows + 1
+        is_lone = lines.count(first) == 1
+        if first.casefold() in (label.casefold(), *_LABEL_HEADERS) and (is_one_more or is_lone):
+            del lines[0]
+        elif is_one_more and lines[-1] and (is_lone or first == "0"):  # pandas' name for a series
+            self.notes.append(
+                f"the first line of {self.path.name}, {first!r}, is taken for its header"
+            )
+            del lines[0]
+        if len(lines) != n_rows:
+            hints = [
+                f"{self.path} has {len(lines)} lines of labels, but the data has {n_rows} rows"
+            ]
+            if len(lines) == n_rows + 1:
+                hints.append(
+                    "If the data's first line is a row, pass --no-header; if the labels' is none, "
+                    "name their header with --label"
+                )
+            if len(lines) > n_rows and not lines[-1]:
+                hints.append("The blank lines at the end count as unlabeled rows")
+            raise InputError(". ".join(hints))
+        with requiring_unicode(f"a label in {self.path}"):
+            return pd.DataFrame({DEFAULT_LABEL: lines}, dtype="string[pyarrow]")
 
     def _count_lengths(self, quoting: dict[str, Any]) -> float:
         """Count the rows' distinct lengths: infinity if a quote is stray or swallows rows."""

@@ -15,10 +15,9 @@ from dagefast.encode.cells import as_text
 from dagefast.encode.encoder import Encoder
 from dagefast.exceptions import InputError
 from dagefast.io import limits, run_folder
-from dagefast.io.column_names import with_unique_names
-from dagefast.io.joins import RowFinder, join_labels
+from dagefast.io.column_names import has_column, with_unique_names
 from dagefast.io.options import FileOptions, ReadOptions
-from dagefast.io.predictions import drop_own_columns, is_confidence
+from dagefast.io.predictions import CERTIFIED, drop_own_columns, is_confidence
 from dagefast.io.source import InputData, Source
 from dagefast.matrix import row_blocks
 from dagefast.utils.extras import require
@@ -38,14 +37,18 @@ class AnnotatedMatrix(Source):
         with limits.parsing(path, "is no .h5ad file"), _plain_strings():
             self._data = anndata.read_h5ad(path)
         self._features_name = options.features or "X"
-        obs = self._data.obs
+        self._obs = obs = self._data.obs
         name = obs.index.name if obs.index.name not in (None, *obs.columns) else _NAMES
+        self.id_column = name
         columns = {name: obs.index.to_series(), **dict(obs.items())}
         self._cells = pd.DataFrame({name: as_text(cells).array for name, cells in columns.items()})
 
     def read_training_rows(self, options: ReadOptions, needs_labels: bool) -> InputData:
         """No column of `obs` is learned from. Its index names the rows, unless --id is given."""
-        options = replace(options, id_column=options.id_column or self._cells.columns[0])
+        name = options.id_column
+        if name and options.labels and not name.isdecimal() and not has_column(self._cells, name):
+            self.notes.append(f"obs has no column {name!r}, so its index names the cells")
+            options = replace(options, id_column=None)
         data = self.split_cells(self._cells, options, needs_labels)
         data.x, genes = self._features()
         data.hints = replace(data.hints, names=tuple(genes))
@@ -66,14 +69,14 @@ class AnnotatedMatrix(Source):
         for block in [slice(None)] if whole else row_blocks(len(cells), 256):
             yield cells[block], x[block]
 
-    def read_label_cells(self, label: str | None, finder: RowFinder) -> "pd.Series[str]":
-        """Join a column of `obs` as that of a table."""
-        return join_labels(self.path, self._cells, label, finder, self.notes)
+    def read_label_table(self, label: str, n_rows: int) -> pd.DataFrame:
+        """Return `obs`."""
+        return self._cells
 
     def write_copy(self, folder: Path, frame: pd.DataFrame, columns: Sequence[int]) -> None:
         """Write predictions.h5ad: the input as it was read, with our columns in `obs`."""
         with _plain_strings():
-            obs = self._data.obs.iloc[:, [i - 1 for i in columns[1:]]].copy()
+            obs = self._obs.iloc[:, [i - 1 for i in columns[1:]]].copy()
             for name, cells in frame.iloc[:, len(columns) :].items():
                 values, is_number = cells.to_numpy(object), is_confidence(str(name))
                 obs[name] = values.astype(float) if is_number else pd.Categorical(values)
@@ -102,6 +105,15 @@ class AnnotatedMatrix(Source):
             ).log1p()
         genes = pd.DataFrame(columns=(data.raw if name == "raw" else data).var_names.astype(str))
         return x, with_unique_names(genes).columns.tolist()
+
+
+def mark_certified(path: Path, is_certified: np.ndarray) -> None:
+    """Set the column of certified rows in a run's predictions.h5ad."""
+    anndata = require("anndata", "h5ad", "marking an .h5ad file")
+    with _plain_strings():
+        cells = anndata.read_h5ad(path)
+        cells.obs[CERTIFIED] = is_certified
+        cells.write_h5ad(path, convert_strings_to_categoricals=False)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from dagefast.encode.encoder import Encoder
 from dagefast.encode.image_files import SUFFIXES
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
-from dagefast.io.joins import DEFAULT_LABEL
+from dagefast.io.label_column import DEFAULT_LABEL
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.source import InputData
 from dagefast.io.table import Table, batch_rows
@@ -39,11 +39,11 @@ class ImageFolder(Table):
         notes = [f"{n_others:,} files in {path} are no images, and are skipped"] * bool(n_others)
         rows = zip(paths, _classes([file.split("/")[:-1] for file in paths], notes), strict=True)
         super().__init__(path, [_PATH, DEFAULT_LABEL], batch_rows(path, rows, _BATCH_IMAGES), notes)
-        self.kinds = {_PATH: "image"}
+        self.kinds, self.id_column = {_PATH: "image"}, _PATH
 
     def read_training_rows(self, options: ReadOptions, needs_labels: bool) -> InputData:
         """The paths name the rows, and are learned from too."""
-        options = replace(options, label=DEFAULT_LABEL, id_column=_PATH)
+        options = replace(options, label=DEFAULT_LABEL, id_column=None)
         return super().read_training_rows(options, needs_labels)
 
     def stream_new_rows(self, encoder: Encoder, whole: bool) -> Iterator[tuple[pd.DataFrame, Any]]:

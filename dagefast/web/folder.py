@@ -1,0 +1,296 @@
+"""A labeling folder: the answers, the classes and the progress, opened for today's data.
+
+docs/reference/labeling-folder.md describes its files. answers.csv alone holds answers, so a kill
+between two writes, or the loss of any other file, loses none.
+"""
+
+import json
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dagefast.core.class_list import nearest_class
+from dagefast.exceptions import InputError
+from dagefast.io.class_file import DESCRIPTION, NAME, is_class_table, read_classes
+from dagefast.io.column_names import find_column, has_column
+from dagefast.io.keys import ROW
+from dagefast.io.label_column import as_classes
+from dagefast.io.label_files import COPY, STEP, listed, stored_name
+from dagefast.io.source import InputData
+from dagefast.web import migration
+from dagefast.web.answers import Answers, Changes, as_csv, read_table, steps_of
+from dagefast.web.own_file import OwnFile
+
+ANSWERS = "answers.csv"
+AUDIT = "audit.csv"
+CLASSES = "classes.csv"
+PROGRESS = "labeling.json"
+FILES = ANSWERS, AUDIT, CLASSES, PROGRESS
+
+_VERSION = 2
+
+
+@dataclass
+class Progress:
+    """The content of labeling.json. Version 1 had the first three fields."""
+
+    curve: list[list[float]] = field(default_factory=list)  # labels, accuracy, and its interval
+    data: str = ""  # a checksum of the rows
+    audit: dict[str, Any] | None = None  # "size", "is_done", and "after" which step it began
+    version: int = 1
+    rows: int = 0
+    columns: list[str] = field(default_factory=list)
+    key_columns: list[str] = field(default_factory=list)  # of all sittings
+    renamed: dict[str, str] = field(default_factory=dict)  # the classes' new names by their old
+
+
+class LabelingFolder:
+    """A method that changes anything returns once that is on disk. The caller holds a lock."""
+
+    def __init__(
+        self,
+        path: Path,
+        data: InputData,
+        label: str | None,
+        declared: Mapping[str, str],
+        note: Callable[[str], None],
+    ) -> None:
+        """Read the files, and write them again for this data. `declared` are the --classes."""
+        self.path, self._note = path, note
+        self._files = {name: OwnFile(path / name, note) for name in FILES}
+        self.progress = self._read_progress()
+        self._written_classes = kept = self._read_classes()
+        name = data.label_column if data.source_columns or not label else label  # of an array's
+        with _reading(path / ANSWERS):
+            table = self._read_answers(data, label, stored_name(name))
+            self.answers = Answers(table, name, data.keys, self.progress.key_columns)
+        self._last_step = max([self.audit_after or 0, *steps_of(table).tolist()])
+
+        renamed = {
+            old: _last_name(old, self.progress.renamed, kept) for old in self.progress.renamed
+        }
+        known = kept | {renamed.get(name, name): text for name, text in declared.items() if text}
+        known |= {new: "" for name in declared if (new := renamed.get(name, name)) not in known}
+        spelled = as_classes(data.labels, [*known, *renamed])
+        # The labels that the data and its files give, in the classes' spelling.
+        self.given = {row: spelled[name] for row, name in enumerate(data.labels) if name}
+        self._given_counts = Counter(self.given.values())
+        others = {renamed.get(name, name) for name in self._given_counts}
+        self.classes = known | dict.fromkeys(sorted(others - {*known}), "")
+        self._respell_answers(must_be_known=bool(kept))
+        answered = self.answers.by_row
+        outdated = {
+            row: renamed[name]
+            for row, name in self.given.items()
+            if name not in self.classes and not (row in answered and answered[row].label)
+        }
+        if outdated:
+            note(f"{len(outdated):,} labels of the data are of renamed classes, and follow them")
+        self.change(self.answers.new(outdated, self.next_step()))
+        self._note_changes(data)
+
+    @property
+    def audit_after(self) -> int | None:
+        """The step after which answers belong to the audit, or None without one."""
+        return self.progress.audit["after"] if self.progress.audit else None
+
+    @property
+    def labels(self) -> Mapping[int, str]:
+        """The rows' classes that a model may learn from. Later changes do not show in it."""
+        return ChainMap(self.own_labels, self.given)
+
+    @property
+    def counts(self) -> Counter[str]:
+        """How many of `labels` each class has."""
+        replaced = Counter(self.given[row] for row in self.own_labels if row in self.given)
+        return self._given_counts - replaced + Counter(self.own_labels.values())
+
+    def next_step(self) -> int:
+        """Return a number that no other step of this sitting has."""
+        self._last_step += 1
+        return self._last_step
+
+    def change(self, changes: Changes, classes: dict[str, str] | None = None) -> None:
+        """Change some answers, and the classes. At each moment, the answers' classes are listed."""
+        classes = self.classes if classes is None else classes
+        self._write_classes(classes | {n: t for n, t in self.classes.items() if n not in classes})
+        by_row = self.answers.changed(changes)
+        self._files[ANSWERS].write(self.answers.content(by_row.values()))
+        self.answers.by_row, self.classes = by_row, classes
+        self._split_answers()
+        with suppress(OSError):  # the change has been saved
+            self._write_classes(classes)
+            self._write_audit()
+
+    def set_audit(self, state: dict[str, Any] | None) -> None:
+        """Begin an audit, note how it stands, or with None end it: its answers are then labels."""
+        before = self.progress.audit
+        after = self._last_step if before is None else before["after"]
+        self.progress.audit = state and state | {"after": after}
+        try:
+            self.save_progress()
+        except OSError:
+            self.progress.audit = before
+            raise
+        self._split_answers()
+        with suppress(OSError):
+            self._write_audit()
+
+    def save_progress(self) -> None:
+        """Write labeling.json."""
+        self._files[PROGRESS].write(json.dumps(asdict(self.progress)).encode())
+
+    def require_class(self, label: str) -> None:
+        """Refuse a label that is no class."""
+        if label not in self.classes:
+            names = list(self.classes)
+            hint = f"; the nearest is {nearest_class(label, names)!r}" if names else ""
+            raise InputError(f"the answer {label!r} is no class of {self.path / CLASSES}{hint}")
+
+    def _split_answers(self) -> None:
+        """Set the labels from before any audit, and that audit's answers with "" for a skip."""
+        after = self._last_step if self.audit_after is None else self.audit_after
+        answers = [(row, each) for row, each in self.answers.by_row.items() if row >= 0]
+        self.own_labels = {row: a.label for row, a in answers if a.label and a.step <= after}
+        self.audited = {row: a.label for row, a in answers if a.step > after}
+
+    def _write_audit(self) -> None:
+        answers = map(self.answers.by_row.__getitem__, self.audited)
+        self._files[AUDIT].write(self.answers.content(answers))
+
+    def _write_classes(self, classes: dict[str, str]) -> None:
+        """A user's own table of classes stays as it is, for as long as it has them all."""
+        is_there = self._files[CLASSES].path.exists()
+        if classes != self._written_classes or (classes and not is_there):
+            self._files[CLASSES].write(_classes_csv(classes))
+            self._written_classes = classes
+
+    def _read_classes(self) -> dict[str, str]:
+        file = self._files[CLASSES]
+        with suppress(InputError):  # then it is another's, and is set aside in time
+            if is_class_table(file.path):
+                classes = read_classes(file.path)
+                file.claim(_classes_csv(classes))
+                return classes
+        return {}
+
+    def _read_progress(self) -> Progress:
+        file = self._files[PROGRESS]
+        content: Any = None
+        with suppress(FileNotFoundError, RecursionError, ValueError):
+            content = json.loads(file.path.read_bytes())
+        match content:
+            case {"curve": list(), "version": int(version)} if version > _VERSION:
+                raise InputError(f"{file.path} has version {version}: it needs a newer dagefast")
+            case {"curve": list(), "data": str()} if content.keys() <= asdict(Progress()).keys():
+                file.claim(json.dumps(content).encode())
+                return Progress(**content)
+        return Progress()
+
+    def _read_answers(self, data: InputData, label: str | None, label_column: str) -> pd.DataFrame:
+        """Return the lines of answers.csv as version 2 has them, and claim it and audit.csv."""
+        answers, audit = self._files[ANSWERS], self._files[AUDIT]
+        table = pd.DataFrame(
+            columns=pd.Index([ROW, label_column, STEP], dtype=object), dtype=object
+        )
+        if answers.path.exists():
+            table = read_table(answers.path)
+            answers.claim(as_csv(table))
+        saved = self.progress.audit or {}
+        if COPY in table.columns:
+            audit.claim(as_csv(table[steps_of(table) > saved.get("after", 0)]))
+        table = _with_label_column(table, label, label_column)
+        checked = None
+        if COPY not in table.columns and audit.path.exists():
+            with suppress(InputError):  # then it is another's, and is set aside
+                checked = read_table(audit.path)
+        if checked is not None:
+            audit.claim(as_csv(checked))
+            checked = _with_label_column(checked, label, label_column)
+            table, after = migration.merge_audit(table, checked)
+            saved = saved and saved | {"after": after}
+        last_step = int(steps_of(table).max(initial=0))
+        self.progress.audit = {"after": last_step} | saved if saved else None
+        names = (name for name in table.columns if name not in (ROW, STEP, label_column))
+        if len(table) and COPY not in table.columns and not any(map(data.keys.own_name, names)):
+            return migration.with_keys(table, data, self.path, self.progress.data)
+        return table
+
+    def _respell_answers(self, must_be_known: bool) -> None:
+        """A spreadsheet may have turned the class 01 into 1. A user's typo is no new class."""
+        typed = {row: answer.label for row, answer in self.answers.by_row.items() if answer.label}
+        spelled = as_classes(typed.values(), list(self.classes))
+        for name in sorted(set(spelled.values()) - {""}):
+            if must_be_known:
+                self.require_class(name)
+            self.classes.setdefault(name, "")
+        changed = {row: spelled[name] for row, name in typed.items() if spelled[name] != name}
+        self.answers.by_row |= self.answers.new(changed, None)
+
+    def _note_changes(self, data: InputData) -> None:
+        """Say how the data differs from the last sitting's, and remember it for the next."""
+        before, keys, answers = self.progress, data.keys, self.answers
+        changes = []
+        if before.rows:
+            if keys.n_rows != before.rows:
+                changes.append(f"it has {keys.n_rows:,} rows in place of {before.rows:,}")
+            if added := [name for name in keys.names if name not in before.columns]:
+                changes.append(f"it has gained {listed(added)}")
+            if dropped := [name for name in before.columns if name not in keys.names]:
+                changes.append(f"it has lost {listed(dropped)}")
+            if not changes and keys.checksum != before.data:
+                changes.append("its rows have moved or changed")
+        if answers.n_moved:
+            changes.append(f"{answers.n_moved:,} answers follow their rows to other places")
+        if changes:
+            self._note(f"the data has changed since the last sitting: {'; '.join(changes)}")
+        if answers.n_gone:
+            self._note(
+                f"{answers.n_gone:,} answers are for rows that the data does not have now. They "
+                f"stay in {ANSWERS}, and count again if those rows come back"
+            )
+        if answers.example:
+            self._note(
+                f"of the first answer without a row, {answers.example}. If that column changes "
+                f"over time, pass an --id, or delete the column from {ANSWERS}"
+            )
+        before.version, before.data = _VERSION, keys.checksum
+        before.rows, before.columns = keys.n_rows, keys.names
+        before.key_columns = list(dict.fromkeys([*before.key_columns, *keys.key_names]))
+        self.save_progress()
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(
+            f"{path} cannot be continued, and is left as it is: {error}. If dagefast did not "
+            "write it for this data, move it away, and pass any labels in it as --labels"
+        ) from None
+
+
+def _with_label_column(table: pd.DataFrame, typed: str | None, name: str) -> pd.DataFrame:
+    """Version 1 named the column as --label was typed, which may be by its number."""
+    found = typed if typed and not has_column(table, name) and has_column(table, typed) else name
+    names = table.columns.tolist()
+    names[find_column(table, found)] = name
+    return table.set_axis(pd.Index(names, dtype=object), axis=1)
+
+
+def _classes_csv(classes: Mapping[str, str]) -> bytes | None:
+    table = pd.DataFrame(classes.items(), columns=[NAME, DESCRIPTION], dtype=object)
+    return as_csv(table) if classes else None
+
+
+def _last_name(name: str, renamed: Mapping[str, str], classes: Mapping[str, str]) -> str:
+    """Follow a class through its renamings. One that is listed again has its old name back."""
+    for _ in renamed:
+        name = name if name in classes else renamed.get(name, name)
+    return name

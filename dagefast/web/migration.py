@@ -1,0 +1,76 @@
+"""Gives keys to the answers of a labeling folder in format version 1.
+
+That version named a row by its number and any --id, kept a checksum of the whole data in
+labeling.json, and held an audit's answers in audit.csv alone.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dagefast.exceptions import InputError
+from dagefast.io import run_folder
+from dagefast.io.column_names import find_column
+from dagefast.io.keys import ROW, RowKeys, row_numbers
+from dagefast.io.label_files import STEP
+from dagefast.io.source import InputData
+from dagefast.jobs.audit import run_keys
+from dagefast.web.answers import key_columns, steps_of
+
+
+def merge_audit(answers: pd.DataFrame, audit: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+    """Return the lines of both files, and the step after which they are the audit's."""
+    last_step = int(steps_of(answers).max(initial=0))
+    audit = audit.assign(**{STEP: (last_step + steps_of(audit)).astype(str)})
+    answers = answers[~answers[ROW].isin(audit[ROW])]  # the audit may ask for a skipped row
+    return pd.concat([answers, audit], ignore_index=True).fillna(""), last_step
+
+
+def with_keys(table: pd.DataFrame, data: InputData, folder: Path, checksum: str) -> pd.DataFrame:
+    """Add the keys of the rows that the lines number, from any copy of the data as it was."""
+    keys = next(_unmoved_rows(data, folder, checksum), None)
+    if keys is None:
+        raise InputError(
+            "it names its rows by number alone, and the data is not known to be as it was. Run "
+            "the command once on the earlier data, which gives the answers their rows' keys"
+        )
+    numbers = table.iloc[:, find_column(table, ROW)]
+    rows = row_numbers(numbers, keys.n_rows)
+    if (rows < 0).any():
+        raise InputError(f"the data has no row {numbers[rows < 0].iloc[0]!r}")
+    columns = pd.DataFrame(key_columns(keys, rows), table.index, dtype=object)
+    return pd.concat([columns, table.drop(columns=columns.columns, errors="ignore")], axis=1)
+
+
+def _unmoved_rows(data: InputData, folder: Path, checksum: str) -> Iterator[RowKeys]:
+    """Yield the keys of the data, and of the folder's run, where they begin with the old rows."""
+    x = data.x
+    if data.shown_cells.shape[1]:
+        content = _row_hashes(data.shown_cells)
+    else:
+        content = np.asarray(x.sum(axis=tuple(range(1, x.ndim)) if x.ndim > 2 else 1), np.float64)
+    if _starts_with(content, checksum):
+        yield data.keys
+    with suppress(InputError, KeyError, OSError):
+        if run_folder.is_as_written(folder / run_folder.PREDICTIONS):
+            keys = run_keys(folder)
+            cells = pd.DataFrame({i: keys.cells[name] for i, name in enumerate(keys.names)})
+            if keys.names and _starts_with(_row_hashes(cells), checksum):
+                yield keys
+
+
+def _row_hashes(cells: pd.DataFrame) -> np.ndarray:
+    return pd.util.hash_pandas_object(cells.set_axis(range(cells.shape[1]), axis=1)).to_numpy()
+
+
+def _starts_with(content: np.ndarray, checksum: str) -> bool:
+    digest = hashlib.sha256()
+    for value in content.ravel():
+        digest.update(value.tobytes())
+        if digest.hexdigest() == checksum:
+            return True
+    return False
