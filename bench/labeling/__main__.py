@@ -72,7 +72,7 @@ def names_table(jobs: int, log: Path | None) -> Table:
 def waits_table() -> Table:
     """Tabulate the median and the longest of each wait."""
     rows = []
-    for name in ("bank_marketing", "pendigits", "texts"):
+    for name in ("bank_marketing", "pendigits", "texts", page.MILLION):
         waits = page.waits(name)
         figures = [
             summary(waits[kind]) for kind in ("row", "model") for summary in (np.median, max)

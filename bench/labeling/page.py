@@ -13,8 +13,10 @@ import pandas as pd
 
 from bench import corpus
 from bench.data import data_path
+from bench.readers import make_table
 
 ROWS, GIVEN_LABELS, ANSWERS = 10_000, 100, 60
+MILLION, EARLIER_ANSWERS = "a million", 2000
 SECONDS_BETWEEN_KEYS = 0.7  # a quick user, so that the model is nearly always busy
 
 # From the key's event until the frame that shows another row; and then, of the server, from that
@@ -27,7 +29,7 @@ _WATCH = """
     const before = document.body.dataset.row;
     do await new Promise(requestAnimationFrame); while (document.body.dataset.row === before);
     waits.row.push(performance.now() - event.timeStamp);
-    const labels = Number(document.querySelector("#progress").textContent.split(" ")[0]);
+    const labels = parseInt(document.querySelector("#progress").textContent.replaceAll(",", ""));
     window.pending.push([labels, event.timeStamp]);
   }, true);
   window.pending = [];
@@ -42,6 +44,9 @@ _WATCH = """
 
 
 def _table(name: str) -> tuple[pd.DataFrame, np.ndarray]:
+    if name == MILLION:
+        x = make_table(1_000_000, 11).drop(columns=["label", "seen"])
+        return x, np.where(x.x0 + x.x1 > 0, "a", "b")
     if name == "texts":
         table = pd.read_csv(data_path("text/banking77_train.csv"))
         x, truth = table[["text"]], table.category.to_numpy()
@@ -59,6 +64,10 @@ def waits(name: str) -> dict[str, list[float]]:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         labels = np.where(np.arange(len(x)) < GIVEN_LABELS, truth, "")
         x.assign(label=labels).to_csv(path := Path(folder, "rows.csv"), index=False)
+        if name == MILLION:
+            Path(folder, "run").mkdir()
+            earlier = x.assign(label=truth, labeling_step=1, row_copy=0)[-EARLIER_ANSWERS:]
+            earlier.to_csv(Path(folder, "run/answers.csv"), index=False)
         command = [sys.executable, "-m", "dagefast", "label", path, "--out", Path(folder, "run")]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:

@@ -56,7 +56,9 @@ def steps_of(table: pd.DataFrame) -> np.ndarray:
 
 def key_columns(keys: RowKeys, rows: np.ndarray) -> dict[str, Any]:
     """Return the cells by which a file names these rows, under the file's names."""
-    cells = {stored_name(name): keys.column(name).take(rows).to_pylist() for name in keys.key_names}
+    columns = {stored_name(name): keys.column(name) for name in keys.key_names}
+    # Arrow's `take` would first copy each whole column into one chunk.
+    cells = {name: [own[row].as_py() for row in rows.tolist()] for name, own in columns.items()}
     copies = [""] * len(rows) if keys.is_named_by_id else keys.copies[rows].astype(str).tolist()
     return {ROW: rows.astype(str).tolist(), **cells, COPY: copies}
 
