@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from sklearn.datasets import load_digits, load_wine
 
 from tests.command import dagefast
 from tests.tools import ROOT
+from tests.web.tab import Tab
 
 pytestmark = pytest.mark.usefixtures("samples", "no_report")
 
@@ -89,6 +91,46 @@ def test_the_commands_label_the_samples_well(guide):
         exec(code, names := {})
         obs = names["cells"].obs
         assert np.mean(obs.predicted_label == true_labels(obs)) >= MIN_ACCURACY[guide]
+
+
+def test_one_project_over_three_weeks(monkeypatch):
+    """The page is driven through its routes, as the guide's user answers."""
+    weeks, answers = iter([(40, 60), (20, 0), (10, 0)]), []
+
+    def topics(table):
+        return table.text.str.extract("(card|transfer|app)")[0].tolist()
+
+    def sit(own):
+        page, (n_labeled, n_audited), table = Tab(own), next(weeks), pd.read_csv(arguments[1])
+        for name in set(truth := topics(table)):
+            page.call("/classes", name=name)
+        before = page.state()["labels"]
+        assert page.label_truly(truth, n_labeled)["labels"] == before + n_labeled
+        if n_audited:
+            page.call("/audit")
+            page.label_truly(truth, n_audited)
+            assert "With 90% confidence" in page.call("/finish")["audit"]["summary"]
+        answers.append((before, pd.read_csv("run/answers.csv")))
+
+    def create_server(own, listener):
+        return SimpleNamespace(serve_forever=lambda: sit(own)), ""
+
+    monkeypatch.setattr("dagefast.web.server.create_server", create_server)
+    monkeypatch.setattr("sys.setswitchinterval", lambda _: None)
+    said = ""
+    for _, *arguments in commands("three-weeks"):
+        said += dagefast(*arguments).stderr
+
+    n_gone = (answers[1][1].channel == "fax").sum()
+    assert [(n, len(table)) for n, table in answers] == [(0, 100), (100, 120), (120 - n_gone, 130)]
+    table = pd.read_csv("final/predictions.csv")
+    assert (table.label_status == "given").sum() == 130 - n_gone
+    assert table.predicted_label.tolist() == topics(table)
+    page = (ROOT / "docs/guides/three-weeks.md").read_text()
+    quoted = "".join(re.findall(r"```text\n(.*?)```", page, re.S)).splitlines()
+    assert len(quoted) > 4
+    for line in quoted:  # which rows the model asks for depends on the processor's rounding
+        assert re.sub(r"\d+ (answers|of)", "", line) in re.sub(r"\d+ (answers|of)", "", said)
 
 
 @pytest.mark.network

@@ -42,7 +42,8 @@ _SWITCH_SECONDS = 0.0005
 def label(port: int, audit_rows: int, target: float, confidence: float, **flags: Any) -> None:
     """Label rows of DATA on a local page, while the model learns; then audit its labels.
 
-    Every answer is saved in DIR at once. To go on later, run the same command again.
+    Every answer is saved in DIR at once. To go on later, run the same command again, even if
+    DATA has been sorted or has gained or lost rows.
     """
     with importing():
         from dagefast.cli.console import reporting

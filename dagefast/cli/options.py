@@ -115,7 +115,7 @@ label_options = _combine(
         multiple=True,
         metavar="FILE",
         type=click.Path(path_type=Path),
-        help='More labels, joined by --id, by a column "row", or in order. Repeatable.',
+        help="More labels, joined by the columns that it shares with DATA. Repeatable.",
     ),
     click.option(
         "--unlabeled", metavar="TEXT", help="The label that means none, beside empty cells."

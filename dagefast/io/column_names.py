@@ -1,6 +1,7 @@
 """Finds a table's columns by the names that users type."""
 
 import difflib
+from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
@@ -41,6 +42,14 @@ def find_column(cells: pd.DataFrame, name: str, path: Path | None = None) -> int
 def has_column(cells: pd.DataFrame, name: str) -> bool:
     """Return whether a column is so named, but for spaces or case."""
     return fold_name(name) in map(fold_name, cells.columns)
+
+
+def respelled(cells: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
+    """Give each of these names that no column has to one that has it but for spaces or case."""
+    header = cells.columns.tolist()
+    missing = {fold_name(name): name for name in set(names) - set(header)}
+    header = [own if own in names else missing.pop(fold_name(own), own) for own in header]
+    return cells.set_axis(pd.Index(header, dtype=object), axis=1)
 
 
 def with_unique_names(cells: pd.DataFrame) -> pd.DataFrame:

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from dagefast.io.keys import RowKeys, concatenated, key_cells, positions
 from dagefast.io.same_values import value_codes
 
-UNKNOWN = "(not recorded)"  # the cell of a column that the data lacked when a line was written
+UNKNOWN = "(unknown to dagefast)"  # in a column that the data lacked when the line was written
 
 _MAX_SHOWN_CHARACTERS = 60
 

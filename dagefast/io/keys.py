@@ -64,7 +64,6 @@ class RowKeys:
             numbers = row_numbers(cells[ROW], self.n_rows)
             if np.array_equal(numbers, np.arange(self.n_rows)):
                 self.names.remove(ROW)
-        self._by_name = {fold_name(name): name for name in self.names} | {n: n for n in self.names}
 
     def column(self, name: str) -> pa.ChunkedArray:
         """Return one of the columns in `names`."""
@@ -133,6 +132,10 @@ class RowKeys:
             if np.mean(positions(wanted, column) >= 0) >= least_share and self._is_unique(name):
                 return name
         return None
+
+    @cached_property
+    def _by_name(self) -> dict[str, str]:
+        return {fold_name(name): name for name in self.names} | {name: name for name in self.names}
 
     def _is_unique(self, name: str) -> bool:
         names = pc.utf8_trim_whitespace(self.column(name))

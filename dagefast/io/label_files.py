@@ -13,7 +13,7 @@ import pandas as pd
 
 from dagefast.encode.cells import fold_name
 from dagefast.exceptions import InputError
-from dagefast.io.column_names import find_column, has_column, with_unique_names
+from dagefast.io.column_names import find_column, has_column, respelled, with_unique_names
 from dagefast.io.joins import Join, Lines
 from dagefast.io.keys import ROW, RowKeys, key_cells, row_numbers
 from dagefast.io.label_column import accepted_labels
@@ -37,7 +37,7 @@ def split_bookkeeping(
 
     A lone column "row" is not ours if the user has one so named, among `users_names`.
     """
-    table = with_unique_names(table)
+    table = respelled(with_unique_names(table), (STEP, COPY))
     ours = {name: name for name in (STEP, COPY) if name in table and STEP in table}
     if has_column(table, ROW):
         found = [name for name in table if fold_name(str(name)).rstrip("'") == ROW]
@@ -100,9 +100,10 @@ def join_labels(
     if len(lost := np.flatnonzero(is_filled & ~is_kept)):
         if STEP not in bookkeeping or not is_kept.any():
             line = int(lost[0])
-            raise InputError(
-                f"{path} labels {subject(line)}, which is no row of the data: {join.problem(line)}"
-            )
+            problem = f"which is no row of the data: {join.problem(line)}"
+            if len(lines.cells) + (ROW in bookkeeping) > 1:
+                problem += f". If only that column has changed, delete it from {path.name}"
+            raise InputError(f"{path} labels {subject(line)}, {problem}")
         notes.append(
             f"{len(lost):,} of the {is_filled.sum():,} answers in {path.name} are for rows that "
             "the data does not have now, and are not used"

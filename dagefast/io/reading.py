@@ -12,6 +12,7 @@ import pandas as pd
 from dagefast.encode.encoder import Encoder
 from dagefast.exceptions import InputError
 from dagefast.io.class_file import read_classes
+from dagefast.io.column_names import has_column
 from dagefast.io.formats import open_source
 from dagefast.io.image_paths import with_full_paths
 from dagefast.io.keys import ROW, RowKeys
@@ -43,7 +44,7 @@ def read_label_file(
         table = source.read_label_table(label_names[0], keys.n_rows)
         cells = join_labels(path, table, label_names, keys, source.notes)
     notes += source.notes
-    return cells, STEP in table.columns
+    return cells, has_column(table, STEP)
 
 
 def read_new_rows(
@@ -74,8 +75,8 @@ def _merge_labels(data: InputData, options: ReadOptions) -> InputData:
     """
     declared, notes = list(read_classes(options.classes)) if options.classes else [], data.notes
 
-    def classes_of(cells: Any, marker: str | None) -> np.ndarray:
-        names, more = read_labels(cells.tolist(), marker, declared)
+    def classes_of(cells: Any, marker: str | None, allow_others: bool = False) -> np.ndarray:
+        names, more = read_labels(cells.tolist(), marker, declared, allow_others)
         notes.extend(note for note in more if note not in notes)
         return np.array(names, dtype=object)
 
@@ -87,13 +88,13 @@ def _merge_labels(data: InputData, options: ReadOptions) -> InputData:
     others += [(p.name, *read_label_file(p, label_names, data.keys, notes)) for p in options.labels]
     is_added = np.zeros(len(labels), bool)
     for origin, cells, are_answers in others:
-        known = set(labels) - {""}
-        respelled = as_known_classes(cells.str.strip().unique(), declared or known)
-        notes += [f"the labels {o!r}, {n!r} are one class, {o!r}" for n, o in respelled.items()]
         # The page's answers are all classes, even one that is called None or NA.
         marker = "" if are_answers and options.unlabeled is None else options.unlabeled
-        names = classes_of(cells.str.strip().replace(respelled) if respelled else cells, marker)
+        names, known = classes_of(cells, marker, allow_others=True), set(labels) - {""}
         rows, names = cells.index.to_numpy()[names != ""], names[names != ""]
+        for typed, name in as_known_classes(names, declared or known).items():
+            notes.append(f"the labels {name!r}, {typed!r} are one class, {name!r}")
+            names[names == typed] = name
         if len(known) > 1 and len(new := set(names)) > 1 and not _folded(new) & _folded(known):
             notes.append(f"{origin} has only new classes: {listed(sorted(new))}")
         if changed := np.sum((labels[rows] != "") & (labels[rows] != names)):

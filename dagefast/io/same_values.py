@@ -45,7 +45,8 @@ def value_codes(ours: pa.ChunkedArray, theirs: pa.ChunkedArray) -> tuple[np.ndar
 
 
 def _trimmed(texts: pa.Array) -> pa.Array:
-    texts = pc.utf8_trim_whitespace(pc.replace_substring(texts, "\r\n", "\n"))
+    texts = pc.utf8_normalize(pc.replace_substring(texts, "\r\n", "\n"), "NFKD")
+    texts = pc.utf8_trim_whitespace(texts)
     words = pc.index_in(pc.ascii_lower(texts), pa.array(_SAME_WORDS.keys(), texts.type))
     return pc.coalesce(pa.array(_SAME_WORDS.values(), texts.type).take(words), texts)
 

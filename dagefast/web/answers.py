@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from dagefast.exceptions import InputError
-from dagefast.io.column_names import find_column, with_unique_names
+from dagefast.io.column_names import find_column, respelled, with_unique_names
 from dagefast.io.formats import open_table
 from dagefast.io.joins import UNKNOWN, Join
 from dagefast.io.keys import ROW, RowKeys, row_numbers
@@ -38,7 +38,7 @@ def read_table(path: Path) -> pd.DataFrame:
     """Read a file of answers, which a user may have saved from a spreadsheet."""
     source = open_table(path, FileOptions(), (STEP,))
     with adding_notes(source.notes):
-        table = source.read_all()
+        table = respelled(source.read_all(), (ROW, STEP, COPY))
     if STEP not in table.columns:
         raise InputError(f"it has no column {STEP!r}")
     return table
@@ -78,7 +78,7 @@ class Answers:
         `former_columns` have been part of the key. A new line says that it does not know them.
         """
         self._keys, self._label_column = keys, stored_name(label_column)
-        table = with_unique_names(table)
+        table = respelled(with_unique_names(table), {*map(stored_name, keys.key_names)})
         labels = table[self._label_column].str.strip().to_numpy(object)
         rows = self._find_rows(table, labels != "")
         table = self._with_all_columns(table)
@@ -108,11 +108,13 @@ class Answers:
     def _find_rows(self, table: pd.DataFrame, has_label: np.ndarray) -> np.ndarray:
         bookkeeping, cells = split_bookkeeping(table.drop(columns=self._label_column), ())
         lines = as_lines(bookkeeping, cells, self._keys)
-        if len(table) and not lines.cells:
+        if len(table) and self._keys.key_names and not lines.cells:
             raise InputError("it has none of the data's columns: choose another --out")
         join = Join(self._keys, lines, has_label)
         is_gone = (join.rows < 0) | join.is_repeat
         lost = np.flatnonzero(has_label & (join.rows < 0))
+        if len(added := lost[bookkeeping[STEP].iloc[lost].str.strip() == ""]):
+            raise InputError(f"a line that was added to it names no row: {join.problem(added[0])}")
         self.n_moved, self.n_gone = join.n_moved, int(np.sum(is_gone & has_label))
         # Where most have no row, a column has probably changed, and an example shows which.
         self.example = join.problem(lost[0]) if 2 * len(lost) > has_label.sum() else None

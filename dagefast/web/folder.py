@@ -254,6 +254,9 @@ class LabelingFolder:
                 f"{answers.n_gone:,} answers are for rows that the data does not have now. They "
                 f"stay in {ANSWERS}, and count again if those rows come back"
             )
+        given = ((self.given.get(row), name) for row, name in self.own_labels.items())
+        if count := sum(own in self.classes and own != name for own, name in given):
+            self._note(f"{count:,} labels of the data are replaced by those in {ANSWERS}")
         if answers.example:
             self._note(
                 f"of the first answer without a row, {answers.example}. If that column changes "

@@ -24,7 +24,7 @@ let nActions = 0; // so that a poll's reply does not overwrite a later action's
 const byId = (id) => document.getElementById(id);
 const percent = (fraction) => `${Math.round(100 * fraction)}%`;
 const count = (number) => number.toLocaleString("en");
-const address = (path, query = {}) => `${path}?${new URLSearchParams({ token, tab, ...query })}`;
+const address = (path) => `${path}?${new URLSearchParams({ token, tab })}`;
 
 function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -34,11 +34,11 @@ function element(tag, properties, ...children) {
 
 // Requests.
 
-async function call(path, body, query) {
+async function call(path, body) {
   const post = { method: "POST", headers: { "Content-Type": "application/json" } };
   let response;
   try {
-    response = await fetch(address(path, query), body && { ...post, body: JSON.stringify(body) });
+    response = await fetch(address(path), body && { ...post, body: JSON.stringify(body) });
   } catch {
     const message = "dagefast is not running, so nothing more is saved. Run the same command again, and open its new address.";
     throw Object.assign(new Error(message), { isOffline: true });
@@ -85,7 +85,7 @@ const showSimilar = (label) =>
 async function poll() {
   const [before, card] = [nActions, state.card];
   try {
-    const next = await call("state", null, card ? { row: card.row } : {});
+    const next = await call("state");
     if (before === nActions && !isBusy) {
       const isSameRow = next.phase === state.phase && next.card?.row === card?.row;
       const gainsGuess = !card?.guesses?.length && next.card?.guesses?.length;
@@ -388,7 +388,7 @@ function showRenaming() {
 
 function renameButton() {
   const [old, typed] = [byId("old-name").value, byId("new-name").value.trim()];
-  if (!typed) return null;
+  if (!typed || typed === old) return null;
   const others = state.classes.map((each) => each.name).filter((name) => name !== old);
   const other = others.find((name) => name === typed) ?? others.find((name) => name.toLowerCase() === typed.toLowerCase());
   const text = other ? `Merge “${old}” into “${other}”` : `Rename “${old}” to “${typed}”`;

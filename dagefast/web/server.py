@@ -122,8 +122,7 @@ def create_app(sitting: Sitting, token: str, port: int) -> Flask:
 
     @app.get("/state")
     def state() -> Response:
-        row = request.args.get("row", type=int)
-        return jsonify(sitting.state(_tab(), None if row is None else checked_row(row)))
+        return jsonify(sitting.state(_tab()))
 
     @app.post("/answer")
     def answer() -> Response:
@@ -143,8 +142,8 @@ def create_app(sitting: Sitting, token: str, port: int) -> Flask:
 
     @app.post("/undo")
     def undo() -> Response:
-        row = sitting.undo(_tab(), _field("step", int), _field("phase", str))
-        return jsonify(sitting.state(_tab(), row))
+        sitting.undo(_tab(), _field("step", int), _field("phase", str))
+        return jsonify(sitting.state(_tab()))
 
     @app.post("/classes")
     def add_class() -> Response:

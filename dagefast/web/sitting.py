@@ -72,9 +72,9 @@ class Sitting:
         self._positive, self._callbacks, self.n_rows = config.positive, callbacks, data.keys.n_rows
         self._notes: list[str] = []  # on the folder, for the page
         self._said: set[str] = set()
-        quiet = Callbacks(self._say_once, callbacks.progress)
 
-        encoded = encode_input(model, replace(data, notes=list(data.notes)), None, quiet)
+        reporting = Callbacks(self._say_once, callbacks.progress)
+        encoded = encode_input(model, replace(data, notes=list(data.notes)), None, reporting)
         self.cards = Cards(data, encoded.encoder)
         self._unreadable = set(encoded.image_errors)
         self._folder = LabelingFolder(config.out, data, config.read.label, declared, self._note)
@@ -93,14 +93,14 @@ class Sitting:
         self._learner.stop()
         self._audit.wait()
 
-    def state(self, tab_name: str, row: int | None = None) -> dict[str, Any]:
-        """Return all that a tab shows. It keeps its row, or gets `row`, while that is open."""
+    def state(self, tab_name: str) -> dict[str, Any]:
+        """Return all that a tab shows. It keeps its row for as long as that is open."""
         with self._lock:
             tab, folder, snapshot = self._tabs.visit(tab_name), self._folder, self._snapshot()
             found, phase = folder.counts, self._audit.phase
             counts = {name: found[name] for name in folder.classes}
             sizes = snapshot.guesses.class_sizes(self.n_rows) if snapshot.guesses else {}
-            card, offered = None, self._offer(tab, row)
+            card, offered = None, self._offer(tab)
             if offered is not None and phase == "labeling":
                 card = self.cards.with_guess(offered, snapshot, folder.labels)
             elif offered is not None:
@@ -171,19 +171,19 @@ class Sitting:
             if label != known:
                 self._record(tab_name, steps.answer(self._folder, {row: label}))
 
-    def undo(self, tab_name: str, number: int, phase: str) -> int | None:
-        """Take the tab's last step back, and return the row to show again."""
+    def undo(self, tab_name: str, number: int, phase: str) -> None:
+        """Take the tab's last step back, and show it that row again."""
         with self._lock:
             self._require_phase(phase, "labeling", "auditing")
             tab = self._tabs.visit(tab_name)
             if (step := self._undoable(tab)) is None or step.number != number:
-                return None
+                return
             rows = steps.undo(self._folder, step)
             tab.steps.pop()
             self._update()
             if step.before and not rows:
                 raise Conflict("That answer has been changed in another tab, so it stands.")
-            return None if step.renamed else rows[0]
+            tab.rows = tab.rows if step.renamed else rows[:1]
 
     def add_class(self, name: str) -> str:
         """Add a class, unless one differs from it in case or spacing alone. Return its name."""
@@ -228,6 +228,7 @@ class Sitting:
                 raise InputError("There is nothing to audit yet: label rows of two classes first.")
             if self._audit.phase == "labeling":
                 self._audit.start(self._lock)
+                self._tabs.release_rows()  # an audit's rows are handed out in their own order
 
     def extend_audit(self) -> None:
         """Offer as many more rows as the certificate has asked for."""
@@ -246,6 +247,7 @@ class Sitting:
         with self._lock:
             if self._audit.phase in ("auditing", "done"):
                 self._folder.set_audit(None)
+                self._tabs.release_rows()
                 self._update()
 
     def report(self) -> bytes | None:
@@ -265,19 +267,16 @@ class Sitting:
     def _is_open(self, row: int) -> bool:
         return self._needs_label(row) and row not in self._folder.answers.by_row
 
-    def _offer(self, tab: Tab, preferred: int | None) -> int | None:
+    def _offer(self, tab: Tab) -> int | None:
         """Choose a tab's row. It shares one with another tab only when no other row is left."""
-        held, own = self._tabs.held_rows(but=tab), [preferred, *tab.rows[:1]]
+        held, own = self._tabs.held_rows(but=tab), tab.rows[:1]
         rows: Iterable[int] = ()
         if self._audit.phase == "labeling":
             # If the user has outrun the model's queue, any open row will do.
-            first = [row for row in own if row is not None]
-            rows = chain(first, self._learner.snapshot.queue, map(int, self._shuffled))
+            rows = chain(own, self._learner.snapshot.queue, map(int, self._shuffled))
             rows = filter(self._is_open, rows)
         elif self._audit.phase == "auditing":
-            rows = [row for row in self._audit.sample if row not in self._folder.audited]
-            # Rows before the last answer would count as wrong, so they are handed out in order.
-            rows = sorted(rows, key=lambda row: own.index(row) if row in own else len(own))
+            rows = (row for row in own + self._audit.sample if row not in self._folder.audited)
         offered = None
         for row in rows:
             if row not in held:
@@ -305,10 +304,10 @@ class Sitting:
     def _snapshot(self) -> Snapshot:
         """Guesses of a class that has been renamed since are left out."""
         snapshot = self._learner.snapshot
-        is_stale = snapshot.guesses and not self._folder.classes.keys() >= {
-            *snapshot.guesses.classes
-        }
-        return replace(snapshot, guesses=None) if is_stale else snapshot
+        guessed = set(snapshot.guesses.classes if snapshot.guesses else ())
+        return (
+            replace(snapshot, guesses=None) if guessed - self._folder.classes.keys() else snapshot
+        )
 
     def _update(self) -> None:
         """Follow a change that has been saved."""

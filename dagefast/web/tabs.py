@@ -30,6 +30,11 @@ class Tabs:
         tab.seen = time.monotonic()
         return tab
 
+    def release_rows(self) -> None:
+        """Let every tab be offered a row anew."""
+        for tab in self._by_name.values():
+            tab.rows = []
+
     def held_rows(self, but: Tab | None = None) -> set[int]:
         """Return the rows that the open tabs show."""
         since = time.monotonic() - _HOLD_SECONDS

@@ -17,6 +17,8 @@ TOPICS = {
     "app": ("the app", ["crashes at login", "shows a blank screen", "will not update", "is slow"]),
 }
 OPENINGS = ("Hello,", "Help please:", "I think", "Since Monday", "Once again")
+CLOSINGS = ("Thanks", "Please call me", "What now?", "It is urgent", "Best wishes", "Any news?")
+CHANNELS = ("mail", "chat", "phone", "fax")
 
 
 def write_samples(folder: Path) -> None:
@@ -55,6 +57,22 @@ def write_samples(folder: Path) -> None:
     pairs = np.argwhere(np.triu(rng.random((60, 60)) < 0.01 + 0.3 * (team == team[:, None]), 1))
     links = pd.DataFrame(np.array(people["name"])[pairs], columns=["source", "target"])
     links.to_csv(folder / "links.csv", index=False)
+    write_weeks(folder)
+
+
+def write_weeks(folder: Path) -> None:
+    """Write three weekly exports of made-up tickets, which have no identifier and often repeat."""
+    rng = np.random.default_rng(0)
+    texts = [
+        f"{opening} {subject} {fault}. {closing}"
+        for subject, faults in TOPICS.values()
+        for opening, fault, closing in product(OPENINGS, faults, CLOSINGS)
+    ]
+    tickets = pd.DataFrame({"text": rng.choice(texts, 700), "channel": rng.choice(CHANNELS, 700)})
+    tickets[:400].to_csv(folder / "week1.csv", index=False)
+    tickets[:600].sort_values("text", kind="stable").to_csv(folder / "week2.csv", index=False)
+    kept = tickets[tickets.channel != "fax"]
+    kept.assign(minutes=rng.integers(1, 60, len(kept))).to_csv(folder / "week3.csv", index=False)
 
 
 def write_cells(folder: Path) -> None:

@@ -43,6 +43,9 @@ def seeds():
         (5, "%%MatrixMarket matrix coordinate real general\n6 2 2\n1 1 2\n2 2 3\n"),
         (6, "kind\na\nb\n\n\na\n1.0\n"),
         (6, "row,kind\n0,a\n3,b\n"),
+        (6, "row,bill,kind,labeling_step,row_copy\n0,55.50,a,1,0\n,1/2/24,b,2,\n"),
+        (7, "0 1 {'weight': 2}\n1 2 {}\n"),
+        (7, "0,1,2,3,4\n1,2,3,4,5\n"),
         (7, "source,target,weight\n0,1,2\n1,2,0.5\n"),
         (7, "# edges\n0 1\n1 2\n"),
     ]

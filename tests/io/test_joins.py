@@ -121,6 +121,7 @@ def test_an_answer_does_not_displace_the_label_of_an_identical_row():
         ("35.0%", "35.00%"),
         ("True", "TRUE"),
         ("NA", ""),
+        ("Zürich 1", "Zu\u0308rich\u00a01"),
         (" two\r\nlines", "two\nlines"),
         ("2024-01-05", "1/5/2024"),
         ("2024-01-05", "05.01.2024"),
@@ -200,7 +201,7 @@ def test_a_blank_label_is_not_dropped_to_make_the_counts_agree():
 @pytest.mark.parametrize(("no", "yes"), [("0", "1"), ("0.0", "1.0"), ("No", "Yes")])
 def test_truth_values_are_two_classes_in_any_spelling(no, yes):
     data = TABLE.assign(kind=["True", "False", *[""] * (N - 2)])
-    labels, notes = joined(data, f"row,kind\n2,{no}\n3,{yes}\n")
+    labels, notes = joined(data, f"row,kind\n2,{no}\n3,{yes}\n4,?\n")
     assert labels == {0: "True", 1: "False", 2: "False", 3: "True"}
     assert f"'True', {yes!r} are one class" in notes
 

@@ -44,14 +44,14 @@ class Project:
         return [(start + i, int(self.rng.integers(N_DISTINCT))) for i in range(count)]
 
     def group(self, row):
-        return row[0] if self.id_column else row[1]
+        return row[0] if self.id_column == "key" else row[1]
 
     def save(self):
-        serials, distinct = np.array(self.rows).T
+        distinct = np.array(self.rows)[:, 1]
         table = pd.DataFrame(self.values[distinct], columns=["a", "b"])
         table = table.assign(**{f"new{i}": distinct % (2 + i) for i in range(self.n_columns)})
         if self.id_column:
-            table["key"] = [f"k{serial}" for serial in serials]
+            table[self.id_column] = [f"k{self.group(row)}" for row in self.rows]
         table.to_csv("rows.csv", index=False, float_format=self.rng.choice([None, "%.9G"]))
 
     def open(self):
@@ -157,7 +157,7 @@ ON_THE_PAGE = [*["answer"] * 6, "undo", "undo", "audit", "audit", "restart", "re
 ON_THE_DATA = ["sort", "sort", "append", "append", "delete", "add_column"]
 
 
-@pytest.mark.parametrize("id_column", ["key", None])
+@pytest.mark.parametrize("id_column", ["key", "key that repeats", None])
 @pytest.mark.parametrize(
     "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 30))]
 )

@@ -1,6 +1,7 @@
 """A labeling folder from one sitting to the next, and with two people in one."""
 
 import json
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,8 @@ import pandas as pd
 import pytest
 
 from dagefast import InputError
-from tests.command import record
+from tests.command import dagefast, record
+from tests.tools import ROOT
 from tests.web.tab import RUN, Tab, labels_for_train, saved, tab
 
 pytestmark = [
@@ -150,6 +152,13 @@ def test_answers_need_no_other_file_to_find_their_rows(truth, id_column):
     assert saved() == {299 - row: want[row] for row in want} | {0: "low"}
 
 
+def test_rows_that_have_only_a_number_go_by_that(truth):
+    save(pd.DataFrame({"row": range(20), "kind": ""}))
+    want = answer_first(truth, id_column=None, kinds={"row": "number"})
+    with tab(id_column=None, kinds={"row": "number"}) as page:
+        assert (page.state()["labels"], labels_for_train()[0]) == (12, want)
+
+
 def test_rows_of_a_one_hot_array_are_told_apart(truth):
     np.save("x.npy", np.eye(300, dtype=np.uint8))
     want = answer_first(truth, data="x.npy", id_column=None)
@@ -176,11 +185,13 @@ def test_a_spreadsheet_may_save_the_answers_and_the_data(truth):
         page.answer([3, 4], "01")
         page.answer(5, "02")
     edited = pd.read_csv(ANSWERS).assign(seen=["yes", "", "=2"], kind=[1, 2, 2])[::-1]
+    edited = edited.rename(columns={"a": "A ", "labeling_step": "Labeling_Step"})
     edited.to_csv(ANSWERS, index=False, sep=";", decimal=",", encoding="utf-8-sig")
     pd.read_csv("rows.csv")[::-1].to_csv("rows.csv", index=False, float_format="%.8G")
     with tab(classes=(), id_column=None) as page:
         page.answer(0, "01")
     assert saved() == {294: "02", 295: "02", 296: "01", 0: "01"}
+    assert list(text_table(ANSWERS))[:5] == ["row", "a", "b", "c", "key"]
     assert text_table(ANSWERS).seen.tolist() == ["'=2", "", "yes", ""]
 
 
@@ -209,6 +220,7 @@ def test_files_of_ones_own_are_set_aside_or_left_alone(truth):
         ("answers.csv", "question,answer\n1,yes\n", "left as it is: it has no column 'labeling_st"),
         ("answers.csv", "row,z,kind,labeling_step,row_copy\n0,1,a,1,0\n", "none of the data's col"),
         ("answers.csv", "row,kind,labeling_step\n0,a,1\n", "by number alone"),
+        ("answers.csv", "row,key,kind,labeling_step,row_copy\n7,,a,,\n", "added to it names no"),
         ("labeling.json", json.dumps({"curve": [], "version": 99}), "needs a newer dagefast"),
     ],
 )
@@ -268,6 +280,37 @@ def test_a_class_is_renamed_and_merged_in_all_labels_and_for_good(truth):
         assert page.settled()["phase"] == "auditing"
     assert record(RUN)["classes"] == sorted(set(labels_for_train()[0].values()))
     assert record(RUN)["classes"] == ["mid", "tiny", "top"]
+
+
+def test_an_answer_overrules_a_label_that_the_data_brings_later_and_says_so(truth):
+    answer_first(truth)
+    save(text_table().assign(kind=["other", *[""] * 299]))
+    with tab() as page:
+        assert page.state()["notes"] == [
+            "1 labels of the data are replaced by those in answers.csv"
+        ]
+
+
+@pytest.mark.filterwarnings("ignore:The 'future.infer_string' option")
+@pytest.mark.parametrize("data", ["rows.csv", "x.npy", "rows.xlsx", "cells.h5ad"])
+def test_a_second_audit_follows_the_first_and_the_command_reads_its_file(truth, data):
+    table = pd.read_csv("rows.csv")
+    np.save("x.npy", table[list("abc")])
+    table.to_excel("rows.xlsx", index=False)
+    if data == "cells.h5ad":
+        runpy.run_path(ROOT / "docs/examples/make_samples.py")["write_cells"](Path())
+        truth = ["low", "mid", "top"] * 100
+    with tab(data, id_column=None) as page:
+        page.label_truly(truth, 12)
+        for n_answers in (20, 10):
+            page.call("/back")
+            page.call("/audit")
+            page.label_truly(truth, n_answers)
+            summary = page.call("/finish")["audit"]["summary"]
+    assert summary in dagefast("audit", RUN, "--answers", RUN / "audit.csv").stdout
+    assert (record(RUN)["rows"]["given"], len(saved("audit.csv"))) == (32, 10)
+    assert labels_for_train(data)[0] == saved() == {row: truth[row] for row in saved()}
+    assert not list(RUN.glob("*edited*"))
 
 
 def test_two_people_get_different_rows_and_undo_their_own_steps(truth):
