@@ -36,7 +36,7 @@ def make_files(case: str, n_rows: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     labels = data[["id"]] if case == "id" else data
     labels = labels.assign(row=labels.index, label=np.where(data.x0 > 0, "a", "b"))
     if case in ("answers", "respelled"):
-        labels = labels[:N_ANSWERS].assign(labeling_step=1, row_copy=0)
+        labels = labels[:N_ANSWERS].assign(labeling_step=1, row_copy=0, row_columns=N_COLUMNS)
         data = data[N_ANSWERS // 10 :]
     if case == "respelled":
         seen = pd.to_datetime(labels.seen, format="%m/%d/%Y %I:%M %p").dt.strftime("%F %R")

@@ -66,7 +66,9 @@ def waits(name: str) -> dict[str, list[float]]:
         x.assign(label=labels).to_csv(path := Path(folder, "rows.csv"), index=False)
         if name == MILLION:
             Path(folder, "run").mkdir()
-            earlier = x.assign(label=truth, labeling_step=1, row_copy=0)[-EARLIER_ANSWERS:]
+            earlier = x.assign(label=truth, labeling_step=1, row_copy=0, row_columns=x.shape[1])[
+                -EARLIER_ANSWERS:
+            ]
             earlier.to_csv(Path(folder, "run/answers.csv"), index=False)
         command = [sys.executable, "-m", "dagefast", "label", path, "--out", Path(folder, "run")]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:

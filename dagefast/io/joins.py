@@ -28,7 +28,7 @@ class Lines:
 
     cells: dict[str, pa.ChunkedArray]  # by the names of the data's columns
     numbers: np.ndarray  # (lines,) the rows' numbers when the file was written, or -1
-    copies: np.ndarray  # (lines,) their places among identical rows, or -1
+    copies: np.ndarray  # (lines,) their places among identical rows, or -1 without all cells
 
     @classmethod
     def naming(cls, column: str, names: "pd.Series[str]") -> Self:
@@ -40,7 +40,8 @@ class Lines:
         """Return a line for each row of `keys`, to be joined to the `other` data."""
         names = {own: name for name in keys.key_names if (own := other.own_name(name)) is not None}
         cells = {own: keys.column(name) for own, name in names.items()}
-        return cls(cells, np.arange(keys.n_rows), keys.copies)
+        is_whole = len(cells) == len(keys.key_names)
+        return cls(cells, np.arange(keys.n_rows), np.where(is_whole, keys.copies, -1))
 
 
 class Join:

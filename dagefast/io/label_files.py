@@ -1,7 +1,7 @@
 """Second files of labels: which of their columns name the rows, and which holds the labels.
 
 The files that dagefast hands out have bookkeeping columns beside the data's: "row" and, in a
-labeling folder's answers, `STEP` and `COPY`. A column of the user's with such a name gets a prime.
+labeling folder's answers, three more. A column of the user's with such a name gets a prime.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -10,24 +10,31 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from dagefast.encode.cells import fold_name
 from dagefast.exceptions import InputError
 from dagefast.io.column_names import find_column, has_column, respelled, with_unique_names
-from dagefast.io.joins import Join, Lines
+from dagefast.io.joins import UNKNOWN, Join, Lines
 from dagefast.io.keys import ROW, RowKeys, key_cells, row_numbers
 from dagefast.io.label_column import accepted_labels
 from dagefast.io.predictions import drop_own_columns
 
 STEP = "labeling_step"  # answers that were given together have the same
 COPY = "row_copy"  # the row's place among identical rows, from 0
+WIDTH = "row_columns"  # in how many columns those were identical
+BOOKKEEPING = ROW, STEP, COPY, WIDTH
 
 _MAX_LISTED = 5
 
 
 def stored_name(name: str) -> str:
     """Return the name that a column of the user's has in a file of answers."""
-    return f"{name}'" if name.rstrip("'") in (ROW, STEP, COPY) else name
+    return f"{name}'" if _without_primes(name) in BOOKKEEPING else name
+
+
+def _without_primes(name: str) -> str:
+    return fold_name(name).rstrip("'")
 
 
 def split_bookkeeping(
@@ -37,16 +44,18 @@ def split_bookkeeping(
 
     A lone column "row" is not ours if the user has one so named, among `users_names`.
     """
-    table = respelled(with_unique_names(table), (STEP, COPY))
-    ours = {name: name for name in (STEP, COPY) if name in table and STEP in table}
+    table = respelled(with_unique_names(table), (STEP, COPY, WIDTH))
+    ours = {name: name for name in (STEP, COPY, WIDTH) if name in table and STEP in table}
     if has_column(table, ROW):
-        found = [name for name in table if fold_name(str(name)).rstrip("'") == ROW]
+        found = [name for name in table if _without_primes(str(name)) == ROW]
         if ours or found[1:] or ROW not in map(fold_name, users_names):
             ours[ROW] = ROW if ROW in table else str(found[0])
     rest = table.drop(columns=list(ours.values()))
-    names = [name[:-1] if name.rstrip("'") in ours else name for name in rest.columns]
+    names = [
+        name.removesuffix("'") if _without_primes(name) in ours else name for name in rest.columns
+    ]
     columns = {name: table[typed] for name, typed in ours.items()}
-    return columns, rest.set_axis(pd.Index(names, dtype=object), axis=1)
+    return columns, with_unique_names(rest.set_axis(pd.Index(names, dtype=object), axis=1))
 
 
 def as_lines(bookkeeping: "dict[str, pd.Series[str]]", table: pd.DataFrame, keys: RowKeys) -> Lines:
@@ -58,11 +67,14 @@ def as_lines(bookkeeping: "dict[str, pd.Series[str]]", table: pd.DataFrame, keys
         shared = {own: name for own, name in shared.items() if own == keys.id_column}
     named = {own: name for own, name in shared.items() if not keys.is_index(own)}
     shared = named if named or ROW in bookkeeping else shared
-    numbers, copies = (
+    numbers, copies, widths = (
         row_numbers(bookkeeping[name], 2**53) if name in bookkeeping else np.full(len(table), -1)
-        for name in (ROW, COPY)
+        for name in (ROW, COPY, WIDTH)
     )
-    return Lines({own: key_cells(table[name]) for own, name in shared.items()}, numbers, copies)
+    cells = {own: key_cells(table[name]) for own, name in shared.items()}
+    # Once either side has lost one of those columns, rows that differed look like copies.
+    n_known = sum(np.asarray(pc.not_equal(column, UNKNOWN), int) for column in cells.values())
+    return Lines(cells, numbers, np.where((widths >= 0) & (widths <= n_known), copies, -1))
 
 
 def join_labels(

@@ -12,11 +12,19 @@ import numpy as np
 import pandas as pd
 
 from dagefast.exceptions import InputError
-from dagefast.io.column_names import find_column, respelled, with_unique_names
+from dagefast.io.column_names import find_column, respelled
 from dagefast.io.formats import open_table
 from dagefast.io.joins import UNKNOWN, Join
 from dagefast.io.keys import ROW, RowKeys, row_numbers
-from dagefast.io.label_files import COPY, STEP, as_lines, split_bookkeeping, stored_name
+from dagefast.io.label_files import (
+    BOOKKEEPING,
+    COPY,
+    STEP,
+    WIDTH,
+    as_lines,
+    split_bookkeeping,
+    stored_name,
+)
 from dagefast.io.options import FileOptions
 from dagefast.io.predictions import csv_lines
 from dagefast.utils.validation import adding_notes, requiring_unicode
@@ -38,7 +46,7 @@ def read_table(path: Path) -> pd.DataFrame:
     """Read a file of answers, which a user may have saved from a spreadsheet."""
     source = open_table(path, FileOptions(), (STEP,))
     with adding_notes(source.notes):
-        table = respelled(source.read_all(), (ROW, STEP, COPY))
+        table = respelled(source.read_all(), BOOKKEEPING)
     if STEP not in table.columns:
         raise InputError(f"it has no column {STEP!r}")
     return table
@@ -59,8 +67,10 @@ def key_columns(keys: RowKeys, rows: np.ndarray) -> dict[str, Any]:
     columns = {stored_name(name): keys.column(name) for name in keys.key_names}
     # Arrow's `take` would first copy each whole column into one chunk.
     cells = {name: [own[row].as_py() for row in rows.tolist()] for name, own in columns.items()}
-    copies = [""] * len(rows) if keys.is_named_by_id else keys.copies[rows].astype(str).tolist()
-    return {ROW: rows.astype(str).tolist(), **cells, COPY: copies}
+    copies = widths = [""] * len(rows)
+    if not keys.is_named_by_id:
+        copies, widths = keys.copies[rows].astype(str).tolist(), [str(len(cells))] * len(rows)
+    return {ROW: rows.astype(str).tolist(), **cells, COPY: copies, WIDTH: widths}
 
 
 class Answers:
@@ -78,7 +88,7 @@ class Answers:
         `former_columns` have been part of the key. A new line says that it does not know them.
         """
         self._keys, self._label_column = keys, stored_name(label_column)
-        table = respelled(with_unique_names(table), {*map(stored_name, keys.key_names)})
+        table = respelled(table, {*map(stored_name, keys.key_names)})
         labels = table[self._label_column].str.strip().to_numpy(object)
         rows = self._find_rows(table, labels != "")
         table = self._with_all_columns(table)
@@ -126,9 +136,9 @@ class Answers:
         added = [name for name in map(stored_name, self._keys.key_names) if name not in names]
         place = names.index(self._label_column)
         names = [ROW] * (ROW not in names) + names[:place] + added + names[place:]
-        columns = pd.Index(names + [COPY] * (COPY not in names), dtype=object)
-        table = table.astype(object).reindex(columns=columns, fill_value=UNKNOWN)
-        table[ROW], table[COPY] = "", table[COPY].replace(UNKNOWN, "")
+        names += [name for name in (COPY, WIDTH) if name not in names]
+        table = table.astype(object).reindex(columns=pd.Index(names, dtype=object), fill_value="")
+        table[added], table[ROW] = UNKNOWN, ""
         return table
 
     def _answers(

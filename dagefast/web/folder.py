@@ -17,7 +17,7 @@ import pandas as pd
 from dagefast.core.class_list import nearest_class
 from dagefast.exceptions import InputError
 from dagefast.io.class_file import DESCRIPTION, NAME, is_class_table, read_classes
-from dagefast.io.column_names import find_column, has_column
+from dagefast.io.column_names import find_column, has_column, with_unique_names
 from dagefast.io.keys import ROW
 from dagefast.io.label_column import as_classes
 from dagefast.io.label_files import COPY, STEP, listed, stored_name
@@ -64,40 +64,22 @@ class LabelingFolder:
         self.path, self._note = path, note
         self._files = {name: OwnFile(path / name, note) for name in FILES}
         self.progress = self._read_progress()
-        self._written_classes = kept = self._read_classes()
+        self.classes: dict[str, str] = {}  # with their descriptions
+        self._written_classes = self._read_classes()
         name = data.label_column if data.source_columns or not label else label  # of an array's
         with _reading(path / ANSWERS):
             table = self._read_answers(data, label, stored_name(name))
             self.answers = Answers(table, name, data.keys, self.progress.key_columns)
         self._last_step = max([self.audit_after or 0, *steps_of(table).tolist()])
 
-        renamed = {
-            old: _last_name(old, self.progress.renamed, kept) for old in self.progress.renamed
-        }
-        known = kept | {renamed.get(name, name): text for name, text in declared.items() if text}
-        known |= {new: "" for name in declared if (new := renamed.get(name, name)) not in known}
-        spelled = as_classes(data.labels, [*known, *renamed])
-        # The labels that the data and its files give, in the classes' spelling.
-        self.given = {row: spelled[name] for row, name in enumerate(data.labels) if name}
-        self._given_counts = Counter(self.given.values())
-        others = {renamed.get(name, name) for name in self._given_counts}
-        self.classes = known | dict.fromkeys(sorted(others - {*known}), "")
-        self._respell_answers(must_be_known=bool(kept))
-        answered = self.answers.by_row
-        outdated = {
-            row: renamed[name]
-            for row, name in self.given.items()
-            if name not in self.classes and not (row in answered and answered[row].label)
-        }
-        if outdated:
-            note(f"{len(outdated):,} labels of the data are of renamed classes, and follow them")
+        outdated = self._gather_classes(data, declared)
         self.change(self.answers.new(outdated, self.next_step()))
         self._note_changes(data)
 
     @property
     def audit_after(self) -> int | None:
         """The step after which answers belong to the audit, or None without one."""
-        return self.progress.audit["after"] if self.progress.audit else None
+        return self.progress.audit.get("after") if self.progress.audit else None
 
     @property
     def labels(self) -> Mapping[int, str]:
@@ -195,31 +177,49 @@ class LabelingFolder:
     def _read_answers(self, data: InputData, label: str | None, label_column: str) -> pd.DataFrame:
         """Return the lines of answers.csv as version 2 has them, and claim it and audit.csv."""
         answers, audit = self._files[ANSWERS], self._files[AUDIT]
-        table = pd.DataFrame(
-            columns=pd.Index([ROW, label_column, STEP], dtype=object), dtype=object
-        )
+        table = pd.DataFrame(columns=pd.Index([ROW, label_column, STEP], dtype=object))
         if answers.path.exists():
             table = read_table(answers.path)
             answers.claim(as_csv(table))
-        saved = self.progress.audit or {}
         if COPY in table.columns:
-            audit.claim(as_csv(table[steps_of(table) > saved.get("after", 0)]))
-        table = _with_label_column(table, label, label_column)
-        checked = None
-        if COPY not in table.columns and audit.path.exists():
-            with suppress(InputError):  # then it is another's, and is set aside
-                checked = read_table(audit.path)
-        if checked is not None:
+            audit.claim(as_csv(table[steps_of(table) > (self.audit_after or 0)]))
+            if self.audit_after is None:  # a kill came before labeling.json was converted too
+                self.progress.audit = None
+            return _with_label_column(table, label, label_column)
+
+        table, checked = _with_label_column(table, label, label_column), table[:0]
+        with suppress(InputError):  # if it is missing, or another's
+            checked = read_table(audit.path)
             audit.claim(as_csv(checked))
-            checked = _with_label_column(checked, label, label_column)
-            table, after = migration.merge_audit(table, checked)
-            saved = saved and saved | {"after": after}
-        last_step = int(steps_of(table).max(initial=0))
-        self.progress.audit = {"after": last_step} | saved if saved else None
-        names = (name for name in table.columns if name not in (ROW, STEP, label_column))
-        if len(table) and COPY not in table.columns and not any(map(data.keys.own_name, names)):
-            return migration.with_keys(table, data, self.path, self.progress.data)
-        return table
+        checked = _with_label_column(checked, label, label_column)
+        table, after = migration.merge_audit(table, checked)
+        self.progress.audit = self.progress.audit and self.progress.audit | {"after": after}
+        return migration.with_keys(table, data, self.path, self.progress.data)
+
+    def _gather_classes(self, data: InputData, declared: Mapping[str, str]) -> dict[int, str]:
+        """Set the classes, and the data's own labels. Return the new names of outdated ones."""
+        kept, history = self._written_classes, self.progress.renamed
+        renamed = {old: _last_name(old, history, kept) for old in history}
+        self.classes |= kept
+        for name, description in declared.items():
+            name = renamed.get(name, name)
+            self.classes[name] = description or kept.get(name, "")
+        spelled = as_classes(data.labels, [*self.classes, *renamed])
+        self.given = {row: spelled[name] for row, name in enumerate(data.labels) if name}
+        self._given_counts = Counter(self.given.values())
+        for name in sorted(self._given_counts):
+            self.classes.setdefault(renamed.get(name, name), "")
+        self._respell_answers(must_be_known=bool(kept))
+
+        answered = {row for row, answer in self.answers.by_row.items() if answer.label}
+        outdated = {
+            row: renamed[name]
+            for row, name in self.given.items()
+            if name not in self.classes and row not in answered
+        }
+        if outdated:
+            self._note(f"{len(outdated):,} labels of the data follow their renamed classes")
+        return outdated
 
     def _respell_answers(self, must_be_known: bool) -> None:
         """A spreadsheet may have turned the class 01 into 1. A user's typo is no new class."""
@@ -284,7 +284,7 @@ def _with_label_column(table: pd.DataFrame, typed: str | None, name: str) -> pd.
     found = typed if typed and not has_column(table, name) and has_column(table, typed) else name
     names = table.columns.tolist()
     names[find_column(table, found)] = name
-    return table.set_axis(pd.Index(names, dtype=object), axis=1)
+    return with_unique_names(table.set_axis(pd.Index(names, dtype=object), axis=1))
 
 
 def _classes_csv(classes: Mapping[str, str]) -> bytes | None:

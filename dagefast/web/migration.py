@@ -26,12 +26,20 @@ def merge_audit(answers: pd.DataFrame, audit: pd.DataFrame) -> tuple[pd.DataFram
     """Return the lines of both files, and the step after which they are the audit's."""
     last_step = int(steps_of(answers).max(initial=0))
     audit = audit.assign(**{STEP: (last_step + steps_of(audit)).astype(str)})
+    if ROW not in answers.columns or ROW not in audit.columns:
+        raise InputError(f"it has no column {ROW!r}")
     answers = answers[~answers[ROW].isin(audit[ROW])]  # the audit may ask for a skipped row
     return pd.concat([answers, audit], ignore_index=True).fillna(""), last_step
 
 
 def with_keys(table: pd.DataFrame, data: InputData, folder: Path, checksum: str) -> pd.DataFrame:
-    """Add the keys of the rows that the lines number, from any copy of the data as it was."""
+    """Add the keys of the rows that the lines number, from any copy of the data as it was.
+
+    Lines that have an identifier need nothing more.
+    """
+    names = [name for name in table.columns if name not in (ROW, STEP)]
+    if table.empty or any(map(data.keys.own_name, names)):
+        return table
     keys = next(_unmoved_rows(data, folder, checksum), None)
     if keys is None:
         raise InputError(

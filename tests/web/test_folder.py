@@ -66,6 +66,23 @@ def test_a_folder_goes_on_after_any_change_of_the_data_and_says_what_it_was(trut
     assert not list(RUN.glob("*edited*"))
 
 
+def test_an_answer_takes_no_like_row_when_the_telling_column_is_renamed_or_deleted(truth):
+    table = text_table()[["a"]].assign(site=np.resize(["north", "south"], 300))
+    save(table)
+    want = answer_first(truth, id_column=None)
+    answers = text_table(ANSWERS)
+    save(table.iloc[ORDER].rename(columns={"a": "size"}))
+    with tab(id_column=None) as page:
+        assert page.state()["labels"] == 0
+        assert "both fit its 'site'" in page.state()["notes"][-1]
+    save(table)
+    assert labels_for_train()[0] == want
+    save(table.iloc[ORDER])
+    save(answers.drop(columns="a"), ANSWERS)
+    with pytest.raises(InputError, match="but differ in 'a'"):
+        labels_for_train()
+
+
 def test_train_counts_the_answers_whose_rows_are_gone_and_refuses_other_data(truth):
     answer_first(truth)
     save(text_table()[5:])
@@ -131,6 +148,15 @@ def test_a_column_row_that_counts_from_1(truth, id_column):
     with tab(id_column=id_column) as page:
         assert page.state()["labels"] == 12
     assert labels_for_train(id_column=id_column)[0] == {299 - r: want[r] for r in want}
+
+
+@pytest.mark.parametrize("name", ["row", "Row", "labeling_step"])
+def test_the_data_may_gain_a_column_with_the_name_of_one_of_ours(truth, name):
+    want = answer_first(truth, id_column=None)
+    save(text_table().assign(**{name: ORDER}))
+    for _ in range(2):
+        with tab(id_column=None):
+            assert saved() == labels_for_train()[0] == want
 
 
 @pytest.mark.parametrize("label", ["row", "labeling_step", "row_copy"])
