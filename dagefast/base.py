@@ -18,6 +18,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from dagefast.core import resources
+from dagefast.core.class_kinds import require_classes
 from dagefast.core.context import Progress
 from dagefast.core.labels import (
     UNLABELED,
@@ -258,6 +259,10 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         x = X.x if isinstance(X, Encoded) else check_input(X)
         labels = self.encode_labels(y, x.shape[0])
         require_same_order(index_of(X), y, "y")
+        # A job that encodes the rows itself has checked the labels when it read them.
+        if not isinstance(X, Encoded) and getattr(self, "classes", None) is None:
+            counts = dict(zip(map(str, labels.classes), labels.counts.tolist(), strict=True))
+            require_classes(counts, "If they are classes, list them in AutoLabeler's classes=")
         n, c = len(labels.codes), len(labels.classes)
         require_memory(_BYTES_PER_PROBABILITY * n * c, f"a fit of {n:,} rows in {c:,} classes")
         return X if isinstance(X, Encoded) else self._fit_encoder(x, is_mapped(X), labels), labels

@@ -56,6 +56,7 @@ class DiagnosticsDescription:
     leaking_columns: list[tuple[str, ...]]
     unfamiliar_clusters: list[np.ndarray]  # rows, the largest cluster first
     class_report: pd.DataFrame
+    class_shares: pd.DataFrame
     confusions: pd.DataFrame  # the classes "given" and "predicted", and their held-out "labels"
     commonest: tuple[Any, float]  # that class, and its proportion among all rows
     positive: Any  # the class that is decided for, or None

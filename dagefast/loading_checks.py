@@ -151,6 +151,14 @@ def _check_findings(fields: dict[str, Any]) -> None:
         codes, places = (held_out.classes, held_out.predicted), (held_out.rows, held_out.groups)
         are_in_range = [*(_are_indices(a, c) for a in codes), *(_are_indices(a, n) for a in places)]
         _require(all(are_in_range), "classes and its held-out labels")
+    _require(fields["_diagnostics"].shares.shape == (c, 3), "classes and their shares")
+    seed = fields["_audit_seed"]
+    _require(all(type(part) is int and part >= 0 for part in seed), "audit and its seed")
+    if (proof := fields["certificate_"]) is not None:
+        k, is_paired = len(proof.classes), proof.answers.shape == proof.predicted.shape
+        are_codes = _are_indices(proof.answers + 1, k + 1) and _are_indices(proof.predicted, k)
+        _require(k in (0, c) and proof.shares.shape == (k, 3), "audit and its classes")
+        _require(is_paired and are_codes, "audit and its answers")
     if (evidence := fields["_evidence"]) is not None:
         _require(_are_indices(evidence.lacking, n), "rows and their evidence")
     if (profile := fields["_drift_profile"]) is not None:

@@ -9,7 +9,8 @@ from dagefast.auto.prior_weights import Coefficients
 from dagefast.auto.recipe import DEFAULT
 from dagefast.auto.stacking import cross_fit_weights
 from dagefast.core.folds import NO_FOLD
-from dagefast.diagnostics.label_shift import class_offsets, estimate_priors
+from dagefast.diagnostics.label_shift import class_offsets
+from dagefast.diagnostics.priors import estimate_priors
 
 
 def accuracy(
@@ -25,10 +26,11 @@ def accuracy(
     )
     logits = torch.einsum("m,mcn->nc", weights, own.logits[kept].float())
     is_tested = validation.folds != NO_FOLD
-    oof_proba, classes = oof_logits[is_tested].softmax(1), labeled.classes[is_tested]
-    counts = None if own.data.common_unit > 0 else labeled.counts
-    priors = estimate_priors(logits.softmax(1), oof_proba, classes, counts)
-    offsets = class_offsets(logits, priors, len(labeled) if draw.is_table else None)
+    priors, _, are_selected = estimate_priors(
+        logits, oof_logits[is_tested], labeled.classes[is_tested], labeled.counts
+    )
+    tempers = draw.is_table and not are_selected
+    offsets = class_offsets(logits, priors, len(labeled) if tempers else None)
     is_right = ((logits + offsets).argmax(1) == draw.truth).double()
     is_right[labeled.indices] = torch.nan
     return 100 * float(is_right.nanmean())

@@ -13,8 +13,9 @@ from bench.labeling.user import BATCH, BUDGET
 from bench.runs import run_cases, run_options
 from bench.tables import Output, Table, TableCommand
 
-BLOCKS = ("suggestions", "class-names", "page-waits")
-OUTPUT = Output("python -m bench.labeling", "labeling.md", BLOCKS)
+PARTS = ("suggestions", "class-names", "page-waits")
+OUTPUT = Output("python -m bench.labeling", "labeling.md", (*PARTS, "intervals"))
+INTERVALS = ("suggested: accuracy", "suggested: shares", "random: accuracy", "random: shares")
 SEEDS = range(3)
 COUNTS = np.arange(BATCH, BUDGET + 1, BATCH)
 
@@ -24,37 +25,43 @@ def by_task(runs: pd.DataFrame) -> pd.Series:
     suggested, at_random = (
         np.mean(runs[name].tolist(), axis=0) for name in ("suggested", "random")
     )
-    leads = suggested[1::2] - at_random
+    f1, f1_at_random = np.mean(runs.F1.tolist(), axis=0)
     return pd.Series(
         {
             "needed": COUNTS[suggested >= at_random[-1]].min(initial=BUDGET + BATCH),
-            "lead": leads.mean(),
-            "holds": np.mean(np.concatenate(runs.holds.tolist())),
+            "mean_lead": np.mean(suggested[1::2] - at_random),
+            "lead": suggested[-1] - at_random[-1],
+            "f1_lead": f1 - f1_at_random,
+            **dict(zip(INTERVALS, np.mean(runs.coverage.tolist(), axis=0), strict=True)),
         }
     )
 
 
-def suggestions_table(jobs: int, log: Path | None) -> Table:
-    """Tabulate the labels that are needed, by the kind of data."""
+def suggestions_tables(jobs: int, log: Path | None) -> Iterator[Table]:
+    """Tabulate the suggested labels' leads, and the intervals' coverage, by the kind of data."""
     tasks = [t for t in all_tasks() if t.labels != 300 and t.name not in CITATION_GRAPHS]
     tasks = [task for task in tasks if task.name != "penguins"]  # too few rows would be left
     cases = [{"name": t.name, "labels": t.labels, "seed": seed} for t in tasks for seed in SEEDS]
     results = run_cases(user.suggested_and_random, cases, jobs, log).groupby("name").apply(by_task)
     kinds = {task.name: task.kind.partition(",")[0] for task in tasks}
+    by_kind = [*results.loc[list(kinds)].groupby(kinds, sort=False), ("all", results)]
     rows = [
         [
             kind,
             len(own),
             f"{own.needed.median():.0f}" if own.needed.median() <= BUDGET else f"over {BUDGET}",
+            f"{own.mean_lead.mean():+.1f}",
             f"{own.lead.mean():+.1f}",
-            f"{own.lead.min():+.1f}, {Path(own.lead.idxmin()).name}",
-            int((own.lead < -1).sum()),
-            f"{own.holds.mean():.2f}",
+            f"{own.f1_lead.mean():+.1f}",
+            f"{own.f1_lead.min():+.1f}, {Path(own.f1_lead.idxmin()).name}",
+            int((own.f1_lead < -3).sum()),
         ]
-        for kind, own in [*results.loc[list(kinds)].groupby(kinds, sort=False), ("all", results)]
+        for kind, own in by_kind
     ]
-    header = ["kind", "tasks", "labels needed", "lead", "least lead", "over a point behind"]
-    return Table("suggestions", [*header, "interval coverage"], rows)
+    leads = ["mean lead", "lead in accuracy", "lead in macro-F1", "least", "over 3 points behind"]
+    yield Table("suggestions", ["kind", "tasks", "labels needed", *leads], rows)
+    rows = [[kind, *(f"{own[name].mean():.2f}" for name in INTERVALS)] for kind, own in by_kind]
+    yield Table("intervals", ["kind", *INTERVALS], rows)
 
 
 def names_table(jobs: int, log: Path | None) -> Table:
@@ -83,15 +90,16 @@ def waits_table() -> Table:
 
 
 @click.command(cls=TableCommand, output=OUTPUT, neutral_options=["parts"], help=__doc__)
-@click.option(
-    "--part", "parts", multiple=True, type=click.Choice(BLOCKS), help="Only these tables."
-)
+@click.option("--part", "parts", multiple=True, type=click.Choice(PARTS), help="Only these tables.")
 @run_options
 def main(parts: tuple[str, ...], jobs: int, log: Path | None) -> Iterator[Table]:
-    makers = [lambda: suggestions_table(jobs, log), lambda: names_table(jobs, log), waits_table]
-    for name, make in zip(BLOCKS, makers, strict=True):
-        if name in (parts or BLOCKS):
-            yield make()
+    parts = parts or PARTS
+    if "suggestions" in parts:
+        yield from suggestions_tables(jobs, log)
+    if "class-names" in parts:
+        yield names_table(jobs, log)
+    if "page-waits" in parts:
+        yield waits_table()
 
 
 if __name__ == "__main__":

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import f1_score
 from threadpoolctl import threadpool_limits
 
 from bench.accuracy.tasks import draw
 from bench.data import data_path
-from bench.trust.experiments import evaluate, label_rows
+from bench.trust.audits import share_coverage
+from bench.trust.experiments import label_rows
 from dagefast import AutoLabeler
 
 BATCH, BUDGET = 20, 200  # labels between two updates, and in all
@@ -27,7 +29,6 @@ def suggested_and_random(name: str, labels: int | None, seed: int) -> dict[str, 
         first, rows = model.suggest(BUDGET, x), np.empty(0, np.int64)
         shuffled = np.random.default_rng(seed).permutation(len(truth))
         by_count: dict[int, list[np.ndarray]] = {}
-        holds = []
         for count in range(BATCH, BUDGET + 1, BATCH):
             rows = (
                 np.r_[rows, model.suggest(BATCH)] if hasattr(model, "classes_") else first[:count]
@@ -35,18 +36,27 @@ def suggested_and_random(name: str, labels: int | None, seed: int) -> dict[str, 
             by_count[count] = [_label(model, drawn, rows)]
             if count % (2 * BATCH) == 0:
                 by_count[count].append(_label(passive, drawn, shuffled[:count]))
-                if hasattr(model, "classes_"):
-                    rest = ~np.isin(np.arange(len(truth)), rows)
-                    holds.append(evaluate(model, truth, rest, count).get("interval coverage"))
     rest = np.setdiff1d(np.arange(len(truth)), np.r_[rows, shuffled[:BUDGET]])
     accuracies = [
         [100 * np.mean((each == truth)[rest]) for each in own] for own in by_count.values()
     ]
+    f1 = [f1_score(truth[rest], each[rest], average="macro") for each in by_count[BUDGET]]
     return {
         "suggested": [each[0] for each in accuracies],
         "random": [each[1] for each in accuracies if len(each) > 1],
-        "holds": [each for each in holds if each is not None],
+        "F1": [100 * each for each in f1],
+        "coverage": [*_coverage(model, truth), *_coverage(passive, truth)],
     }
+
+
+def _coverage(model: AutoLabeler, truth: np.ndarray) -> tuple[float, float]:
+    """Return whether the accuracy's interval holds, and how many of the shares' intervals do."""
+    if not hasattr(model, "classes_") or np.isnan(model.accuracy_):
+        return 0, 0  # no figure counts as one that is wrong
+    rest = np.setdiff1d(np.flatnonzero(truth >= 0), model.labeled_indices_)
+    accuracy = np.mean((model.transduction_ == truth)[rest])
+    low, high = model.accuracy_interval_
+    return float(low <= accuracy <= high), share_coverage(model.class_shares_, truth)
 
 
 def _label(model: AutoLabeler, drawn: Any, rows: np.ndarray) -> np.ndarray:

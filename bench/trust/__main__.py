@@ -20,7 +20,7 @@ def means_table(part: str, row_of_task: dict[str, str], runs: pd.DataFrame) -> T
     """Tabulate each metric's mean by the table's rows and, of more than two, over all runs."""
     metrics = runs.drop(columns=["part", "seed", "task"])
     means = metrics.groupby(runs.task.map(row_of_task), sort=False).mean()
-    if len(means) > 2:
+    if len(means) > 2 and part != "looks":
         means.loc["all"] = metrics.mean()
     cells = pd.DataFrame(index=means.index)
     for name, values in means.items():

@@ -14,6 +14,7 @@ from bench.accuracy.peers import features_for_peers
 from bench.accuracy.tasks import CITATION_GRAPHS, draw
 from bench.data import data_path, keep_labels
 from bench.few_labels import draw_task, load
+from bench.trust.audits import audit, share_coverage
 from dagefast import AutoLabeler
 from dagefast.diagnostics.accuracy import wilson
 from dagefast.diagnostics.novelty import is_novel
@@ -28,7 +29,6 @@ GROUPED = {  # the labels in each labeled group, and the number of such groups
     "isolet, 20 labels of 8 speakers": (20, 8),
     "isolet, all 52 labels of 4 speakers": (52, 4),
 }
-AUDITS, ANSWERS, TARGET = 5, 300, 0.95  # of each fit
 UNBALANCED = ("bank_marketing", "credit_g", "kc1", "mammography", "ozone", "sick", "telco_churn")
 MIN_RECALL = 0.8
 DRIFTS = (
@@ -92,17 +92,8 @@ def random_labels(task: str, seed: int) -> Metrics:
     model, is_unlabeled = fit(drawn.x, drawn.y, seed, graph=drawn.graph), drawn.y < 0
     metrics = evaluate(model, truth, is_unlabeled & (truth >= 0), np.sum(~is_unlabeled))
     metrics["suspect labels"] = len(model.suspect_labels_) / np.sum(~is_unlabeled)
-
-    is_right, rows = model.transduction_ == truth, np.flatnonzero(is_unlabeled)
-    ranked = rows[np.argsort(-model.label_distributions_.max(axis=1)[rows], kind="stable")]
-    qualifies = is_right[ranked].cumsum() >= TARGET * np.arange(1, len(rows) + 1)
-    largest = np.flatnonzero(qualifies).max(initial=-1) + 1
-    samples = (rng.permutation(rows)[:ANSWERS] for _ in range(AUDITS))
-    sets = [model.certify(sample, truth[sample].astype(object), TARGET).rows for sample in samples]
-    metrics["audits that fail"] = np.mean([len(s) and is_right[s].mean() < TARGET for s in sets])
-    if 2 * largest >= len(rows):
-        metrics["certified"] = np.mean([min(len(each) / largest, 1) for each in sets])
-    return {name: float(value) for name, value in metrics.items()}
+    metrics["coverage of the shares"] = share_coverage(model.class_shares_, truth)
+    return metrics | audit(model, truth, np.flatnonzero(is_unlabeled & (truth >= 0)), rng)
 
 
 def drift(task: str, seed: int) -> Metrics:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from threadpoolctl import threadpool_limits
 
 from bench.accuracy.tasks import all_tasks
-from bench.trust import experiments
+from bench.trust import audits, experiments
 from bench.trust.experiments import Metrics
 
 
@@ -34,6 +34,7 @@ def _one_row_each(tasks: Iterable[str]) -> Callable[[], dict[str, str]]:
 
 PARTS = {
     "calibration": Part(experiments.random_labels, _by_kind),
+    "looks": Part(audits.repeated_looks, _one_row_each(audits.LOOKS)),
     "grouped": Part(experiments.grouped, _one_row_each(experiments.GROUPED), seeds=20),
     "drift": Part(experiments.drift, _one_row_each(experiments.DRIFTS)),
     "novelty": Part(experiments.novelty, _one_row_each(experiments.NOVEL_CLASSES)),

@@ -1,6 +1,7 @@
 """Draws the rows of an audit, and checks a user's answers before they are certified."""
 
 import warnings
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,18 +10,40 @@ import numpy as np
 from dagefast.base import Prediction
 from dagefast.core.class_list import nearest_class
 from dagefast.core.labels import split_labels
-from dagefast.diagnostics.certificate import Certificate, certify
+from dagefast.diagnostics import shares
+from dagefast.diagnostics.certificate import (
+    NO_CLASS,
+    Certificate,
+    certified_places,
+    exact_interval,
+)
+from dagefast.diagnostics.sequential_tests import NestedTests
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.utils.validation import require_row_numbers
 
-_STREAM = 4  # with the fit's seed and its labeled rows, it seeds the order
+CANNOT_TELL = object()  # the answer for a row that was looked at and skipped, even as the last one
+
+_STREAM = 4
 _IMPOSSIBLE = 1e-9  # a random sample is so unevenly spread over the ranks no more often than this
 
 
-def audit_order(n: int, labeled: np.ndarray, seed: int) -> np.ndarray:
-    """Return the unlabeled rows in a random order, which is another once other rows are labeled."""
-    rng = np.random.default_rng([seed, _STREAM, len(labeled), int(labeled.sum())])
-    return rng.permutation(np.setdiff1d(np.arange(n), labeled))
+def order_seed(seed: int, labeled: np.ndarray, codes: np.ndarray) -> list[int]:
+    """Return the seed of the audit's order, which is another once any row has another label."""
+    checksums = (zlib.crc32(each.astype(np.int64).tobytes()) for each in (labeled, codes))
+    return [seed, _STREAM, *checksums]
+
+
+def audit_order(n: int, labeled: np.ndarray, seed: list[int]) -> np.ndarray:
+    """Return the unlabeled rows in a random order."""
+    return np.random.default_rng(seed).permutation(np.setdiff1d(np.arange(n), labeled))
+
+
+def ranked_rows(prediction: Prediction, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the unlabeled rows, the surest first, and one minus their confidences."""
+    # Ties are broken by the row's number, since the audit's order would put its own rows first.
+    doubts, candidates = 1 - prediction.confidence, np.sort(order)
+    ranked = candidates[np.argsort(doubts[candidates], kind="stable")]
+    return ranked, doubts[ranked]
 
 
 def certify_answers(
@@ -36,6 +59,46 @@ def certify_answers(
     """Compare the answers with the predictions. `order` is from `audit_order`."""
     rows = require_row_numbers(rows, len(prediction.proba))
     is_answered, given = split_labels(answers, unlabeled)
+    _check_rows(rows, is_answered, order)
+    codes = np.full(len(rows), NO_CLASS)
+    codes[is_answered] = _codes(given.tolist(), classes)
+    # Of the start of our own order, the rows up to the last answer are a random sample too.
+    if is_in_order := bool(np.isin(rows, order[: len(rows)]).all()):
+        by_order = np.argsort(rows)[np.argsort(np.argsort(order[: len(rows)]))]
+        kept = by_order[: np.flatnonzero(is_answered[by_order])[-1] + 1]
+        rows, codes, is_answered = rows[kept], codes[kept], is_answered[kept]
+    if skipped := int(np.sum(~is_answered)):
+        message = f"{skipped:,} rows of the audit have no answer, and count as wrong"
+        warnings.warn(message, DagefastWarning, stacklevel=4)
+
+    ranked, doubts = ranked_rows(prediction, order)
+    place_of_row = np.empty(len(prediction.proba), np.int64)
+    place_of_row[ranked] = np.arange(len(ranked))
+    places, predicted = place_of_row[rows], prediction.codes
+    _require_even_spread(places, len(ranked))
+    is_right = codes == predicted[rows]
+    tests = NestedTests(doubts, target, confidence)
+    certified, more_answers = certified_places(tests, places, is_right, is_in_order)
+    of_unlabeled = shares.audited_shares(prediction.proba[ranked], places, codes, confidence)
+    counts = np.bincount(np.delete(predicted, ranked), minlength=len(classes))
+    return Certificate(
+        rows=np.sort(ranked[certified]),
+        lower_bound=target if len(certified) else 0.0,
+        target=target,
+        confidence=confidence,
+        accuracy=float(is_right.mean()),
+        accuracy_interval=exact_interval(int(is_right.sum()), len(rows), confidence),
+        n_rows=len(ranked),
+        n_answers=len(rows),
+        more_answers=more_answers,
+        classes=classes,
+        shares=shares.with_given(of_unlabeled, len(ranked), counts),
+        answers=codes,
+        predicted=predicted[rows],
+    )
+
+
+def _check_rows(rows: np.ndarray, is_answered: np.ndarray, order: np.ndarray) -> None:
     if len(is_answered) != len(rows):
         raise InputError(f"there are {len(rows):,} rows, but {len(is_answered):,} answers")
     if not is_answered.any():
@@ -47,42 +110,22 @@ def certify_answers(
             f"the fit was given a label for the row {fitted[0]}, so that row cannot test it: "
             "draw a new audit after each fit"
         )
-    is_right = np.zeros(len(rows), bool)
-    is_right[is_answered] = _codes(given.tolist(), classes) == prediction.codes[rows[is_answered]]
-
-    is_kept = ~_was_not_reached(rows, is_answered, order)
-    if skipped := int(np.sum(is_kept & ~is_answered)):
-        message = f"{skipped:,} rows of the audit have no answer, and count as wrong"
-        warnings.warn(message, DagefastWarning, stacklevel=4)
-    # Ties are broken by the row's number, since the audit's order would put its own rows first.
-    candidates = np.sort(order)
-    ranked = candidates[np.argsort(-prediction.confidence[candidates], kind="stable")]
-    place_of_row = np.empty(len(prediction.proba), np.int64)
-    place_of_row[ranked] = np.arange(len(ranked))
-    places = place_of_row[rows[is_kept]]
-    _require_even_spread(places, len(ranked))
-    return certify(ranked, places, is_right[is_kept], target, confidence)
-
-
-def _was_not_reached(rows: np.ndarray, is_answered: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Mark the rows after the last answer, in our order. Those before are a random sample too."""
-    start = order[: len(rows)]
-    if not np.isin(rows, start).all():
-        return np.zeros(len(rows), bool)
-    return np.isin(rows, start[np.flatnonzero(np.isin(start, rows[is_answered]))[-1] + 1 :])
 
 
 def _codes(answers: Sequence[Any], classes: np.ndarray) -> np.ndarray:
-    """Return each answer's class code, or -1. A number and its text are the same class."""
+    """Return each answer's class code, or NO_CLASS. A number and its text are the same class."""
     names = classes.tolist()
     known = {str(name): code for code, name in enumerate(names)}
     known |= {name: code for code, name in enumerate(names)}
-    codes = np.array([known.get(answer, known.get(str(answer), -1)) for answer in answers])
-    if unknown := [answer for answer, code in zip(answers, codes, strict=True) if code < 0]:
+    codes = np.array([known.get(each, known.get(str(each), NO_CLASS)) for each in answers])
+    unknown = [
+        a for a, code in zip(answers, codes, strict=True) if code < 0 and a is not CANNOT_TELL
+    ]
+    if unknown:
         example = (
             f"such as {unknown[0]!r}; the nearest class is {nearest_class(unknown[0], names)!r}"
         )
-        if len(unknown) == len(answers):
+        if (codes < 0).all():
             raise InputError(f"no answer is one of the model's classes ({example})")
         message = (
             f"{len(unknown):,} answers are no class of the model, and count as wrong ({example})"

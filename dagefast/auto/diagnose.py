@@ -18,8 +18,9 @@ from dagefast.diagnostics.calibration import TemperatureScaling
 from dagefast.diagnostics.class_report import HeldOutLabels
 from dagefast.diagnostics.decision import Decision
 from dagefast.diagnostics.label_issues import rank_label_issues
-from dagefast.diagnostics.label_shift import estimate_priors
 from dagefast.diagnostics.novelty import flagged_clusters, is_novel
+from dagefast.diagnostics.priors import ClassPriors, estimate_priors
+from dagefast.diagnostics.shares import bounded_by_labels
 from dagefast.graph.classifier import shrink_to_uniform
 from dagefast.store.schema import stored
 
@@ -38,6 +39,7 @@ class Diagnostics:
     """The calibration of a fit, and all that is said about trusting it."""
 
     priors: np.ndarray  # (c,)
+    shares: np.ndarray  # (c, 3) of all rows, with the ends of their intervals
     calibration: TemperatureScaling
     disconnection_is_common: bool  # held-out labels often had no path to a label either
     comparison: BaselineComparison
@@ -86,11 +88,14 @@ def diagnose(
 ) -> Diagnostics:
     """Estimate the priors, calibrate, estimate the accuracy, and find what looks wrong."""
     row_map, recipe = supervision.row_map, prepared.recipe
-    if given_priors is None:
-        priors = _estimate_priors(result, supervision, prepared.statistics.common_unit)
-    else:
+    priors, shares, are_selected = _estimate_priors(result, supervision)
+    if given_priors is not None:
         priors = torch.from_numpy(given_priors).to(supervision.priors.device, torch.float64)
-    tempers = prepared.is_table and given_priors is None and positive is None
+    if supervision.assumed and supervision.assumed.are_held_out:  # of one class, they tell nothing
+        shares = np.c_[_numpy(priors), np.zeros(len(priors)), np.ones(len(priors))]
+    counts = _numpy(supervision.labeled_rows.take(supervision.is_given).counts)
+    # Labels from the classes' borders have shown where those are, which tempering would move.
+    tempers = prepared.is_table and given_priors is None and positive is None and not are_selected
     evaluator = Evaluator(supervision, result, priors, tempers, positive, min_recall, recipe)
     ours, comparison = evaluator.compare(stacked.baseline)
 
@@ -104,6 +109,7 @@ def diagnose(
     flagged_nodes[supervision.validation.labeled.indices] = False
     return Diagnostics(
         priors=_numpy(priors),
+        shares=bounded_by_labels(shares, counts, len(result.reached)),
         calibration=ours.calibration,
         disconnection_is_common=disconnection_is_common,
         comparison=comparison,
@@ -118,15 +124,13 @@ def diagnose(
     )
 
 
-def _estimate_priors(result: Transduction, supervision: Supervision, common_unit: bool) -> Tensor:
-    """In a common unit, the counts have drawn the candidates already, and do not count twice."""
+def _estimate_priors(result: Transduction, supervision: Supervision) -> ClassPriors:
     logits, labeled = result.logits, supervision.labeled_rows
     is_used = labeled.group_subsample & (logits.folds != NO_FOLD)
-    oof_proba = logits.oof_logits[is_used].softmax(1)
-    counts = (
-        None if common_unit or supervision.assumed else labeled.take(labeled.group_subsample).counts
+    counts = labeled.take(labeled.group_subsample).counts
+    return estimate_priors(
+        logits.logits, logits.oof_logits[is_used], labeled.classes[is_used], counts
     )
-    return estimate_priors(logits.logits.softmax(1), oof_proba, labeled.classes[is_used], counts)
 
 
 def _find_label_issues(

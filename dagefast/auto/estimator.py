@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from dagefast.auto import class_names, findings, pipeline, positive_only
+from dagefast.auto import audit, class_names, findings, pipeline, positive_only
 from dagefast.auto.dage_stage import should_train
 from dagefast.auto.fitted import FittedEnsemble
 from dagefast.auto.recipe import DEFAULT, Recipe
-from dagefast.auto.state import FitState
+from dagefast.auto.state import FitState, Table, checksum_of
 from dagefast.auto.targets import encode_targets, positive_code, with_classes_to_fit
 from dagefast.auto.user_stage import check_estimators
 from dagefast.base import STORED_NAMES, SemiSupervisedClassifier
@@ -86,6 +86,9 @@ class AutoLabeler(FittedEnsemble):
         The accuracy on the unlabeled rows, estimated out of fold, with a 90% interval. With
         `groups`, it is that of the rows whose group has no label. Where too little could be held
         out, they are NaN and (0, 1).
+    class_shares_ : DataFrame
+        Each class's `share` of all rows, with the `low` and `high` ends of a 90% interval. Counting
+        `transduction_` would favour the large classes.
     baseline_accuracy_ : float
         The accuracy of always answering the commonest class.
     class_report_ : DataFrame
@@ -96,7 +99,8 @@ class AutoLabeler(FittedEnsemble):
     certificate_ : Certificate or None
         The result of `certify`, until the next `fit` or `update`.
     accuracy_table_ : DataFrame
-        The same for "all" and for each class, beside what the labeled rows alone would reach.
+        The estimated accuracy for "all" and for each class, beside what the labeled rows alone
+        would reach.
     unlabeled_helped_ : bool or None
         Whether the ensemble beat the labeled rows alone. None where the labels are too few to tell.
     suspect_labels_ : array of row numbers
@@ -112,7 +116,7 @@ class AutoLabeler(FittedEnsemble):
     weights_ : dict
         Each candidate's fraction of the stacking weights, the largest first.
     priors_ : (c,)
-        The classes' proportions among all rows, given or estimated.
+        The classes' proportions that the labels are drawn to, given or estimated.
 
     Examples
     --------
@@ -126,7 +130,7 @@ class AutoLabeler(FittedEnsemble):
     _STORED = (
         *SemiSupervisedClassifier._STORED,
         *("_ensemble", "_diagnostics", "_state", "giveaways_", "search_"),
-        *("_evidence", "_drift_profile", "certificate_"),
+        *("_evidence", "_drift_profile", "certificate_", "_audit_seed"),
     )
     _RECIPE: ClassVar[Recipe] = DEFAULT
     _USES_N_GRAMS = True
@@ -199,14 +203,16 @@ class AutoLabeler(FittedEnsemble):
                 graph=None if graph is None else as_rows(check_graph(graph, len(data)), "graph"),
                 unreadable_rows=list(data.image_errors),
                 data=data,
+                checksum=checksum_of(data),
+                table=Table.of(X, data, labels),
                 index=index_of(X),
             )
             uses_network = self.network
             if uses_network is None:
                 uses_network = should_train(data, context.seconds_left, self._RECIPE)
-            self._fit_labels(
-                labels, state, data.encoder, self.device_for(data), uses_network, context
-            )
+            model, device = self._snapshot(), self.device_for(data)
+            model._fit_labels(labels, state, data.encoder, device, uses_network, context)
+        self.__dict__ = model.__dict__
         return self
 
     def update(self, y: Any, *, progress: Progress | None = None) -> Self:
@@ -239,7 +245,10 @@ class AutoLabeler(FittedEnsemble):
         labels = self.encode_labels(y, len(self.transduction_))
         device, uses_network = self._ensemble.base.weights.device, bool(self._ensemble.network)
         with fit_context(self._workers(), deadline, progress, None) as context, self._computing():
-            self._fit_labels(labels, state, self.encoder_, device, uses_network, context)
+            model, state = self._snapshot(), self._encoded_anew(state.if_unchanged(), labels)
+            encoder = self.encoder_ if state.data is None else state.data.encoder
+            model._fit_labels(labels, state, encoder, device, uses_network, context)
+        self.__dict__ = model.__dict__
         return self
 
     def encode_labels(self, y: Any, n: int) -> Labels:
@@ -271,6 +280,20 @@ class AutoLabeler(FittedEnsemble):
         if self.network is not None:
             require_choice(self.network, "network", (True, False))
 
+    def _encoded_anew(self, state: FitState, labels: Labels) -> FitState:
+        """Judge a table's texts again, once its labels have grown as they must to learn again."""
+        table, count = state.table, int(labels.counts.sum())
+        if table is None or count < (1 + self._RECIPE.learn_again_at) * table.n_labels:
+            return state
+        data, table = self.encode_training_data(table.frame, labels), table._replace(n_labels=count)
+        old, new = (
+            [(c.kind, c.weight) for c in e.columns or []] for e in (self.encoder_, data.encoder)
+        )
+        if old != new:
+            state = replace(state, data=data, checksum=checksum_of(data))
+            state = replace(state, nodes=None, prepared=None, learned=None)
+        return replace(state, table=table)
+
     def _fit_labels(
         self,
         labels: Labels,
@@ -280,7 +303,7 @@ class AutoLabeler(FittedEnsemble):
         uses_network: bool,
         context: FitContext,
     ) -> None:
-        """Run the pipeline, and only then change the model."""
+        """Run the pipeline, and set the fitted attributes."""
         listed = None if self.classes is None else check_class_list(self.classes, self.unlabeled)
         uses_names = listed is not None and bool(class_names.text_features(encoder))
         labels = labels if uses_names else with_classes_to_fit(labels, self.positive)
@@ -322,6 +345,7 @@ class AutoLabeler(FittedEnsemble):
         self.search_ = fit.search
         self.certificate_ = None
         self._set_labels(encoder, state.unreadable_rows, labels, prediction)
+        self._audit_seed = audit.order_seed(state.seed, self.labeled_indices_, prediction.codes)
         for message in findings.warnings_of(fit, self.class_report_):
             warnings.warn(message, DagefastWarning, stacklevel=3)
         self._warn_of_gaps(
@@ -330,5 +354,5 @@ class AutoLabeler(FittedEnsemble):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if "_ensemble" in state and "class_report_" not in state:  # of an older version
+        if "_ensemble" in state and "class_shares_" not in state:  # of an older version
             self._derive_attributes()

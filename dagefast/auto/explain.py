@@ -32,10 +32,14 @@ _BLOCK_ROWS = 64
 
 def fitted_rows(state: FitState | None, encoder: Encoder) -> Encoded:
     """Return the encoded rows of a fit, from memory or from the nodes of a saved model."""
+    state = state and state.if_unchanged()
     if state is not None and state.data is not None:
         return state.data
     if state is None or state.nodes is None or len(encoder.image_shape or encoder.shape) > 1:
-        raise InputError("this saved model does not hold its rows: pass the rows of its fit as X=")
+        raise InputError(
+            "this model does not hold its rows, as it was saved or they were overwritten: pass "
+            "the rows of its fit as X="
+        )
     standardizer, z = state.nodes.standardizer, state.nodes.rows.take(state.nodes.node_of_row)
     if not z.is_sparse:
         x = z.values.cpu().numpy() * standardizer.scale + standardizer.centre

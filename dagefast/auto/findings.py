@@ -20,14 +20,13 @@ def _held_out(diagnostics: Diagnostics) -> HeldOutLabels:
 
 def commonest(diagnostics: Diagnostics, classes: np.ndarray) -> tuple[Any, float]:
     """Return the commonest class, and its proportion among all rows."""
-    shares = _held_out(diagnostics).class_shares(diagnostics.priors)
+    shares = diagnostics.shares[:, 0]
     return classes.tolist()[shares.argmax()], float(shares.max())
 
 
 def class_report(diagnostics: Diagnostics, classes: np.ndarray, codes: np.ndarray) -> pd.DataFrame:
     """Return `class_report_`, where the rows got these class `codes`."""
-    held_out = _held_out(diagnostics)
-    report = held_out.class_report(held_out.class_shares(diagnostics.priors))
+    report = _held_out(diagnostics).class_report(diagnostics.shares[:, 0])
     if diagnostics.held_out is None:  # an older model, which has kept the recalls alone
         comparison = diagnostics.comparison
         report[["recall", "recall_low", "recall_high"]] = comparison.ensemble.by_class
@@ -39,16 +38,17 @@ def class_report(diagnostics: Diagnostics, classes: np.ndarray, codes: np.ndarra
 
 def confusions(diagnostics: Diagnostics, classes: np.ndarray) -> pd.DataFrame:
     """Return the held-out labels' commonest confusions."""
-    pairs = _held_out(diagnostics).confusions()
-    return pairs.assign(given=classes[pairs.given], predicted=classes[pairs.predicted])
+    return _held_out(diagnostics).confusions(classes)
 
 
-def summary(weights: dict[str, float], diagnostics: Diagnostics, classes: np.ndarray) -> str:
+def summary(
+    weights: dict[str, float], diagnostics: Diagnostics, classes: np.ndarray, has_unlabeled: bool
+) -> str:
     """Return `summary_`."""
     comparison = diagnostics.comparison
     *others, last = (f"{title} ({weight:.0%})" for title, weight in list(weights.items())[:3])
     choice = "Chose a blend" if comparison.n_validation.any() else "Used the fixed blend,"
-    text = f"{choice} led by {', '.join(others)} and {last}. {comparison}"
+    text = f"{choice} led by {', '.join(others)} and {last}. {comparison.describe(has_unlabeled)}"
     if diagnostics.held_out is None or np.isnan(comparison.ensemble.overall[0]):
         return text
     name, share = commonest(diagnostics, classes)
@@ -60,10 +60,12 @@ def warnings_of(fit: Fit, report: pd.DataFrame) -> Iterator[str]:
     assumed, labeled = fit.supervision.assumed, fit.supervision.validation.labeled
     is_plain = fit.state.groups is None and assumed is None
     if is_plain and (fraction := near_duplicate_fraction(fit.prepared.clusters, labeled)):
+        effect = "will not hold for new subjects"
+        effect = effect if labeled.groups is None else "is for rows that have none"
         yield (
             f"{fraction:.0%} of the labels have a labeled near-duplicate, as repeated measurements "
-            "of one subject do, so the estimated accuracy will not hold for new subjects: name "
-            "them with groups= or --group"
+            f"of one subject do, so the estimated accuracy {effect}: name the subjects with "
+            "groups= or --group"
         )
     if assumed and assumed.are_held_out:
         yield (

@@ -1,7 +1,7 @@
 """All that a fitted AutoLabeler can be asked: predictions, suggestions, explanations and audits."""
 
 import warnings
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -21,11 +21,12 @@ from dagefast.description import (
     GraphDescription,
 )
 from dagefast.diagnostics.accuracy import coverage_table
-from dagefast.diagnostics.certificate import Certificate
+from dagefast.diagnostics.certificate import Certificate, Forecast, forecast
 from dagefast.diagnostics.decision import decide
 from dagefast.diagnostics.drift import DriftMonitor, DriftProfile
 from dagefast.diagnostics.evidence import Evidence
 from dagefast.diagnostics.novelty import is_novel
+from dagefast.diagnostics.shares import as_frame
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import as_matrix
 from dagefast.exceptions import DagefastWarning, InputError
@@ -49,6 +50,7 @@ class FittedEnsemble(SemiSupervisedClassifier):
     _evidence: Evidence | None  # these two are None in models of format versions 1 and 2
     _drift_profile: DriftProfile | None
     certificate_: Certificate | None
+    _audit_seed: list[int]
 
     def predict_proba(self, X: Any, graph: Any = None) -> np.ndarray:
         """Return calibrated class probabilities, (n, c), for rows taken as new.
@@ -56,12 +58,13 @@ class FittedEnsemble(SemiSupervisedClassifier):
         A model that was fitted with a graph also takes `graph`, the edges between these rows.
         A warning says if the rows as a whole are unlike those of the fit, and in which columns.
         """
-        return self._predict_and_compare(X, graph).proba
+        return self._snapshot()._predict_and_compare(X, graph).proba
 
     def predict(self, X: Any, graph: Any = None) -> np.ndarray:
         """Return the likeliest class of each row by `predict_proba`, or decide for `positive`."""
-        codes = self._predict_and_compare(X, graph).codes
-        return np.asarray(self.classes_[codes])
+        model = self._snapshot()
+        codes = model._predict_and_compare(X, graph).codes
+        return np.asarray(model.classes_[codes])
 
     def novelty(self, X: Any) -> np.ndarray:
         """Score how unlike any labeled class each row is. 0 is typical, and above 1 is flagged."""
@@ -127,8 +130,7 @@ class FittedEnsemble(SemiSupervisedClassifier):
         A list begins with every shorter list, so an audit can be extended.
         """
         check_is_fitted(self)
-        seed = 0 if self._state is None else self._state.seed
-        order = audit.audit_order(len(self.transduction_), self.labeled_indices_, seed)
+        order = audit.audit_order(len(self.transduction_), self.labeled_indices_, self._audit_seed)
         if len(order) == 0:
             raise InputError("every row was given a label, so there is nothing to audit")
         return order[: require_integer(n, "n", minimum=1)]
@@ -139,7 +141,8 @@ class FittedEnsemble(SemiSupervisedClassifier):
         """Return the largest set of rows that an audit shows to be at least `target` right.
 
         The guarantee rests on the answers alone, and not on the model or on how its labels were
-        chosen. The result is also kept as `certificate_`, until the next fit or update.
+        chosen. It holds however often this is called as the answers grow, for one target. The
+        result is also kept as `certificate_`, until the next fit or update.
 
         Parameters
         ----------
@@ -165,6 +168,12 @@ class FittedEnsemble(SemiSupervisedClassifier):
             require_real(confidence, "confidence", 0, 1, "()"),
         )
         return self.certificate_
+
+    def audit_forecast(self, n: int, target: float, confidence: float) -> Forecast:
+        """Return what an audit of `n` answers can be expected to give."""
+        prediction = self.transduction_details()
+        _, doubts = audit.ranked_rows(prediction, self.audit_rows(len(prediction.proba)))
+        return forecast(doubts, n, target, confidence)
 
     def coverage(self) -> pd.DataFrame:
         """Return the unlabeled rows kept at some least confidences, and their expected error."""
@@ -239,6 +248,7 @@ class FittedEnsemble(SemiSupervisedClassifier):
                 leaking_columns=self.giveaways_,
                 unfamiliar_clusters=self.unfamiliar_clusters_,
                 class_report=self.class_report_,
+                class_shares=self.class_shares_,
                 confusions=findings.confusions(self._diagnostics, self.classes_),
                 commonest=findings.commonest(self._diagnostics, self.classes_),
                 positive=None if decision is None else self.classes_.tolist()[decision.positive],
@@ -246,6 +256,12 @@ class FittedEnsemble(SemiSupervisedClassifier):
                 certificate=self.certificate_,
             ),
         )
+
+    def _snapshot(self) -> Self:
+        """Return a shallow copy. A fit works on one, and then replaces all attributes at once."""
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__)
+        return other
 
     def _predict_encoded(self, data: Encoded, graph: Any) -> Prediction:
         edges = None if graph is None else check_graph(graph, len(data))
@@ -282,16 +298,18 @@ class FittedEnsemble(SemiSupervisedClassifier):
         self.feature_weight_names_ = self.encoder_.feature_names
         self.neighbour_recall_ = ensemble.full_graph.index.recall if ensemble.full_graph else None
         self.priors_ = diagnostics.priors
+        self.class_shares_ = as_frame(diagnostics.shares, self.classes_)
         self.novelty_ = diagnostics.novelty
         self.suspect_labels_ = diagnostics.label_issues
         self.unfamiliar_clusters_ = diagnostics.cluster_rows
         self.accuracy_ = comparison.ensemble.overall[0]
         self.accuracy_interval_ = comparison.ensemble.overall[1:]
         self.accuracy_table_ = comparison.table(self.classes_)
-        self.unlabeled_helped_ = comparison.helped
+        has_unlabeled = len(self.labeled_indices_) < len(self.label_distributions_)
+        self.unlabeled_helped_ = comparison.helped if has_unlabeled else None
         self.baseline_accuracy_ = findings.commonest(diagnostics, self.classes_)[1]
         self.threshold_ = diagnostics.decision.threshold if diagnostics.decision else None
         codes = decide(self.label_distributions_, diagnostics.decision)
         self.transduction_ = self.classes_[codes]
         self.class_report_ = findings.class_report(diagnostics, self.classes_, codes)
-        self.summary_ = findings.summary(self.weights_, diagnostics, self.classes_)
+        self.summary_ = findings.summary(self.weights_, diagnostics, self.classes_, has_unlabeled)

@@ -38,6 +38,7 @@ from dagefast.core.labels import UNLABELED
 from dagefast.core.priors import initial_priors, with_class_weights
 from dagefast.core.sampling import Subsample
 from dagefast.dage.estimator import DAGE
+from dagefast.diagnostics.near_duplicates import near_duplicate_fraction
 from dagefast.encode.inputs import as_matrix
 from dagefast.exceptions import InputError
 from dagefast.graph.adjacency import SelfLoopGraph
@@ -104,6 +105,12 @@ def fit(task: Task, state: FitState, context: FitContext) -> Fit:
     solving, learning, extending, training = _divide_progress(context, is_sampled, task)
 
     prepared = _prepare(task, state, sample)
+    if labeled_rows.groups is None and not task.assumed and not is_sampled:
+        labeled_rows = _with_found_groups(labeled_rows, prepared)
+        task, sample = (
+            replace(task, labeled_rows=labeled_rows),
+            sample._replace(labeled=labeled_rows),
+        )
     supervision = _supervise(task, prepared, sample, learned)
     graphs = learned.graphs if learned else None
     solved = solve(prepared, supervision, graphs, solving)
@@ -164,8 +171,8 @@ def _prepare(task: Task, state: FitState, sample: Subsample) -> Prepared:
         reason = "trains a network" if task.network else f"has {task.n_rows:,} rows in {c} classes"
         reason = "has estimators of your own" if task.estimators else reason
         raise InputError(
-            f"a saved or pickled model that {reason} does not hold all that update needs: "
-            "call fit(X, y) with the new labels"
+            f"a model that {reason} does not hold all that update needs, once it was saved or "
+            "pickled or its X was overwritten: call fit(X, y) with the new labels"
         )
     if nodes is None:
         assert state.data is not None
@@ -186,6 +193,14 @@ def _prepare(task: Task, state: FitState, sample: Subsample) -> Prepared:
     return replace(
         prepared, smoothed=SmoothedRows.fit(SelfLoopGraph.build(graph, device), features)
     )
+
+
+def _with_found_groups(labeled_rows: LabeledSet, prepared: Prepared) -> LabeledSet:
+    """Hold near-duplicates out together, where a held-out label could otherwise be looked up."""
+    on_nodes, clusters = labeled_rows.mapped(prepared.nodes.node_of_row), prepared.clusters
+    if clusters is None or not near_duplicate_fraction(clusters, on_nodes):
+        return labeled_rows
+    return replace(labeled_rows, groups=clusters.as_groups(on_nodes))
 
 
 def _supervise(

@@ -18,6 +18,7 @@ from dagefast.graph.nodes import deduplicate
 _MIN_DISAGREEMENT = 0.002  # candidates that agree far from any label may all be wrong
 # Disagreement counts for more than uncertainty: where classes overlap, no label removes the latter.
 _DISAGREEMENT_WEIGHT = 2
+_MIN_PERIOD = 4  # of the random rows. With more of them, a rare class gets too few labels.
 
 
 def cold_start(data: Encoded, count: int, seed: int) -> np.ndarray:
@@ -44,9 +45,9 @@ def query(
 ) -> np.ndarray:
     """Choose further rows, weighted by their uncertainty and by the candidates' disagreement.
 
-    Of c classes, every c-th row is drawn at random: few classes have a short border, and labels
-    from there alone mislead. With a positive class, every other row is the likeliest one of that
-    class.
+    Of c classes, every c-th row or every fourth is drawn at random: few classes have a short
+    border, and labels from there alone mislead. With a positive class, every other row is the
+    likeliest one of that class.
     """
     confidence = proba.max(axis=1)
     sample, sample_nodes = diagnostics.sample_rows, diagnostics.sample_nodes
@@ -73,7 +74,7 @@ def query(
         likeliest = first[np.argsort(-proba[first, diagnostics.decision.positive], kind="stable")]
         return _interleaved(rows, likeliest, period=2, start=0)
     at_random = np.random.default_rng(len(labeled_rows)).permutation(first)
-    period = proba.shape[1]
+    period = max(proba.shape[1], _MIN_PERIOD)
     return _interleaved(rows, at_random, period, start=len(diagnostics.clusters) + period - 1)
 
 

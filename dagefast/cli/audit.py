@@ -30,14 +30,16 @@ def audit(run: Path, n: int, answers: Path | None, **guarantee: float) -> None:
             problem = "-n draws the rows, without" if answers else f"--{name} needs"
             raise click.UsageError(f"{problem} --answers")
     with importing():
-        from dagefast.cli.console import print_table, reporting
+        from dagefast.cli.console import print_table, print_verdict, reporting
         from dagefast.io.predictions import CERTIFIED
         from dagefast.io.run_folder import PREDICTIONS
         from dagefast.jobs import audit as job
 
     with reporting() as callbacks:
         if answers is None:
-            print_table(job.audit_rows(run, n))
+            print_table(job.audit_rows(run, n, callbacks))
         else:
-            click.echo(job.certify(run, answers, callbacks=callbacks, **guarantee))
+            model = job.certify(run, answers, callbacks=callbacks, **guarantee)
+            click.echo(model.certificate_)
+            print_verdict(model)
             click.echo(f"The column {CERTIFIED} of {run / PREDICTIONS} marks the certified rows.")

@@ -16,6 +16,7 @@ from rich.progress import Progress, TimeElapsedColumn
 from torch import OutOfMemoryError
 from torch.distributed import DistError
 
+from dagefast.base import SemiSupervisedClassifier
 from dagefast.exceptions import InputError
 from dagefast.io.predictions import print_csv
 from dagefast.jobs.callbacks import Callbacks, ShowProgress
@@ -72,6 +73,16 @@ def print_table(table: pd.DataFrame) -> None:
     if sys.stdout.isatty():
         table = table.map(lambda cell: printable(str(cell))).rename(columns=printable)
     print_csv(sys.stdout, [table])
+
+
+def print_verdict(model: SemiSupervisedClassifier) -> None:
+    """Say how right the labels are, against what, which class is missed, and what to do next."""
+    from dagefast.report.verdict import verdict_on
+
+    if judged := verdict_on(model):
+        headline, baseline, missed, next_step = judged[1]
+        for line in filter(None, [f"{headline} {baseline}", missed, f"Next: {next_step}"]):
+            click.echo(printable(line))
 
 
 def format_counts(counts: Mapping[str, int]) -> str:

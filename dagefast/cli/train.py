@@ -104,17 +104,11 @@ def train(**flags: Any) -> None:
 
 
 def _print_summary(result: "TrainResult", config: "TrainConfig") -> None:
-    from dagefast.cli.console import format_counts, note
+    from dagefast.cli.console import format_counts, note, print_verdict
     from dagefast.io.run_folder import PREDICTIONS, REPORT
 
     record = result.record
-    if "blend" in record:
-        note(record["blend"]["summary"])
-    if "trust" in record and record["trust"]["coverage"]:
-        click.echo("--min-confidence  coverage  expected error", err=True)
-        line = "{min_confidence:16.2f}  {coverage:8.1%}  {expected_error:14.1%}"
-        for entry in record["trust"]["coverage"]:
-            click.echo(line.format(**entry), err=True)
+    print_verdict(result.model)
     if config.positive is not None and "trust" in record:
         own = next(c for c in record["trust"]["class_report"] if str(c["class"]) == config.positive)
         threshold = record["trust"]["threshold"]

@@ -146,7 +146,7 @@ def encode_labels(y: Any, unlabeled: Any, rows: int, min_classes: int = 2) -> La
             value = given[~whole][0]
             raise InputError(
                 f"Unknown label type: y is continuous ({value} at row {row}), "
-                "but classes are whole numbers or text"
+                "but classes are whole numbers or text: dagefast does no regression on measurements"
             )
     try:
         with as_input_error():  # labels that are arrays have no order

@@ -6,9 +6,10 @@ formulas.
     calibration       temperature scaling with uniform label noise
     accuracy          an estimate with an interval, and a comparison with labels alone
     class_report      each class's precision and recall
-    certificate       a guarantee from an audit
+    certificate       what an audit shows; `sequential_tests` finds the rows that it guarantees
     decision          a threshold for one class
-    label_shift       the class priors of all rows, from out-of-fold confusion
+    priors            the classes' proportions; `label_shift` is for labels picked by class
+    shares            their intervals, from a fit or from an audit
     label_issues      given labels that look wrong
     novelty           rows unlike any labeled class
     outliers          rows that lie apart from the fitted ones

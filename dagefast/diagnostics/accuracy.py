@@ -22,8 +22,9 @@ _NOVEL_PARTS = (0.4, 0.75, 0.0)
 _USUAL_NOVEL_LOSS = (
     0.02  # some rows are flagged in any data, and the labels have their share of them
 )
-# Labels that were picked for being hard say less of other rows: of the confidence that those add.
-_SELECTION_PARTS = (0.0, 0.2, -0.3)
+# Labels that were picked for being hard say less of other rows, and calibrate those too low: of the
+# confidence that those add.
+_SELECTION_PARTS = (-0.12, 0.15, -0.55)
 _GROUP_SELECTION = (
     0.5  # of the error: a fold lacks whole groups, and so errs more than the whole fit
 )
@@ -209,7 +210,8 @@ class BaselineComparison:
         table.insert(0, "held_out", [self.n_validation.sum(), *self.n_validation])
         return table
 
-    def __str__(self) -> str:
+    def describe(self, has_unlabeled: bool) -> str:
+        """Return a sentence on both estimates."""
         if np.isnan(self.ensemble.overall[0]):
             return (
                 "Too few labels could be held out to estimate the accuracy: label at least two "
@@ -223,6 +225,8 @@ class BaselineComparison:
             return (
                 f"No label could be held out, so only the confidences suggest an accuracy: {ours}."
             )
+        if not has_unlabeled:
+            return f"Estimated accuracy on new rows: {ours}."
         conclusion = {
             True: "the unlabeled rows helped",
             False: "the unlabeled rows were no better than labels alone",
@@ -234,9 +238,9 @@ class BaselineComparison:
         )
 
 
-def wilson(proportion: float, count: float) -> tuple[float, float]:
-    """Return Wilson's 90% score interval (1927). Unlike SciPy's, it takes a fractional count."""
-    ratio = _Z**2 / count
+def wilson(proportion: float, count: float, z: float = _Z) -> tuple[float, float]:
+    """Return Wilson's score interval (1927), by default for 90%. The count may be fractional."""
+    ratio = z**2 / count
     half = np.sqrt(ratio * proportion * (1 - proportion) + ratio**2 / 4)
     low, high = ((proportion + ratio / 2 + sign * half) / (1 + ratio) for sign in (-1, 1))
     return float(np.clip(low, 0, proportion)), float(np.clip(high, proportion, 1))

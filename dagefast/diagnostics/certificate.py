@@ -1,24 +1,24 @@
-"""A guarantee from an audit, by Learn then Test (Angelopoulos et al., 2021).
-
-The rows are ranked before any answer is seen, which gives nested sets. Each is tested, from the
-smallest on, by an exact binomial test of "its labels are less right than the target". The tests
-stop at the first that fails, so the guarantee holds for all at once, whatever the ranking is worth.
-"""
+"""What an audit shows: the rows that are right often enough, and the figures of all rows."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import bdtr, betaincinv
+import pandas as pd
+from scipy.special import betaincinv
 
+from dagefast.diagnostics.sequential_tests import NestedTests, Tally
+from dagefast.diagnostics.shares import as_frame
 from dagefast.store.schema import stored
 
-_N_SETS = 40
-# The first set is to hold this multiple of the answers that would pass if all were right. With
-# fewer, one error ends the tests; with more, a small set that qualifies is never tried.
-_START = 2.4
+NO_CLASS = -1  # the code of an answer that was skipped, or is no class of the model
+
 # More answers help if they are likely to certify this much more of the rows.
 _MIN_GAIN = 0.05
 _GROWTH = (1.25, 1.5, 2, 3, 5, 10)
+# A target is within reach if this fraction of the rows can be expected to be certified.
+_WORTHWHILE = 0.4
+_USUAL_TARGETS = (0.98, 0.95, 0.9, 0.85, 0.8, 0.75, 0.7, 0.6)
 
 
 @stored("Certificate")
@@ -37,8 +37,10 @@ class Certificate:
         As they were asked for.
     accuracy, accuracy_interval : float, and (low, high)
         Of all rows that had no label, with Clopper and Pearson's interval at that confidence.
+    class_shares : DataFrame
+        Each class's `share` of all rows, with the `low` and `high` ends of its interval.
     n_rows, n_answers : int
-        The numbers of those rows, and of the answers.
+        The numbers of the rows that had no label, and of the answers.
     more_answers : int
         About how many more would certify clearly more rows, or 0 if none are likely to.
     """
@@ -52,6 +54,15 @@ class Certificate:
     n_rows: int
     n_answers: int
     more_answers: int
+    classes: np.ndarray  # (c,)
+    shares: np.ndarray  # (c, 3)
+    answers: np.ndarray  # (answers,) class codes, or NO_CLASS
+    predicted: np.ndarray  # (answers,) the model's codes for those rows
+
+    @property
+    def class_shares(self) -> pd.DataFrame:
+        """The classes' shares of all rows."""
+        return as_frame(self.shares, self.classes)
 
     def __str__(self) -> str:
         low, high = self.accuracy_interval
@@ -71,63 +82,68 @@ class Certificate:
         )
 
 
-def certify(
-    ranked: np.ndarray, places: np.ndarray, is_right: np.ndarray, target: float, confidence: float
-) -> Certificate:
-    """Judge the rows `ranked`, the surest first, by a random sample at these `places` among them.
+class Forecast(NamedTuple):
+    """What an audit can be expected to give, if the model's confidences are right."""
 
-    Rows that the audit has found wrong are taken out of the result, which only makes it more right.
+    text: str
+    lower_target: float | None  # one that is within reach, where the one asked for is not
+
+
+def forecast(doubts: np.ndarray, n_answers: int, target: float, confidence: float) -> Forecast:
+    """Take one minus the confidence of each unlabeled row, ascending."""
+    n_answers = min(n_answers, len(doubts))
+
+    def certified(level: float) -> float:
+        tests = NestedTests(doubts, level, confidence)
+        return tests.largest_set(tests.expected_tally, n_answers) / len(doubts)
+
+    fraction = certified(target)
+    rows = f"about {fraction:.0%} of the rows" if fraction else "no row"
+    text = f"{n_answers:,} answers can be expected to certify {rows} as {100 * target:g}% right"
+    if fraction >= _WORTHWHILE:
+        return Forecast(text, None)
+    for lower in (level for level in _USUAL_TARGETS if level < target):
+        if (fraction := certified(lower)) >= _WORTHWHILE:
+            return Forecast(
+                f"{text}, and about {fraction:.0%} of the rows as {lower:.0%} right", lower
+            )
+    return Forecast(f"{text}. They still measure the accuracy and the classes' shares", None)
+
+
+def certified_places(
+    tests: NestedTests, places: np.ndarray, is_right: np.ndarray, is_in_order: bool = True
+) -> tuple[np.ndarray, int]:
+    """Judge ranked rows by a random sample at these `places` among them.
+
+    Return the places of the certified rows, and `Certificate.more_answers`. Rows that the audit
+    has found wrong are taken out of the result, which only makes it more right.
     """
-    n, m, wrong = len(ranked), len(places), places[~is_right]
-    sizes = _set_sizes(n, m, target, confidence)
-    counts, errors = (np.searchsorted(np.sort(each), sizes) for each in (places, wrong))
-    size = _largest_passing(sizes, counts, errors, target, confidence)
-    rows = np.setdiff1d(ranked[:size], ranked[wrong])
-    tail, right = (1 - confidence) / 2, m - len(wrong)
-    low = betaincinv(right, len(wrong) + 1, tail) if right else 0
-    high = betaincinv(right + 1, len(wrong), 1 - tail) if len(wrong) else 1
-    return Certificate(
-        rows=rows,
-        lower_bound=target if len(rows) else 0.0,
-        target=target,
-        confidence=confidence,
-        accuracy=right / m,
-        accuracy_interval=(float(low), float(high)),
-        n_rows=n,
-        n_answers=m,
-        more_answers=_more_answers(n, places, wrong, size, target, confidence),
+    n, m = len(tests.doubts), len(places)
+    tally = _tally_of(places, is_right, n, 1 - tests.target)
+    size = tests.largest_set(tally, m, is_in_order)
+    totals = sorted({min(10 * int(np.ceil(m * growth / 10)), n) for growth in _GROWTH})
+    helpful = (
+        t for t in totals if tests.largest_set(tally, t, is_in_order) >= size + _MIN_GAIN * n
     )
+    return np.setdiff1d(np.arange(size), places[~is_right]), next(helpful, m) - m
 
 
-def _set_sizes(n: int, m: int, target: float, confidence: float) -> np.ndarray:
-    """Start where a set is likely to hold enough of the m answers to pass."""
-    least = np.log(1 - confidence) / np.log(target)  # answers that pass if all are right
-    start = min(_START * least / m, 1)
-    return np.unique(np.ceil(n * np.linspace(start, 1, _N_SETS)).astype(int))
+def exact_interval(n_right: int, count: int, confidence: float) -> tuple[float, float]:
+    """Return Clopper and Pearson's interval of a proportion."""
+    tail, n_wrong = (1 - confidence) / 2, count - n_right
+    low = betaincinv(n_right, n_wrong + 1, tail) if n_right else 0
+    high = betaincinv(n_right + 1, n_wrong, 1 - tail) if n_wrong else 1
+    return float(low), float(high)
 
 
-def _largest_passing(
-    sizes: np.ndarray, counts: np.ndarray, errors: np.ndarray, target: float, confidence: float
-) -> int:
-    """Return the last size before the first test that fails, or 0."""
-    passes = (errors < counts) & (bdtr(errors, counts, 1 - target) <= 1 - confidence)
-    return int(sizes[np.logical_and.accumulate(passes)].max(initial=0))
+def _tally_of(places: np.ndarray, is_right: np.ndarray, n: int, allowed: float) -> Tally:
+    """Answers that are yet to come show the error rates of these, with half an error added."""
 
+    def tally(sizes: np.ndarray, n_answers: int) -> tuple[np.ndarray, np.ndarray]:
+        first, wrong = places[:n_answers], places[:n_answers][~is_right[:n_answers]]
+        counts, errors = (np.searchsorted(np.sort(each), sizes) for each in (first, wrong))
+        added = np.minimum((n_answers - len(first)) * sizes // n, sizes - counts)
+        rates = np.minimum((errors + allowed / 2 + 0.5 * (errors > 0)) / (counts + 1), 1)
+        return counts + added, errors + np.round(added * rates).astype(int)
 
-def _more_answers(
-    n: int, places: np.ndarray, wrong: np.ndarray, size: int, target: float, confidence: float
-) -> int:
-    """Suppose that further answers show the error rates of these, with half an error added."""
-    m = len(places)
-    for total in sorted({min(10 * int(np.ceil(m * growth / 10)), n) for growth in _GROWTH}):
-        sizes = _set_sizes(n, total, target, confidence)
-        counts, errors = (np.searchsorted(np.sort(each), sizes) for each in (places, wrong))
-        added = np.floor((total - m) * sizes / n).astype(int)
-        rates = (errors + (1 - target) / 2 + 0.5 * (errors > 0)) / (counts + 1)
-        expected = errors + np.round(added * rates).astype(int)
-        if (
-            _largest_passing(sizes, counts + added, expected, target, confidence)
-            >= size + _MIN_GAIN * n
-        ):
-            return total - m
-    return 0
+    return tally

@@ -1,4 +1,4 @@
-"""Each class's precision and recall, from the held-out labels."""
+"""Each class's precision and recall, from the held-out labels or from an audit."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dagefast.diagnostics.accuracy import ValidationSet, wilson
+from dagefast.diagnostics.certificate import NO_CLASS, Certificate, exact_interval
 from dagefast.store.schema import stored
 
 # A class is hardly found below this recall, if it has so many held-out labels, and if the model is
@@ -13,9 +14,6 @@ from dagefast.store.schema import stored
 _LOW_RECALL = 0.35
 _MIN_LABELS = 5
 _MIN_OVERALL = 0.6
-# Uneven labels within this total variation of the priors are taken for a random sample. The priors'
-# estimate leans towards equal classes by about half as much.
-_MAX_VARIATION = 0.12
 
 
 @stored("HeldOut")
@@ -27,14 +25,6 @@ class HeldOutLabels:
     classes: np.ndarray
     predicted: np.ndarray
     groups: np.ndarray  # as in `ValidationSet`
-
-    def class_shares(self, priors: np.ndarray) -> np.ndarray:
-        """Return the classes' proportions to report: the labels' own, if those look random."""
-        counts = np.bincount(self.classes, minlength=len(priors))
-        if np.ptp(counts) <= 1 or not counts.all():
-            return priors
-        shares = counts / counts.sum()
-        return shares if np.abs(shares - priors).sum() / 2 < _MAX_VARIATION else priors
 
     def class_report(self, priors: np.ndarray) -> pd.DataFrame:
         """Return a row for each class code, with 90% intervals.
@@ -61,11 +51,36 @@ class HeldOutLabels:
             correct=np.bincount(self.classes[is_right], minlength=c),
         )
 
-    def confusions(self) -> pd.DataFrame:
-        """Return the pairs of a given and a predicted code that differ, the commonest first."""
+    def confusions(self, names: np.ndarray) -> pd.DataFrame:
+        """Return the pairs of a given and a predicted class that differ, the commonest first."""
         pairs = pd.DataFrame({"given": self.classes, "predicted": self.predicted})
         counts = pairs[self.classes != self.predicted].value_counts()
-        return counts.rename("labels").reset_index()
+        pairs = counts.rename("labels").reset_index()
+        return pairs.assign(given=names[pairs.given], predicted=names[pairs.predicted])
+
+
+def audited_labels(proof: Certificate) -> HeldOutLabels:
+    """Return those answers of an audit that name a class."""
+    known = np.flatnonzero(proof.answers != NO_CLASS)
+    return HeldOutLabels(known, proof.answers[known], proof.predicted[known], np.arange(len(known)))
+
+
+def audited_report(proof: Certificate) -> pd.DataFrame:
+    """Return the columns of `class_report` by plain counts, since an audit is a random sample."""
+    c, labels = len(proof.classes), audited_labels(proof)
+    counts = {
+        "held_out": np.bincount(labels.classes, minlength=c),
+        "predicted": np.bincount(proof.predicted, minlength=c),
+        "correct": np.bincount(labels.classes[labels.classes == labels.predicted], minlength=c),
+    }
+    report = pd.DataFrame(counts, pd.Index(proof.classes, name="class"))
+    for name, totals in (("precision", report.predicted), ("recall", report.held_out)):
+        report[name] = report.correct / totals
+        pairs = zip(report.correct, totals, strict=True)
+        report[[f"{name}_low", f"{name}_high"]] = [
+            exact_interval(*p, proof.confidence) for p in pairs
+        ]
+    return report
 
 
 def hardly_found(report: pd.DataFrame) -> pd.DataFrame:

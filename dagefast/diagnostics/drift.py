@@ -1,6 +1,7 @@
 """Whether new rows, as a whole, are unlike the training rows, and in which columns.
 
-Each feature is compared by the two-sample Kolmogorov-Smirnov distance, at the training deciles.
+Each feature's two distribution functions are compared at the training deciles. The arcsine of their
+roots gives each difference the same variance, so a change in a small part of the rows shows too.
 """
 
 from dataclasses import dataclass
@@ -17,8 +18,9 @@ _LEVELS = np.arange(1, 10) / 10
 _MAX_ROWS = 1000  # evenly spaced, of the training rows and of each batch
 _MAX_FEATURES = 512  # of sparse rows the most filled, and of dense ones evenly spaced
 _MIN_ROWS = 30
-# A column has moved if this much of its mass has, beyond what chance gives once in 1,000 files.
-_MIN_DISTANCE = 0.15
+# A column has moved by this distance, which near its median is a part of its rows, together with
+# what chance gives once in 1,000 files.
+_MIN_DISTANCE = 0.2
 _FALSE_ALARMS = 0.001
 # Or the file has this fraction of novel rows, beyond thrice that of the training rows.
 _MIN_NOVEL = 0.15
@@ -44,9 +46,11 @@ class DriftProfile:
             filled = np.bincount(x.indices, minlength=x.shape[1])
             features = np.sort(np.argsort(-filled, kind="stable")[:_MAX_FEATURES])
         values = _dense(x, features)
-        known = (~np.isnan(values)).sum(axis=0)
+        # Of a feature that is mostly 0, the deciles are those of its other values.
+        others = np.where((values == 0) & (np.mean(values == 0, axis=0) > 0.5), np.nan, values)
+        known = (~np.isnan(others)).sum(axis=0)
         ranks = (_LEVELS[:, None] * known).astype(int)  # NaN sorts last
-        deciles = np.nan_to_num(np.take_along_axis(np.sort(values, axis=0), ranks, axis=0))
+        deciles = np.nan_to_num(np.take_along_axis(np.sort(others, axis=0), ranks, axis=0))
         return cls(features, deciles, _fractions(values, deciles), len(values))
 
 
@@ -87,11 +91,12 @@ class DriftMonitor:
         """Return the user's columns that have moved, the furthest first."""
         if (profile := self._profile) is None:
             return []
-        distances = np.abs(self._sums / self._n_rows - profile.fractions).max(axis=0)
-        variance = (1 / self._n_sampled + 1 / profile.n_rows) / 2
-        chance = np.sqrt(variance * np.log(2 * len(distances) / _FALSE_ALARMS))
+        angles = np.arcsin(np.sqrt(np.clip([self._sums / self._n_rows, profile.fractions], 0, 1)))
+        distances = np.abs(angles[0] - angles[1]).max(axis=0)
+        variance = (1 / self._n_sampled + 1 / profile.n_rows) / 4
+        chance = np.sqrt(2 * variance * np.log(2 * profile.fractions.size / _FALSE_ALARMS))
         order = np.argsort(-distances, kind="stable")
-        moved = profile.features[order[distances[order] > _MIN_DISTANCE + chance]]
+        moved = profile.features[order[distances[order] > np.hypot(_MIN_DISTANCE, chance)]]
         names = self._encoder.column_of_feature if len(moved) else []
         return list(dict.fromkeys(names[feature] for feature in moved))
 

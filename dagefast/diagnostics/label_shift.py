@@ -1,4 +1,4 @@
-"""Label-shift estimation: the class priors of all rows, which are often not those of the labels."""
+"""Label-shift estimation: the class priors of all rows, where the labels were picked by class."""
 
 import torch
 from torch import Tensor
@@ -14,70 +14,46 @@ _PRIOR_REL_STD_IF_EQUAL = _PRIOR_REL_STD / 10
 _FEW_CLASSES = 3
 _MANY_CLASSES = 10
 _MAX_SHRINKAGE = 4  # no class gets less than its mean prediction over this, lest noise erase it
-# That labels were drawn at random, unless every class has the same number of them.
-_ODDS_OF_RANDOM = 1.5
-# Beyond so many labels, the odds rise: nobody picks hundreds by hand, and their counts tell much.
-_USUAL_LABELS, _ODDS_POWER = 50, 2
-_LOG_CONCENTRATIONS = (-0.3, 2.5, 15)  # from, to, and the number of points, in powers of ten
 # On unbalanced tables, less tempering loses accuracy, and more loses macro-F1.
 _LABELS_TO_TEMPER = 30
 _MIN_SCALE = 0.65
 
 
-def estimate_priors(
-    proba: Tensor, oof_proba: Tensor, classes: Tensor, counts: Tensor | None = None
-) -> Tensor:
-    """Estimate the priors from the predictions for all rows (n, c) and for held-out labels.
+def estimate_priors(proba: Tensor, oof_proba: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the priors and their variances, from the predictions for all rows and held-out labels.
 
     The mean prediction is m = C^T priors, where row j of the confusion matrix C is class j's mean
     out-of-fold prediction. Black-box shift estimation (Lipton, Wang and Smola, 2018) solves that
     system. With few labels C is noisy, so this takes the posterior mean of the linear Gaussian
-    model m = C^T priors + noise instead. It averages three priors by their evidence: one around m,
-    a narrow one around equal classes, and, with the `counts` of all labels, one for labels that
-    were drawn at random.
+    model m = C^T priors + noise instead. It averages two priors by their evidence: one around m,
+    and a narrow one around equal classes. The variances are those of the first.
     """
     mean = proba.mean(0, dtype=torch.float64)
-    if len(classes) == 0:
-        return mean
     c = len(mean)
     confusion, noise = _confusion(proba, mean, oof_proba.double(), classes)
     variances = mean.square()
     # The covariance of independent relative changes, given that their sum is zero.
     relative = torch.diag(variances) - variances.outer(variances) / variances.sum()
 
-    def posterior(prior_mean: Tensor, prior_covariance: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the posterior mean, and the logarithm of the evidence."""
+    def posterior(prior_mean: Tensor, prior_covariance: Tensor) -> tuple[Tensor, ...]:
+        """Return the posterior mean and variances, and the logarithm of the evidence."""
         cross_covariance = prior_covariance @ confusion
         residual = mean - confusion.T @ prior_mean
         covariance = confusion.T @ cross_covariance + noise
         solved = torch.linalg.solve(covariance, residual)
         log_evidence = -(residual @ solved + covariance.logdet()) / 2
-        return prior_mean + cross_covariance @ solved, log_evidence
+        explained = cross_covariance.T * torch.linalg.solve(covariance, cross_covariance.T)
+        left = prior_covariance.diagonal() - explained.sum(0)
+        return prior_mean + cross_covariance @ solved, left, log_evidence
 
     hypotheses = [
         posterior(mean, _PRIOR_REL_STD**2 * relative),
         posterior(torch.full_like(mean, 1 / c), _PRIOR_REL_STD_IF_EQUAL**2 * relative),
     ]
     odds = [1, min(max(c - _FEW_CLASSES, 0) / (_MANY_CLASSES - _FEW_CLASSES), 1)]
-    if counts is not None and counts.max() - counts.min() > 1:
-        hypotheses.append(posterior(*_dirichlet_posterior(counts.double())))
-        odds.append(_ODDS_OF_RANDOM * max(float(counts.sum()) / _USUAL_LABELS, 1) ** _ODDS_POWER)
-    means, log_evidence = map(torch.stack, zip(*hypotheses, strict=True))
+    means, left, log_evidence = map(torch.stack, zip(*hypotheses, strict=True))
     priors = (log_evidence + mean.new_tensor(odds).log()).softmax(0) @ means
-    return F.normalize(priors.maximum(mean / _MAX_SHRINKAGE), p=1, dim=0)
-
-
-def _dirichlet_posterior(counts: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the priors' mean and covariance, given counts of labels that were drawn at random.
-
-    The symmetric Dirichlet prior has its concentration averaged over a grid, by its evidence.
-    """
-    concentrations = torch.logspace(*_LOG_CONCENTRATIONS).to(counts)[:, None]
-    totals = len(counts) * concentrations + counts.sum()
-    log_evidence = ((counts + concentrations).lgamma() - concentrations.lgamma()).sum(1, True)
-    weights = (log_evidence + (totals - counts.sum()).lgamma() - totals.lgamma()).softmax(0)
-    mean = (weights * (counts + concentrations) / totals).sum(0)
-    return mean, (torch.diag(mean) - mean.outer(mean)) * (weights / (totals + 1)).sum()
+    return F.normalize(priors.maximum(mean / _MAX_SHRINKAGE), p=1, dim=0), left[0].clamp(min=0)
 
 
 def class_offsets(logits: Tensor, priors: Tensor, n_labels: int | None) -> Tensor:
@@ -100,9 +76,9 @@ def _confusion(
     one_hot = F.one_hot(classes, c).double()
     counts = one_hot.sum(0)[:, None]
     identity = torch.diag(torch.ones_like(mean))
-    # Labels that were picked for their uncertainty are more confused than the other rows.
-    selection_ratio = (1 - proba.amax(1)).mean() / (1 - oof_proba.amax(1)).mean().clamp(min=1e-12)
-    oof_proba = one_hot.lerp(oof_proba, selection_ratio.clamp(max=1))
+    # A fit without a fold is more confused than the whole fit, by about their ratio of doubts.
+    doubt_ratio = (1 - proba.amax(1)).mean() / (1 - oof_proba.amax(1)).mean().clamp(min=1e-12)
+    oof_proba = one_hot.lerp(oof_proba, doubt_ratio.clamp(max=1))
     # Each class gets one more label, with the mean accuracy and evenly spread errors.
     accuracy = (oof_proba * one_hot).sum() / len(classes)
     typical = identity * accuracy + (1 - identity) * (1 - accuracy) / (c - 1)

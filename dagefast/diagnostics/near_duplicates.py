@@ -36,13 +36,24 @@ class Clusters(NamedTuple):
         of_node = _components(neighbours, copies)
         return cls(of_node, np.bincount(of_node, copies))
 
+    def are_small(self, n_classes: int) -> np.ndarray:
+        """Mark the clusters of several rows that are well below a class in size."""
+        return np.asarray((self.sizes > 1) & (self.sizes < self.sizes.sum() / (3 * n_classes)))
+
+    def as_groups(self, labeled: LabeledSet) -> Tensor:
+        """Return a group for each label on the nodes: its small cluster, or else one of its own."""
+        clusters = self.of_node[labeled.indices.cpu().numpy()]
+        own = len(self.sizes) + np.arange(len(labeled))
+        groups = np.where(self.are_small(labeled.n_classes)[clusters], clusters, own)
+        return labeled.indices.new_tensor(groups)
+
 
 def near_duplicate_fraction(found: Clusters | None, labeled: LabeledSet) -> float:
     """Return the fraction of the labels whose cluster holds like labels, or 0 unless it matters."""
     if found is None or len(labeled) < _MIN_LABELS:
         return 0
     cluster, sizes = found
-    is_small = (sizes > 1) & (sizes < sizes.sum() / (3 * labeled.n_classes))  # well below a class
+    is_small = found.are_small(labeled.n_classes)
     if sizes[is_small].sum() < sizes.sum() / 2:
         return 0
 

@@ -275,11 +275,10 @@ class Encoder:
         i = [column.kind for column in self.columns].index("image")
         image = self.columns[i]
         if others := [repr(c.name) for c in self.columns if c.is_used and c is not image]:
-            warnings.warn(
-                f"only the images in {image.name!r} are learned from; {', '.join(others)} can "
-                "join them where a pretrained model embeds the images",
-                DagefastWarning,
-                stacklevel=3,
+            raise InputError(
+                f"without a pretrained image model, the images in {image.name!r} cannot be learned "
+                f"from together with {', '.join(others)}: name one with --embed (in Python, "
+                "embed=), or leave either side out with --ignore"
             )
         columns = [c if c is image else Column(c.name, "empty") for c in self.columns]
         image_shape = choose_shape(as_text(frame.iloc[:, i]).str.strip().tolist())

@@ -86,6 +86,11 @@ class RowKeys:
         """Whether --id gives each row a name of its own."""
         return self.id_column is not None and self._is_unique(self.id_column)
 
+    @property
+    def ids(self) -> "pd.Series[str] | None":
+        """The rows' names, if each has its own."""
+        return self.cells[self.id_column] if self.id_column and self.is_named_by_id else None
+
     @cached_property
     def key_names(self) -> list[str]:
         """The columns of the key."""

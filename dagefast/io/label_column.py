@@ -63,12 +63,6 @@ def read_labels(
         if name and len(typed) > 1:
             notes.append(f"the labels {str(typed)[1:-1]} are one class, {name!r}")
     labels = [class_of[plain[cell]] for cell in cells]
-    parts = {name: re.split(r"\b[#|;] ?\b", name) for name in class_of.values() if not declared}
-    uses = Counter(part for each in parts.values() for part in each)
-    if joined := [
-        n for n, each in parts.items() if each[1:] and min(map(uses.__getitem__, each)) > 1
-    ]:
-        notes.append(f"{joined[0]!r} looks like several labels, but is read as one class")
     return labels, notes
 
 

@@ -83,7 +83,8 @@ def join_labels(
     """Return the label cells of the table from `path`, indexed by the data's row numbers.
 
     The labels are in the first of `label_names` that the table has. A label without a row is an
-    error, except among a labeling folder's answers, which outlast their rows.
+    error, except among a labeling folder's answers, which outlast their rows. Of those,
+    a skipped row is returned too, with an empty cell.
     """
     table, added = drop_own_columns(table)
     bookkeeping, table = split_bookkeeping(table, [*keys.names, *label_names])
@@ -122,6 +123,8 @@ def join_labels(
         )
     if len(table.columns) or bookkeeping:
         notes.append(_how_joined(path, lines, join, ROW in bookkeeping))
+    if STEP in bookkeeping:  # an audit counts a skipped row
+        is_kept = (join.rows >= 0) & ~join.is_repeat
     cells, rows = cells[is_kept], join.rows[is_kept]
     repeats = np.flatnonzero(pd.Index(rows).duplicated(keep=False))
     labels = cells.iloc[repeats].str.strip().str.casefold()

@@ -128,13 +128,26 @@ def write_workbook(path: Path, sheet: str, rows: Iterable[Iterable[Any]]) -> Non
     book.save(path)
 
 
-def mark_workbook(path: Path, is_certified: np.ndarray) -> None:
-    """Set the column of certified rows in a run's predictions.xlsx."""
+def typed_cells(name: str, cells: "pd.Series[str]") -> np.ndarray:
+    """Return one of our columns of text as a typed file holds it."""
+    values = cells.to_numpy(object)
+    if name == CERTIFIED:
+        return np.asarray(values == "true")
+    return values.astype(float) if is_confidence(name) else values
+
+
+def update_workbook(path: Path, columns: pd.DataFrame) -> None:
+    """Set our columns in a run's predictions.xlsx, of which they are the last."""
     from openpyxl import load_workbook
 
     book = load_workbook(path)
     page = book.worksheets[0]
-    column = page.max_column + (page.cell(1, page.max_column).value != CERTIFIED)
-    for line, value in enumerate([CERTIFIED, *is_certified.tolist()], 1):
-        page.cell(line, column, value)
+    start = [cell.value for cell in page[1]].index(LABEL) + 1
+    for place, (name, cells) in enumerate(columns.items(), start):
+        for line, value in enumerate([name, *typed_cells(str(name), cells).tolist()], 1):
+            if isinstance(value, str):
+                cell = page.cell(line, place, _NOT_IN_XML.sub("\ufffd", value))
+                cell.data_type = "s"  # or one that starts with = would be a formula
+            else:
+                page.cell(line, place).value = value
     book.save(path)

@@ -1,5 +1,6 @@
 """Opens a command's files: the data to train on with its labels, or the rows to predict."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dagefast.core.class_kinds import require_classes
 from dagefast.encode.encoder import Encoder
 from dagefast.exceptions import InputError
 from dagefast.io.class_file import read_classes
@@ -104,6 +106,9 @@ def _merge_labels(data: InputData, options: ReadOptions) -> InputData:
     if others:
         labels = classes_of(labels, "")  # one spelling for a class in all the files
     data = replace(data, labels=labels.tolist())
+    if not declared:
+        counts = Counter(filter(None, data.labels))
+        require_classes(counts, "If they are classes, list them in --classes")
     if options.unlabeled is None and not declared:
         notes += advise_on_classes(data.labels)
     added = dict(zip(np.flatnonzero(is_added).tolist(), labels[is_added], strict=True))

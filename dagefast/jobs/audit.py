@@ -2,13 +2,14 @@
 
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dagefast.diagnostics.certificate import Certificate
+from dagefast.auto.audit import CANNOT_TELL
 from dagefast.exceptions import InputError
 from dagefast.io import predictions, run_folder
 from dagefast.io.column_names import find_column, has_column
@@ -17,22 +18,26 @@ from dagefast.io.keys import RowKeys
 from dagefast.io.label_column import DEFAULT_LABEL, as_known_classes, read_labels
 from dagefast.io.reading import read_label_file
 from dagefast.jobs.callbacks import SILENT, Callbacks
+from dagefast.jobs.outputs import prediction_columns
 from dagefast.jobs.record import describe_certificate
 from dagefast.jobs.suggest import prediction_frames, with_row_numbers
 from dagefast.loading import load
 from dagefast.report import page
 
+_TARGET, _CONFIDENCE = 0.95, 0.9
 # For the copies of the predictions in the input's own format.
-_MARKERS = {run_folder.WORKBOOK: predictions.mark_workbook, run_folder.ANNDATA: h5ad.mark_certified}
+_UPDATERS = {run_folder.WORKBOOK: predictions.update_workbook, run_folder.ANNDATA: h5ad.update_obs}
 
 
-def audit_rows(run: Path, n: int = 300) -> pd.DataFrame:
+def audit_rows(run: Path, n: int = 300, callbacks: Callbacks = SILENT) -> pd.DataFrame:
     """Return random rows to check: the column "row", their cells, and an empty label column.
 
     The model's labels are left out, since an answer that has seen them leans towards them.
     """
     model, label = _open(run)
-    rows = model.audit_rows(n)
+    rows, expected = model.audit_rows(n), model.audit_forecast(n, _TARGET, _CONFIDENCE)
+    lower = expected.lower_target and f". For that, pass --target {expected.lower_target} later"
+    callbacks.note(f"{expected.text}{lower or ''}")
     cells = pd.concat([frame[frame.index.isin(rows)] for frame in prediction_frames(run)])
     cells = predictions.drop_own_columns(cells.loc[rows])[0]
     if has_column(cells, label):
@@ -53,13 +58,14 @@ def certify(
     run: Path,
     answers: Path | Mapping[int, str],
     *,
-    target: float = 0.95,
-    confidence: float = 0.9,
+    target: float = _TARGET,
+    confidence: float = _CONFIDENCE,
     callbacks: Callbacks = SILENT,
-) -> Certificate:
-    """Judge a run by the filled-in file of `audit_rows`, and mark the certified rows.
+) -> Any:
+    """Judge a run by the filled-in file of `audit_rows`, and return its model, with `certificate_`.
 
-    In place of the file, `answers` may map the run's row numbers to their classes.
+    The certified rows are marked, and each answer becomes its row's label in the predictions. In
+    place of the file, `answers` may map the run's row numbers to classes, with "" for a skip.
     """
     _open(run)  # before the lock, which would create the folder
     with run_folder.locked(run):
@@ -68,9 +74,9 @@ def certify(
             run_folder.refuse_to_overwrite([run / name for name in run_folder.RESULTS], [answers])
             answers = _read_answers(answers, run, model, label, callbacks)
         rows, names = _in_audit_order(model, answers)
-        certificate: Certificate = model.certify(rows, names, target, confidence)
-        _write(run, model, certificate, callbacks)
-    return certificate
+        model.certify(rows, names, target, confidence)
+        _write(run, model, {row: name for row, name in answers.items() if name}, callbacks)
+    return model
 
 
 def _open(run: Path) -> tuple[Any, str]:
@@ -102,8 +108,8 @@ def _read_answers(
     for message in notes + more_notes:
         callbacks.note(message)
     respelled = as_known_classes(names, classes)
-    by_row = {row: respelled.get(n, n) for row, n in zip(cells.index, names, strict=True) if n}
-    if not by_row:
+    by_row = {row: respelled.get(n, n) for row, n in zip(cells.index, names, strict=True)}
+    if not any(by_row.values()):
         raise InputError(f"{path} holds no answer: fill in its label column")
     return by_row
 
@@ -118,20 +124,44 @@ def _in_audit_order(model: Any, by_row: Mapping[int, str]) -> tuple[np.ndarray, 
             "void after `dagefast train`: draw a new one, and fill it in from the top"
         )
     rows = order[: places[-1] + 1]
-    return rows, np.array([by_row.get(row) for row in rows.tolist()], dtype=object)
+    answers = {row: name or CANNOT_TELL for row, name in by_row.items()}
+    return rows, np.array([answers.get(row) for row in rows.tolist()], dtype=object)
 
 
-def _write(run: Path, model: Any, certificate: Certificate, callbacks: Callbacks) -> None:
-    record = run_folder.read_record(run) | {"certificate": describe_certificate(certificate)}
-    copies = [name for name in _MARKERS if (run / name).exists()]
-    n_rows = sum(record["rows"].values())
-    is_certified = np.isin(np.arange(n_rows), certificate.rows)
-    marks = np.where(is_certified, "true", "false")
+def _audited_columns(
+    run: Path, model: Any, answers: Mapping[int, str], record: dict[str, Any]
+) -> pd.DataFrame:
+    """Return our columns for all rows anew, since an earlier audit's answers may be among them."""
+    prediction, rows, settings = model.transduction_details(), list(answers), record["settings"]
+    codes = pd.Index(model.classes_.astype(str)).get_indexer(pd.Index(answers.values()))
+    proba = prediction.proba.copy()
+    proba[rows] = codes[:, None] == np.arange(proba.shape[1])
+    columns = prediction_columns(
+        model.classes_,
+        replace(prediction, proba=proba),
+        settings["min_confidence"],
+        settings["runners_up"],
+    )
+    columns.loc[model.labeled_indices_, predictions.STATUS] = "given"
+    columns.loc[rows, predictions.LABEL] = list(answers.values())  # which may be no class
+    columns.loc[rows, [predictions.CONFIDENCE, predictions.STATUS]] = "1", "audited"
+    if "data_set" in record:  # its test rows follow, and stay as they are
+        tests = [frame[frame.index >= len(columns)] for frame in prediction_frames(run)]
+        columns = pd.concat([columns, *(frame[columns.columns] for frame in tests)])
+    is_certified = np.isin(columns.index, model.certificate_.rows)
+    return columns.assign(**{predictions.CERTIFIED: np.where(is_certified, "true", "false")})
+
+
+def _write(run: Path, model: Any, answers: Mapping[int, str], callbacks: Callbacks) -> None:
+    record = run_folder.read_record(run)
+    columns = _audited_columns(run, model, answers, record)
+    counts = columns[predictions.STATUS].value_counts().to_dict()
+    record |= {"rows": counts, "certificate": describe_certificate(model.certificate_)}
+    copies = [name for name in _UPDATERS if (run / name).exists()]
     with run_folder.staging(run, record) as folder:
         frames = (
             predictions.side_by_side(
-                frame.drop(columns=predictions.CERTIFIED, errors="ignore"),
-                pd.DataFrame({predictions.CERTIFIED: marks[frame.index]}, frame.index),
+                frame.drop(columns=columns.columns, errors="ignore"), columns.loc[frame.index]
             )
             for frame in prediction_frames(run)
         )
@@ -139,11 +169,11 @@ def _write(run: Path, model: Any, certificate: Certificate, callbacks: Callbacks
         model.save(folder / run_folder.MODEL)
         if (run / run_folder.REPORT).exists():
             html = (run / run_folder.REPORT).read_text(encoding="utf-8", errors="replace")
-            html = page.with_certificate(html, certificate)
+            html = page.with_audit(html, model)
             (folder / run_folder.REPORT).write_text(html, encoding="utf-8")
         for name in copies:
             shutil.copyfile(run / name, folder / name)
             if run_folder.is_as_written(run / name):
-                _MARKERS[name](folder / name, is_certified)
+                _UPDATERS[name](folder / name, columns)
         for message in run_folder.keep_edits(run):
-            callbacks.note(f"{message}, in which the certified rows are not marked")
+            callbacks.note(f"{message}, without the audit's results")

@@ -117,6 +117,15 @@ def make_estimator(config: TrainConfig) -> SemiSupervisedClassifier:
     return model.set_params(**config.settings)
 
 
+def require_probabilities(is_calibrated: bool) -> None:
+    """Refuse --min-confidence for a method whose scores only rank the rows."""
+    if not is_calibrated:
+        raise InputError(
+            f"--min-confidence needs --method {DEFAULT_METHOD}: the others' confidences only rank "
+            "the rows, and are no probabilities"
+        )
+
+
 def _check_flags(config: TrainConfig, method: Method, is_distributed: bool) -> None:
     def require(argument: str, subject: str, reason: str = "") -> None:
         if not method.takes(argument):
@@ -129,6 +138,8 @@ def _check_flags(config: TrainConfig, method: Method, is_distributed: bool) -> N
         raise InputError("--min-recall needs --positive, the class whose rows are to be found")
     if config.positive is not None:
         require("positive", "--positive belongs to")
+    if config.min_confidence:
+        require_probabilities(config.method == DEFAULT_METHOD)
     if config.recipe != "default":
         require("recipe", f"--recipe {config.recipe} needs")
     if config.edges:

@@ -16,6 +16,7 @@ from dagefast.io.keys import RowKeys
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.reading import read_new_rows
 from dagefast.jobs.callbacks import SILENT, Callbacks
+from dagefast.jobs.config import require_probabilities
 from dagefast.jobs.outputs import prediction_columns
 from dagefast.loading import load
 from dagefast.store.atomic import replacing
@@ -46,6 +47,8 @@ def predict(
     """
     _check_output(out, run, [data, *filter(None, [edges])])
     model = load(run, embed=embed)
+    if min_confidence:
+        require_probabilities(model.describe().diagnostics is not None)
     out.parent.mkdir(parents=True, exist_ok=True)
     read = ReadOptions(decimal=decimal, dates=dates, file=options or FileOptions())
     notes: list[str] = []

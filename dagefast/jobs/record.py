@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
+import pandas as pd
+
 from dagefast.base import SemiSupervisedClassifier
 from dagefast.description import DiagnosticsDescription, FitDescription, GraphDescription
 from dagefast.diagnostics.certificate import Certificate
@@ -79,6 +81,7 @@ class TrustRecord(TypedDict):
 
     accuracy: float | None
     accuracy_interval: tuple[float, float]
+    class_shares: list[dict[str, Any]]
     baseline_accuracy: float
     threshold: float | None
     class_report: list[dict[str, Any]]
@@ -104,6 +107,7 @@ class CertificateRecord(TypedDict):
     answers: int
     accuracy: float
     accuracy_interval: tuple[float, float]
+    class_shares: list[dict[str, Any]]
     more_answers: int
 
 
@@ -213,6 +217,7 @@ def describe_certificate(certificate: Certificate) -> CertificateRecord:
         "answers": certificate.n_answers,
         "accuracy": certificate.accuracy,
         "accuracy_interval": certificate.accuracy_interval,
+        "class_shares": _as_records(certificate.class_shares),
         "more_answers": certificate.more_answers,
     }
 
@@ -293,18 +298,15 @@ def _describe_fit(fit: FitDescription, classes: list[Any]) -> _FitRecord:
 
 
 def _describe_diagnostics(diagnostics: DiagnosticsDescription) -> TrustRecord:
-    # pandas' own JSON has null for NaN.
-    table = diagnostics.accuracy_table.reset_index().to_json(orient="records")
-    overall, *classes = json.loads(table)
+    overall, *classes = _as_records(diagnostics.accuracy_table)
     clusters = diagnostics.unfamiliar_clusters[:_MAX_LISTED_CLUSTERS]
     return {
         "accuracy": None if math.isnan(diagnostics.accuracy) else diagnostics.accuracy,
         "accuracy_interval": diagnostics.accuracy_interval,
+        "class_shares": _as_records(diagnostics.class_shares),
         "baseline_accuracy": diagnostics.commonest[1],
         "threshold": diagnostics.threshold,
-        "class_report": json.loads(
-            diagnostics.class_report.reset_index().to_json(orient="records")
-        ),
+        "class_report": _as_records(diagnostics.class_report),
         "labels_alone": overall["labels_alone"],
         "labels_alone_interval": (overall["labels_alone_low"], overall["labels_alone_high"]),
         "held_out_labels": overall["held_out"],
@@ -315,6 +317,11 @@ def _describe_diagnostics(diagnostics: DiagnosticsDescription) -> TrustRecord:
         "giveaways": diagnostics.leaking_columns,
         "unfamiliar_clusters": [rows[:_MAX_LISTED_ROWS].tolist() for rows in clusters],
     }
+
+
+def _as_records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """pandas' own JSON has null for NaN."""
+    return list(json.loads(table.reset_index().to_json(orient="records")))
 
 
 def _describe_graph(graph: GraphDescription) -> GraphRecord:

@@ -73,7 +73,7 @@ def train(
                 fit(model, encoded, inputs, config, callbacks)
             if not is_writer:
                 return None
-            findings = _list_findings(model.describe().diagnostics)
+            findings = _list_findings(model.describe().diagnostics, inputs.data.keys.ids)
             for message in findings:
                 callbacks.note(message)
 
@@ -165,7 +165,9 @@ def _recording_warnings() -> Iterator[list[str]]:
         yield messages
 
 
-def _list_findings(diagnostics: DiagnosticsDescription | None) -> list[str]:
+def _list_findings(
+    diagnostics: DiagnosticsDescription | None, ids: "pd.Series[str] | None"
+) -> list[str]:
     """Describe the target leakage, label issues and unfamiliar clusters that were found."""
     if diagnostics is None:
         return []
@@ -178,18 +180,20 @@ def _list_findings(diagnostics: DiagnosticsDescription | None) -> list[str]:
         )
     if len(rows := diagnostics.label_issues):
         findings.append(
-            f"{len(rows):,} given labels look wrong, and are kept: rows {_list_rows(rows)}"
+            f"{len(rows):,} given labels look wrong, and are kept: rows {_list_rows(rows, ids)}"
         )
     findings += [
-        f"{len(rows):,} rows lie together and are unlike any labeled class: rows {_list_rows(rows)}"
+        f"{len(rows):,} rows lie together and are unlike any labeled class: "
+        f"rows {_list_rows(rows, ids)}"
         for rows in diagnostics.unfamiliar_clusters[:_MAX_NOTED_CLUSTERS]
     ]
     return findings
 
 
-def _list_rows(rows: np.ndarray) -> str:
+def _list_rows(rows: np.ndarray, ids: "pd.Series[str] | None") -> str:
     more = ", ..." if len(rows) > _MAX_NOTED_ROWS else ""
-    return ", ".join(map(str, rows[:_MAX_NOTED_ROWS])) + more
+    first = rows[:_MAX_NOTED_ROWS]
+    return ", ".join(map(str, first if ids is None else ids.iloc[first])) + more
 
 
 def _label_rows(
@@ -231,5 +235,5 @@ def _write_report(
     notes: list[str],
 ) -> None:
     title = Path(config.data).resolve().name
-    html = page.render(model, encoded, data.x, data.shown_cells, title, notes)
+    html = page.render(model, encoded, data.x, data.shown_cells, title, notes, data.keys.ids)
     (folder / run_folder.REPORT).write_text(html, encoding="utf-8", errors="replace")

@@ -20,12 +20,11 @@ from matplotlib.figure import Figure
 
 from dagefast.base import SemiSupervisedClassifier
 from dagefast.description import FitDescription
-from dagefast.diagnostics.certificate import Certificate
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import check_input
 from dagefast.report import plots
 from dagefast.report.rows import as_jpeg, columns_to_show, image_reader, shorten
-from dagefast.report.verdict import judge
+from dagefast.report.verdict import verdict_on
 from dagefast.store.atomic import replacing
 from dagefast.version import __version__
 
@@ -33,7 +32,13 @@ _MAX_LISTED_ROWS = 20
 _MAX_SHOWN_COLUMNS = 7
 _MAX_DESCRIBED_COLUMNS = 40
 _MAX_EXAMPLES, _EXAMPLES_OF_CLASS = 80, 3
-_VERDICT = re.compile("<!-- verdict -->.*?<!-- end -->", re.DOTALL)  # users' text holds no <
+# The parts with figures that an audit replaces, in a page of any version. Users' text holds no <.
+_FIGURES = re.compile(
+    r'<section (class="verdict" )?id="(verdict|classes|confusions|coverage|method)">.*?</section>'
+    r'|<div class="grid tiles">.*?\n</div>|<figure id="plot-accuracy">.*?</figure>'
+    r"|<section><p>(Chose a|Used the fixed) blend.*?</section>",
+    re.DOTALL,
+)
 _THUMBNAIL_PIXELS = 64
 # Text stays text, so that the browser finds the glyphs that matplotlib's font lacks.
 _PLOT_STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "dagefast", "font.size": 9}
@@ -65,8 +70,12 @@ def render(
     cells: pd.DataFrame | None,
     title: str,
     notes: Sequence[str] = (),
+    names: "pd.Series[str] | None" = None,
 ) -> str:
-    """Return the page. Thumbnails come from `x`, and `cells` are shown beside the listed rows."""
+    """Return the page. Thumbnails come from `x`, and `cells` are shown beside the listed rows.
+
+    The rows are called by their `names`, or else by their numbers.
+    """
     fit, prediction = model.describe(), model.transduction_details()
     diagnostics, codes, confidence = fit.diagnostics, prediction.codes, prediction.confidence
     by_confidence = np.argsort(confidence, kind="stable")
@@ -81,11 +90,15 @@ def render(
     shown = {} if cells is None else columns_to_show(cells, model.encoder_, _MAX_SHOWN_COLUMNS)
     read_image = image_reader(model.encoder_, x)
 
+    def names_of(rows: Any) -> list[Any]:
+        return list(rows if names is None else names.iloc[rows])
+
     def describe_row(row: int) -> dict[str, Any]:
         image = read_image and read_image(row, _THUMBNAIL_PIXELS)
         proba = np.where(np.arange(len(model.classes_)) == codes[row], -1, prediction.proba[row])
         return {
             "row": row,
+            "name": names_of([row])[0],
             "thumbnail": image and _data_url("image/jpeg", as_jpeg(image)),
             "cells": [] if cells is None else [(cells.iloc[row, i], shown[i]) for i in shown],
             "label": model.classes_[codes[row]],
@@ -94,23 +107,18 @@ def render(
         }
 
     columns = [column for column in model.encoder_.columns or [] if column.kind != "number"]
-    n_flagged, n_labels = (
-        int(np.sum(prediction.unreached | prediction.novel)),
-        len(model.labeled_indices_),
-    )
-    return _template("page.html").render(
+    html = _template("page.html").render(
         title=title,
         version=__version__,
         method=type(model).__name__,
         ensemble=fit.ensemble,
         diagnostics=diagnostics,
-        verdict=diagnostics and judge(diagnostics, n_labels, n_flagged / len(codes)),
-        certificate=diagnostics and diagnostics.certificate,
+        figures_block=_figures_block(model),
+        names_of=names_of,
+        naming="numbered from 0" if names is None else f"named by their {names.name}",
         n_rows=len(codes),
-        n_labels=n_labels,
+        n_labels=len(model.labeled_indices_),
         n_classes=len(model.classes_),
-        n_flagged=n_flagged,
-        min_labels=plots.MIN_LABELS_FOR_RATE,
         notes=notes,
         figures=dict(_figures(model, fit, data)),
         lists={name: list(map(describe_row, rows.tolist())) for name, rows in lists.items()},
@@ -118,12 +126,27 @@ def render(
         has_images=read_image is not None,
         columns=columns[:_MAX_DESCRIBED_COLUMNS],
     )
+    return with_audit(html, model) if diagnostics and diagnostics.certificate else html
 
 
-def with_certificate(html: str, certificate: Certificate) -> str:
-    """Return a page of `render` with this certificate, in place of its verdict."""
-    block = _template("certificate.html").render(certificate=certificate)
-    return _VERDICT.sub(lambda _: f"<!-- verdict -->{block}<!-- end -->", html, count=1)
+def with_audit(html: str, model: SemiSupervisedClassifier) -> str:
+    """Return a page of `render` with the figures of the model's audit in place of all estimates."""
+    first = _FIGURES.search(html)
+    start = first.start() if first else len(html)
+    return html[:start] + _figures_block(model) + _FIGURES.sub("", html[start:])
+
+
+def _figures_block(model: SemiSupervisedClassifier) -> str:
+    """Return the verdict and the classes' figures, which need nothing but the model."""
+    judged, diagnostics = verdict_on(model), model.describe().diagnostics
+    if judged is None or diagnostics is None:
+        return ""
+    return _template("figures.html").render(
+        figures=judged[0],
+        verdict=judged[1],
+        n_issues=len(diagnostics.label_issues),
+        min_labels=plots.MIN_LABELS_FOR_RATE,
+    )
 
 
 def _template(name: str) -> Template:

@@ -176,12 +176,17 @@ def plot_column_effects(model: SemiSupervisedClassifier, data: Encoded) -> Figur
         return None
     is_by_word = effects["column"].nunique() == 1
     names = effects["name"].str.rpartition(": ")[2] if is_by_word else effects["column"]
-    sizes = effects["effect"].groupby([names, effects["row"]]).sum().abs().groupby(level=0).sum()
+    by_row = effects["effect"].groupby([names, effects["row"]]).sum()
+    sizes = by_row.abs().groupby(level=0).sum()
+    if is_by_word:  # what it does where it stands, or the commonest words would lead
+        uses = by_row.groupby(level=0)
+        sizes = (uses.sum() / (uses.size() + 1)).clip(lower=0)
     fractions = (sizes / (sizes.sum() or 1)).nlargest(_MAX_BARS)
     figure, axes = _new_figure(f"The {'words' if is_by_word else 'columns'} that count most")
     _draw_bars(axes, fractions.index, fractions)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set_xlabel(f"share of the effect on the labels of {len(rows)} random rows")
+    effect = "effect of one use" if is_by_word else "effect"
+    axes.set_xlabel(f"share of the {effect} on the labels of {len(rows)} random rows")
     return figure
 
 

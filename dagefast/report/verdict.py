@@ -1,58 +1,119 @@
-"""What a run comes to, and what to do next, in plain words."""
+"""What a run comes to, and what to do next, in plain words. An audit's figures come first."""
 
 import math
-from typing import NamedTuple
+import shlex
+from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
+
+from dagefast.base import SemiSupervisedClassifier
 from dagefast.description import DiagnosticsDescription
-from dagefast.diagnostics.class_report import hardly_found
+from dagefast.diagnostics.certificate import Certificate
+from dagefast.diagnostics.class_report import audited_labels, audited_report
 
 _GOOD = 0.9  # an accuracy from which checking the labels is worth more than adding to them
 _MANY_FLAGGED = 0.1
-_FEW_LABELS = 5  # a class, on average
+_FEW_LABELS = 5  # a class, on average; and the fewest that show its recall
+_MISSED = 0.5  # a class with a lower recall is named
+
+
+class Figures(NamedTuple):
+    """One figure for each thing: from the audit, or else from the held-out labels."""
+
+    accuracy: float
+    interval: tuple[float, float]
+    level: float  # of the intervals
+    classes: pd.DataFrame  # the columns of `class_report_` and of `class_shares_`
+    confusions: pd.DataFrame
+    certificate: Certificate | None
+    n_flagged: int
+
+    @property
+    def commonest(self) -> tuple[Any, float]:
+        """That class, and its share of all rows."""
+        return self.classes.share.idxmax(), float(self.classes.share.max())
 
 
 class Verdict(NamedTuple):
-    """Three sentences or so."""
+    """A sentence each."""
 
     headline: str
-    evidence: str
+    baseline: str
+    missed: str  # or ""
     next_step: str
 
 
-def judge(diagnostics: DiagnosticsDescription, n_labels: int, flagged_fraction: float) -> Verdict:
-    """Compare the estimate with always answering the commonest class, and name the next step."""
-    accuracy, (low, high) = diagnostics.accuracy, diagnostics.accuracy_interval
+def figures_of(model: SemiSupervisedClassifier, diagnostics: DiagnosticsDescription) -> Figures:
+    """Collect the figures of a fitted model."""
+    prediction, proof = model.transduction_details(), diagnostics.certificate
+    n_flagged = int(np.sum(prediction.unreached | prediction.novel))
+    classes = pd.concat([diagnostics.class_report, diagnostics.class_shares], axis=1)
+    estimates = diagnostics.accuracy, diagnostics.accuracy_interval
+    figures = Figures(*estimates, 0.9, classes, diagnostics.confusions, proof, n_flagged)
+    if proof is None:
+        return figures
+    figures = figures._replace(
+        accuracy=proof.accuracy, interval=proof.accuracy_interval, level=proof.confidence
+    )
+    if not len(proof.answers):  # which a model of format version 3 or 4 has not kept
+        return figures
+    classes = pd.concat([audited_report(proof), classes["rows"], proof.class_shares], axis=1)
+    return figures._replace(
+        classes=classes, confusions=audited_labels(proof).confusions(proof.classes)
+    )
+
+
+def judge(figures: Figures, positive: Any, n_labels: int, n_rows: int) -> Verdict:
+    """Compare the accuracy with always answering the commonest class, and name the next step."""
+    accuracy, (low, high), report = figures.accuracy, figures.interval, figures.classes
     if math.isnan(accuracy):
         return Verdict(
             "It is not known yet how good these labels are.",
             "Too few given labels could be set aside to test the model.",
+            "",
             "Label at least two rows of each class, or audit a random sample of the result.",
         )
-    name, share = diagnostics.commonest
-    report, is_better = diagnostics.class_report, low > share
-    evidence = (
-        f"By the given labels, about {accuracy:.0%} are right, and likely between {low:.0%} and "
-        f"{high:.0%}. Always answering “{name}” would be right for about {share:.0%}."
-    )
-    headline = f"About {accuracy:.0%} of the new labels are right"
-    headline += "." if is_better else ", which is not clearly better than always giving one answer."
-    if (positive := diagnostics.positive) is not None and report.held_out[positive]:
+    name, share = figures.commonest
+    subject = "of the new labels are" if n_labels < n_rows else "of new rows would be labeled"
+    source = "By an audit, about" if figures.certificate else "About"
+    headline = f"{source} {accuracy:.0%} {subject} right ({low:.0%} to {high:.0%})."
+    baseline = f"Always answering “{name}” would be right for about {share:.0%}"
+    baseline += "." if low > share else ", so the model is not clearly better."
+
+    tested, missed = report[report.held_out >= _FEW_LABELS], ""
+    weakest: Any = tested.recall.idxmin() if len(tested) else None
+    if positive is not None and report.held_out[positive]:
         own = report.loc[positive]
-        headline = f"It finds about {own.recall:.0%} of the “{positive}” rows"
-        headline += (
-            "."
-            if math.isnan(own.precision)
-            else f", and {own.precision:.0%} of its finds are right."
+        missed = f"It finds about {own.recall:.0%} of the “{positive}” rows"
+        are_right = f", and {own.precision:.0%} of its finds are right."
+        missed += "." if math.isnan(own.precision) else are_right
+    elif weakest is not None and tested.recall[weakest] < _MISSED:
+        missed = (
+            f"It finds only about {tested.recall[weakest]:.0%} of the “{weakest}” rows. "
+            f"To look for those, pass --positive={shlex.quote(str(weakest))}."
         )
-    missed = hardly_found(report).index.tolist()
-    if flagged_fraction > _MANY_FLAGGED:
-        step = f"Label some of the {flagged_fraction:.0%} of rows that are unlike any labeled one."
-    elif missed:
-        step = f"Label more rows of “{missed[0]}”, most of which the model misses."
-    elif accuracy < _GOOD or not is_better or n_labels < _FEW_LABELS * len(report):
-        step = "Label more rows, starting with those under “Rows to label next”."
-    else:
-        step = (
-            "Audit a random sample of about 300 rows, to certify the labels that can be relied on."
-        )
-    return Verdict(headline, evidence, step)
+    return Verdict(headline, baseline, missed, _next_step(figures, n_labels, n_rows))
+
+
+def _next_step(figures: Figures, n_labels: int, n_rows: int) -> str:
+    if (proof := figures.certificate) and (len(proof.rows) or proof.more_answers):
+        return "Rely on the certified rows." if len(proof.rows) else "Audit more rows."
+    if proof:
+        return "Use the audit's answers as labels, and audit again for a target within reach."
+    if n_labels == n_rows:
+        return "Every row has a label, so use the model for new rows (dagefast predict)."
+    if (flagged := figures.n_flagged / n_rows) > _MANY_FLAGGED:
+        return f"Label some of the {flagged:.0%} of rows that are unlike any labeled one."
+    is_good = figures.accuracy >= _GOOD and figures.interval[0] > figures.commonest[1]
+    if not is_good or n_labels < _FEW_LABELS * len(figures.classes):
+        return "Label more rows, starting with the suggested ones (dagefast suggest)."
+    return "Audit a random sample, to certify the labels that can be relied on (dagefast audit)."
+
+
+def verdict_on(model: SemiSupervisedClassifier) -> tuple[Figures, Verdict] | None:
+    """Return the figures and the verdict of a model that can judge itself."""
+    if (diagnostics := model.describe().diagnostics) is None:
+        return None
+    figures, n_rows = figures_of(model, diagnostics), len(model.transduction_)
+    return figures, judge(figures, diagnostics.positive, len(model.labeled_indices_), n_rows)

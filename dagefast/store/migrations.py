@@ -11,7 +11,7 @@ from dagefast.exceptions import InputError
 
 Fields = dict[str, Any]
 
-VERSION = 4
+VERSION = 5
 
 _TITLES_OF_VERSION_1 = {
     "learned": "the learned graph",
@@ -58,6 +58,33 @@ def _add_sublinear(fields: Fields) -> Fields:
     return fields | {"sublinear": False}
 
 
+def _add_audit_seed(fields: Fields) -> Fields:
+    """Version 4 ordered an audit by the labeled rows alone. One that was begun must go on."""
+    if "_blend" not in fields:
+        return fields
+    seed, labeled = getattr(fields["_state"], "seed", 0), fields["_labeled"]
+    return fields | {"_audit_seed": [seed, 4, len(labeled), int(labeled.sum())]}
+
+
+def _add_shares(fields: Fields) -> Fields:
+    """Version 4 reported the priors with no interval, or the labels' shares if those were near."""
+    import numpy as np  # which `import dagefast` must not load
+
+    shares, held_out = fields["priors"], fields.get("held_out")
+    counts = np.bincount(held_out.classes, minlength=len(shares)) if held_out else np.zeros(1)
+    if np.ptp(counts) > 1 and counts.all() and np.abs(counts / counts.sum() - shares).sum() < 0.24:
+        shares = counts / counts.sum()
+    return fields | {"shares": np.c_[shares, np.zeros_like(shares), np.ones_like(shares)]}
+
+
+def _add_answers(fields: Fields) -> Fields:
+    """Version 4 kept neither an audit's answers nor the classes' shares by them."""
+    import numpy as np
+
+    empty = dict.fromkeys(("classes", "answers", "predicted"), np.empty(0, np.int64))
+    return fields | empty | {"shares": np.empty((0, 3))}
+
+
 # By the version that a step starts from, and the class's tag.
 _STEPS: dict[tuple[int, str], Callable[[Fields], Fields]] = {
     (1, "AutoLabeler"): _add_state,
@@ -65,6 +92,9 @@ _STEPS: dict[tuple[int, str], Callable[[Fields], Fields]] = {
     (1, "Views"): _drop_repeated_view,
     (2, "AutoLabeler"): _add_trust,
     (3, "FeatureView"): _add_sublinear,
+    (4, "Assessment"): _add_shares,
+    (4, "AutoLabeler"): _add_audit_seed,
+    (4, "Certificate"): _add_answers,
 }
 
 

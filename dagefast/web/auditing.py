@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from dagefast.diagnostics.certificate import Forecast
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
 from dagefast.io.joins import Join, Lines
@@ -49,6 +50,7 @@ class Audit:
         self._order = np.empty(0, np.int64)  # all unlabeled rows. The first are the sample.
         self._run_rows = self._order  # each row's number in the run, since when it may have moved
         self._certificate: dict[str, Any] | None = None
+        self._forecast: Forecast | None = None
         self._is_fitting = False
         self._thread: threading.Thread | None = None
         if folder.progress.audit and not self._resume():
@@ -85,6 +87,7 @@ class Audit:
                 with lock:
                     self._order, self._run_rows = _audit_order(result.model), np.arange(len(labels))
                     self._certificate = None
+                    self._forecast = self._forecast_of(result.model)
                     self._save(self._guarantee.n, is_done=not len(self._order))
             except Exception as error:  # the answers are safe, so the sitting goes on
                 is_expected = isinstance(error, InputError | MemoryError | OSError)
@@ -98,14 +101,19 @@ class Audit:
 
     def finish(self) -> None:
         """Run `dagefast audit --answers`. Without any answer, the run stays as it is."""
-        out, (_, target, confidence) = self._config.out, self._guarantee
-        labels = {int(self._run_rows[r]): name for r, name in self._folder.audited.items() if name}
-        if labels:
+        out, target, confidence = self._config.out, self._target, self._guarantee.confidence
+        labels = {int(self._run_rows[row]): name for row, name in self._folder.audited.items()}
+        if any(labels.values()):
             audit.certify(
                 out, labels, target=target, confidence=confidence, callbacks=self._callbacks
             )
             self._certificate = run_folder.read_record(out)["certificate"]
         self._save(len(self.sample), is_done=True)
+
+    def lower_target(self) -> None:
+        """Take the target that the forecast offers. After an answer, that would be a second try."""
+        if (target := self._lower_target) is not None:
+            self._folder.set_audit({"size": len(self.sample), "is_done": False, "target": target})
 
     def extend(self) -> None:
         """Offer more rows."""
@@ -122,6 +130,9 @@ class Audit:
         return {
             "answered": len(self._folder.audited),
             "size": len(self.sample),
+            "forecast": self._forecast and self._forecast.text,
+            "target": self._target,
+            "lowerTarget": self._lower_target,
             "canExtend": len(self._folder.audited) < len(self._order),
             "summary": self._certificate and self.phase == "done" and self._certificate["summary"],
             "files": [
@@ -129,8 +140,23 @@ class Audit:
             ],
         }
 
+    @property
+    def _target(self) -> float:
+        """The one that the audit began with, whatever the flag says now."""
+        return float((self._folder.progress.audit or {}).get("target", self._guarantee.target))
+
+    @property
+    def _lower_target(self) -> float | None:
+        lower = self._forecast and self._forecast.lower_target
+        is_open = self.phase == "auditing" and not self._folder.audited and not self._certificate
+        return lower if lower and lower < self._target and is_open else None
+
+    def _forecast_of(self, model: Any) -> Forecast | None:
+        n, _, confidence = self._guarantee
+        return model.audit_forecast(n, self._target, confidence) if len(self._order) else None
+
     def _save(self, size: int, is_done: bool) -> None:
-        self._folder.set_audit({"size": size, "is_done": is_done})
+        self._folder.set_audit({"size": size, "is_done": is_done, "target": self._target})
 
     def _resume(self) -> bool:
         out, keys, labels = self._config.out, self._inputs.data.keys, self._folder.labels
@@ -147,6 +173,7 @@ class Audit:
             return False
         self._order, self._run_rows = join.rows[_audit_order(model)], np.argsort(join.rows)
         self._certificate = run_folder.read_record(out).get("certificate")
+        self._forecast = self._forecast_of(model)
         return self._folder.audited.keys() <= set(self.sample)
 
 

@@ -41,7 +41,7 @@ class Progress:
 
     curve: list[list[float]] = field(default_factory=list)  # labels, accuracy, and its interval
     data: str = ""  # a checksum of the rows
-    audit: dict[str, Any] | None = None  # "size", "is_done", and "after" which step it began
+    audit: dict[str, Any] | None = None  # "size", "is_done", "target", and "after" which step
     version: int = 1
     rows: int = 0
     columns: list[str] = field(default_factory=list)

@@ -90,7 +90,7 @@ async function poll() {
       const isSameRow = next.phase === state.phase && next.card?.row === card?.row;
       const gainsGuess = !card?.guesses?.length && next.card?.guesses?.length;
       const names = ({ classes }) => JSON.stringify(classes.map((each) => each.name));
-      const isStale = gainsGuess || names(next) !== names(state);
+      const isStale = gainsGuess || names(next) !== names(state) || next.audit.lowerTarget !== state.audit.lowerTarget;
       state = { ...next, card: isStale ? next.card : card };
       if (!isSameRow) show(next);
       else if (isStale) draw();
@@ -261,6 +261,7 @@ function actions() {
     return [
       card && button("s", "Cannot tell", () => answer(""), { note: "counts as wrong" }),
       lastStep > 0 && button("u", "Undo", undo),
+      audit.lowerTarget && button("t", `Aim for ${percent(audit.lowerTarget)} right`, () => post("lower")),
       audit.answered > 0 && button("c", "Correct an answer", showEarlier),
       button("f", card ? "Finish early" : "Finish", () => post("finish"), { className: card ? "" : "main" }),
       back(),
@@ -280,7 +281,8 @@ function drawSidebar() {
   byId("status").textContent = isUpdating && isLabeling ? "Saved. Learning…" : "Saved";
   byId("advice").textContent = isLabeling
     ? advice.text
-    : "The audit's answers are kept from the model. They show which of its labels can be relied on.";
+    : `The audit's answers are kept from the model. They show which labels are ${percent(audit.target)} right.` +
+      (phase === "auditing" && audit.forecast ? ` ${audit.forecast}.` : "");
   byId("advice").className = isLabeling && advice.stop ? "stop" : "";
 
   const unseen = classes.filter((each) => each.labels === 0).map((each) => each.name);

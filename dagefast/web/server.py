@@ -159,10 +159,11 @@ def create_app(sitting: Sitting, token: str, port: int) -> Flask:
         row = checked_row(_field("row", int))
         return jsonify(rows=sitting.similar(_tab(), row, _field("label", str)))
 
-    @app.post("/<any(audit, extend, finish, back):step>")
+    @app.post("/<any(audit, lower, extend, finish, back):step>")
     def move_on(step: str) -> Response:
         steps = {
             "audit": sitting.start_audit,
+            "lower": sitting.lower_target,
             "extend": sitting.extend_audit,
             "finish": sitting.finish,
             "back": sitting.go_on_labeling,

@@ -230,6 +230,11 @@ class Sitting:
                 self._audit.start(self._lock)
                 self._tabs.release_rows()  # an audit's rows are handed out in their own order
 
+    def lower_target(self) -> None:
+        """Audit for the target that is within reach, unless there is an answer already."""
+        with self._lock:
+            self._audit.lower_target()
+
     def extend_audit(self) -> None:
         """Offer as many more rows as the certificate has asked for."""
         with self._lock:

@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse as sp
 import torch
 from sklearn.datasets import make_circles
+from sklearn.utils import shuffle
 
 from dagefast import AutoLabeler
 from dagefast.auto import pipeline
@@ -45,7 +46,7 @@ def test_a_table_in_which_one_column_counts():
 
 
 def test_new_rows_are_labeled_about_as_well_as_the_fitted_ones():
-    x, truth, _ = digits(900)
+    x, truth = shuffle(*digits(900)[:2], random_state=0)  # as stored, even rows have other digits
     model = fit(x[::2], y := hide_labels(truth[::2], 3))
     assert model.score(x[1::2], truth[1::2]) > accuracy(model, truth[::2], y) - 0.06 > 0.8
     assert np.mean(model.predict(x[::2]) == model.transduction_) > 0.95
@@ -153,7 +154,7 @@ def test_weights_move_to_the_candidate_that_is_right():
 def test_the_priors_undo_a_known_confusion():
     confusion, priors = torch.tensor([[0.8, 0.2], [0.3, 0.7]]), torch.tensor([0.8, 0.2])
     classes = torch.arange(2000) % 2
-    got = estimate_priors((priors @ confusion)[None], confusion[classes], classes)
+    got, _ = estimate_priors((priors @ confusion)[None], confusion[classes], classes)
     torch.testing.assert_close(got.float(), priors, atol=1e-3, rtol=0)
 
 
@@ -161,7 +162,7 @@ def test_labels_from_the_border_do_not_make_the_priors_overshoot():
     truth = (torch.arange(1000) % 10 < 3).long()
     proba = torch.tensor([[0.98, 0.02], [0.02, 0.98]])[truth]
     classes = torch.arange(60) % 2
-    got = estimate_priors(proba, torch.tensor([[0.65, 0.35], [0.35, 0.65]])[classes], classes)
+    got, _ = estimate_priors(proba, torch.tensor([[0.65, 0.35], [0.35, 0.65]])[classes], classes)
     assert got[1] == pytest.approx(0.3, abs=0.02)
 
 

@@ -124,3 +124,13 @@ def test_nodes_whose_only_features_are_their_edges_need_a_path_to_a_label():
     model = fit(sp.csr_array(graph + np.eye(150)), y, graph=sp.csr_array(graph))
     assert model.unreached_[apart].all()
     assert model.unreached_.mean() < 0.2
+
+
+def test_a_column_that_is_mostly_zero_is_named_when_its_unit_changes():
+    rng = np.random.default_rng(0)
+    gain = np.where(rng.random(4000) < 0.09, rng.lognormal(8, 1, 4000), 0)
+    x = pd.DataFrame(rng.normal(size=(4000, 3))).add_prefix("x").assign(gain=gain)
+    model = fit(x[:2000], hide_labels(np.int64(gain[:2000] > 2000), 15))
+    model.predict(x[2000:])
+    with pytest.warns(DagefastWarning, match="they differ in 'gain'"):
+        model.predict(x[2000:].assign(gain=gain[2000:] / 100))

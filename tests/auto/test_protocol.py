@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.utils import shuffle
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dagefast import AutoLabeler
@@ -74,7 +75,7 @@ def test_lopsided_labels_do_not_swallow_a_class():
 
 
 def test_with_every_row_labeled_it_is_an_ordinary_classifier():
-    x, truth, _ = digits(800)
+    x, truth = shuffle(*digits(800)[:2], random_state=0)  # as stored, even rows have other digits
     assert fit(x[::2], truth[::2], time_limit=1e-9).score(x[1::2], truth[1::2]) > 0.95
 
 

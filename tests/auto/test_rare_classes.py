@@ -46,7 +46,7 @@ def test_precision_is_for_the_classes_true_proportions():
     assert own.precision == pytest.approx(0.08 / (0.08 + 0.09))
     assert own.precision_high - own.precision_low > 2 * (own.recall_high - own.recall_low)
     assert (own.held_out, own.predicted, own.correct) == (50, 45, 40)
-    assert held_out.confusions().to_numpy().tolist() == [[1, 0, 10], [0, 1, 5]]
+    assert held_out.confusions(np.arange(2)).to_numpy().tolist() == [[1, 0, 10], [0, 1, 5]]
 
 
 def test_min_recall_is_reached_on_average_by_fitted_and_by_new_rows(tmp_path):

@@ -57,14 +57,14 @@ def test_it_says_when_the_unlabeled_rows_helped():
     assert "the unlabeled rows helped" in model.summary_
 
 
-def test_subjects_are_held_out_together_or_warned_of():
+def test_subjects_are_held_out_together_even_if_they_are_not_named():
     rng, subject = np.random.default_rng(0), np.repeat(np.arange(60), 10)
     x, truth = rng.normal(size=(60, 12))[subject] + rng.normal(0, 0.1, (600, 12)), subject % 2
     y = np.where((subject < 30) & (np.arange(600) % 10 < 4), truth, -1)
     with pytest.warns(UserWarning, match="near-duplicate.*groups="):
-        assert fit(x, y).accuracy_table_.accuracy[0] > 0.95
-    low, high = fit(x, y, subject).accuracy_interval_
-    assert low < 0.5 < high < 0.8
+        untold = fit(x, y)
+    for low, high in (untold.accuracy_interval_, fit(x, y, subject).accuracy_interval_):
+        assert low < 0.5 < high < 0.8
 
 
 def test_the_search_holds_a_group_out_in_all_its_classes():

@@ -2,9 +2,11 @@
 
 import copy
 import pickle
+import warnings
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from dagefast import AutoLabeler, InputError, load
@@ -190,3 +192,35 @@ def test_changing_x_afterwards_does_not_change_an_update(table):
     want, model = fit(x, more), fit(changed := x.copy(), y)
     changed[:] = 0
     assert_same(model.update(more), want, x)
+
+
+def test_a_text_column_that_was_left_out_counts_once_it_helps():
+    rng = np.random.default_rng(0)
+    truth = np.arange(600) % 2
+    fillers = [" ".join(f"n{i}" for i in rng.integers(100, size=5)) for _ in truth]
+    topics = np.where(np.arange(600) < 30, "", np.array(["cold ice ", "warm sun "])[truth])
+    x = pd.DataFrame({"size": truth + rng.normal(0, 1, 600), "note": np.char.add(topics, fillers)})
+    x.loc[:29, "size"] = truth[:30] + rng.normal(0, 0.05, 30)
+    few, many = (np.where(np.arange(600) < count, truth, -1) for count in (30, 300))
+    with pytest.warns(UserWarning, match="'note' is left out"):
+        model = fit(x, few, time_limit=1e-9)
+    assert accuracy(model, truth, many) < 0.8
+    assert accuracy(model.update(many), truth, many) > 0.9
+
+
+def test_an_update_that_fails_on_a_warning_changes_nothing(monkeypatch):
+    x, truth, y = digits(300)
+    model = fit(x, y, time_limit=1e-9)
+    before = copy.deepcopy(model)
+    monkeypatch.setattr("dagefast.auto.findings.warnings_of", lambda *_: ["a finding"])
+    with warnings.catch_warnings(action="error"), pytest.raises(Warning, match="a finding"):
+        model.update(with_more(y, truth, 30))
+    assert_same(model, before, x)
+
+
+def test_rows_that_were_overwritten_after_the_fit_change_no_result():
+    x, _, y = digits(300)
+    x = np.ascontiguousarray(x, np.float32)
+    model, other = (fit(rows, y, time_limit=1e-9) for rows in (x, x.copy()))
+    x[:] = 0
+    assert str(model.explain([50, 60])) == str(other.explain([50, 60]))

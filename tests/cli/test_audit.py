@@ -1,6 +1,7 @@
 """`dagefast audit`, and the flags and warnings on trust."""
 
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from dagefast import load
 from dagefast.io.class_file import read_classes
 from dagefast.io.predictions import write_workbook
+from dagefast.jobs.audit import certify
 from tests.command import QUICK, dagefast, record
 from tests.samples import clusters, hide_labels
 
@@ -47,7 +49,10 @@ def test_an_audit_marks_the_certified_rows_until_the_next_run():
     answered().to_csv("check.csv", index=False)
     said = dagefast("audit", RUN, "--answers", "check.csv", "--target", 0.95).stdout
     after, proof = predictions(), record(RUN)["certificate"]
-    pd.testing.assert_frame_equal(after.drop(columns="label_certified"), before)
+    is_audited = after.label_status == "audited"
+    pd.testing.assert_frame_equal(after[before.columns][~is_audited], before[~is_audited])
+    assert (after.predicted_label.str.lstrip("'") == TRUTH)[is_audited].sum() == 300
+    assert (after.predicted_label != before.predicted_label).sum() > 5
     assert np.flatnonzero(after.label_certified).tolist() == load(RUN).certificate_.rows.tolist()
     assert after.label_certified.sum() == proof["rows"] > 300
     assert (after.predicted_label.str.lstrip("'") == TRUTH)[after.label_certified].mean() >= 0.95
@@ -153,3 +158,45 @@ def test_a_file_of_classes_may_have_descriptions(content):
 def test_a_label_outside_the_classes_names_the_nearest():
     Path("classes.txt").write_text("007\n=spams\n")
     assert "the nearest is '=spams'" in train("--classes", "classes.txt", status=2).stderr
+
+
+def test_after_an_audit_the_report_and_the_terminal_have_its_figures_alone():
+    train()
+    assert "300 answers can be expected to certify" in dagefast("audit", RUN, "-n", 300).stderr
+    estimate = re.search(r"About \d+% of the new labels", (RUN / "report.html").read_text())[0]
+    answered().to_csv("check.csv", index=False)
+    said = dagefast("audit", RUN, "--answers", "check.csv").stdout
+    proof, html = record(RUN)["certificate"], (RUN / "report.html").read_text()
+    commonest = max(each["share"] for each in proof["class_shares"])
+    for text in (said, html):
+        assert f"By an audit, about {proof['accuracy']:.0%} of the new labels" in text
+        assert f"would be right for about {commonest:.0%}" in text
+        assert estimate not in text
+
+
+@pytest.mark.usefixtures("no_report")
+def test_rows_that_nobody_could_tell_count_as_wrong_even_at_the_end():
+    train()
+    model = load(RUN)
+    rows = model.audit_rows(110).tolist()
+    answers = {row: model.transduction_[row] if row in rows[:100] else "" for row in rows}
+    proof = certify(RUN, answers).certificate_
+    assert (proof.n_answers, proof.accuracy, len(proof.rows)) == (110, pytest.approx(100 / 110), 0)
+
+
+@pytest.mark.parametrize("method", ["pglearn", "dage"])
+def test_scores_that_are_no_probabilities_cannot_be_cut(method):
+    result = train("--method", method, "--min-confidence", 0.9, status=2)
+    assert "are no probabilities" in result.stderr
+
+
+def test_the_report_of_the_first_release_gains_the_certificate():
+    train()
+    old = "<section><p>Chose a blend led by one. Estimated accuracy 12%.</p></section>"
+    (RUN / "report.html").write_text(f"<body><h1>A report</h1>{old}<p>Its rest</p></body>")
+    answered().to_csv("check.csv", index=False)
+    dagefast("audit", RUN, "--answers", "check.csv")
+    html = (RUN / "report.html").read_text()
+    assert record(RUN)["certificate"]["summary"] in html
+    assert html.index("A report") < html.index("By an audit") < html.index("Its rest")
+    assert "accuracy 12%" not in html

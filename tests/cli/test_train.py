@@ -44,10 +44,15 @@ def record(table):
     return json.loads((table.parent / "run" / "run.json").read_text())
 
 
-def test_the_default_says_what_it_chose_and_holds_groups_out_together(table):
-    assert re.search("Note: Chose a blend led by .* 8 held-out labels", train(table).stderr)
+def test_the_default_leads_with_its_verdict_and_holds_groups_out_together(table):
+    result = train(table)
+    assert re.match(r"About \d+% of the new labels are right .* Always answering", result.stdout)
+    assert "\nNext: Label" in result.stdout
+    assert "blend" not in result.output
+    assert re.search("Chose a blend led by .* 8 held-out labels", record(table)["blend"]["summary"])
     assert sum(record(table)["blend"]["weights"].values()) == pytest.approx(1)
-    assert "Used the fixed blend" in train(table, "--group", "site").stderr  # a site is a class
+    train(table, "--group", "site")  # a site is a class
+    assert "Used the fixed blend" in record(table)["blend"]["summary"]
 
 
 @pytest.mark.parametrize("method", ["auto", "pglearn"])

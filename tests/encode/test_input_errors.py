@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from PIL import Image
 
-from dagefast import InputError, LabeledKFold, PGLearn, ops
+from dagefast import AutoLabeler, InputError, LabeledKFold, PGLearn, ops
 from dagefast.core.labels import encode_groups, encode_labels
 from dagefast.encode.encoder import Encoder
 from dagefast.encode.inputs import check_input
@@ -112,3 +113,12 @@ def test_an_input_error_passes_through_unchanged():
     with pytest.raises(InputError) as caught, as_input_error():
         raise error
     assert caught.value is error
+
+
+def test_images_beside_other_columns_need_a_pretrained_model(tmp_path):
+    paths = [str(tmp_path / f"{number}.png") for number in range(8)]
+    for number, path in enumerate(paths):
+        Image.new("L", (8, 8), 30 * number).save(path)
+    x = pd.DataFrame({"photo": paths, "weight": np.linspace(1, 2, 8) ** 2})
+    with pytest.raises(InputError, match=r"'photo' cannot be learned from together with .*weight"):
+        AutoLabeler().fit(x, [0, 1, 0, 1, -1, -1, -1, -1])

@@ -103,7 +103,6 @@ def test_a_header_over_a_blank_last_label_is_not_taken_for_a_label():
         ("None,None,None,mild,bad,?", "None,None,None,mild,bad,", "'None' is read as a class"),
         ("[],['a'],[\"b\"],{}", ",a,b,", ""),
         ("[],[1],[2]", ",1,2", ""),
-        ("a#b,b#a,a,", "a#b,b#a,a,", "several labels"),
         ("a,b,Unknown,Unknown,Unknown", "a,b,Unknown,Unknown,Unknown", "--unlabeled=Unknown"),
         ("1,2,0,0,0", "1,2,0,0,0", "no row is left to label, and '0' fills 60%"),
         ("1,2,255,255,255", "1,2,255,255,255", "--unlabeled=255"),

@@ -64,9 +64,9 @@ class Tab:
 
 
 @contextmanager
-def tab(data="rows.csv", classes=("low", "mid", "top"), **read):
+def tab(data="rows.csv", classes=("low", "mid", "top"), target=0.9, **read):
     config = TrainConfig(data, RUN, ReadOptions(**{"label": "kind", "id_column": "key"} | read))
-    with sitting.opened(config, Guarantee(n=60)) as own:
+    with sitting.opened(config, Guarantee(n=60, target=target)) as own:
         page = Tab(own)
         for name in classes:
             page.call("/classes", name=name)

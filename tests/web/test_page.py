@@ -86,7 +86,7 @@ def classes_on(page):
 
 
 def test_a_whole_sitting_by_keyboard_with_a_kill_and_two_tabs(browser, start, truth):
-    flags = "--id", "key", "--audit-rows", "50"
+    flags = "--id", "key", "--audit-rows", "50", "--target", "0.85"
     process, address = start(*flags)
     page, requests = opened(browser, address), []
     page.on("request", lambda request: requests.append(request.url))

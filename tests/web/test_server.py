@@ -208,3 +208,15 @@ def test_of_many_rows_the_model_takes_a_pool_and_still_names_the_datas_rows(trut
         assert card["guesses"][0]["label"] == truth[card["row"]]
         assert {saved()[each["row"]] for each in card["support"]} == {truth[card["row"]]}
         assert sum(each["rows"] for each in state["classes"]) == pytest.approx(300, abs=2)
+
+
+def test_a_target_within_reach_is_offered_until_the_first_answer(truth):
+    with tab(target=0.99) as page:
+        page.label_truly(truth, 15)
+        page.call("/audit")
+        offer = page.settled()["audit"]
+        assert "can be expected to certify no row as 99% right" in offer["forecast"]
+        assert page.call("/lower")["audit"]["target"] == offer["lowerTarget"] < 0.99
+        assert page.label_truly(truth, 60)["audit"]["lowerTarget"] is None
+        page.call("/finish")
+    assert record(RUN)["certificate"]["target"] == offer["lowerTarget"]

@@ -104,6 +104,9 @@ def _grow(data: TrainingData, splitter: str, n_trees: int, column_exponent: floa
                 weights = class_weights[classes[own]]
                 if splitter == "best":
                     weights *= rng.exponential(size=len(own))
+                if 2 * len(class_weights) >= len(own):
+                    # scikit-learn would warn of a regression. It drops rows of no weight at once.
+                    own, weights = np.tile(own, 2), np.r_[weights, np.zeros_like(weights)]
                 tree = DecisionTreeClassifier(**settings)
                 fitted.append(tree.fit(labeled_x[own], classes[own], weights, check_input=False))
                 values = tree.tree_.value[tree.tree_.children_left < 0, 0]

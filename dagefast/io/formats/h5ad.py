@@ -17,7 +17,7 @@ from dagefast.exceptions import InputError
 from dagefast.io import limits, run_folder
 from dagefast.io.column_names import has_column, with_unique_names
 from dagefast.io.options import FileOptions, ReadOptions
-from dagefast.io.predictions import CERTIFIED, drop_own_columns, is_confidence
+from dagefast.io.predictions import drop_own_columns, typed_cells
 from dagefast.io.source import InputData, Source
 from dagefast.matrix import row_blocks
 from dagefast.utils.extras import require
@@ -77,9 +77,7 @@ class AnnotatedMatrix(Source):
         """Write predictions.h5ad: the input as it was read, with our columns in `obs`."""
         with _plain_strings():
             obs = self._obs.iloc[:, [i - 1 for i in columns[1:]]].copy()
-            for name, cells in frame.iloc[:, len(columns) :].items():
-                values, is_number = cells.to_numpy(object), is_confidence(str(name))
-                obs[name] = values.astype(float) if is_number else pd.Categorical(values)
+            _set_columns(obs, frame.iloc[:, len(columns) :])
             self._data.obs = obs
             self._data.write_h5ad(folder / run_folder.ANNDATA)
 
@@ -107,13 +105,19 @@ class AnnotatedMatrix(Source):
         return x, with_unique_names(genes).columns.tolist()
 
 
-def mark_certified(path: Path, is_certified: np.ndarray) -> None:
-    """Set the column of certified rows in a run's predictions.h5ad."""
+def update_obs(path: Path, columns: pd.DataFrame) -> None:
+    """Set our columns in a run's predictions.h5ad."""
     anndata = require("anndata", "h5ad", "marking an .h5ad file")
     with _plain_strings():
         cells = anndata.read_h5ad(path)
-        cells.obs[CERTIFIED] = is_certified
+        _set_columns(cells.obs, columns)
         cells.write_h5ad(path, convert_strings_to_categoricals=False)
+
+
+def _set_columns(obs: pd.DataFrame, columns: pd.DataFrame) -> None:
+    for name, cells in columns.items():
+        values = typed_cells(str(name), cells)
+        obs[name] = pd.Categorical(values) if values.dtype == object else values
 
 
 @contextmanager
