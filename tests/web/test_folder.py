@@ -333,7 +333,7 @@ def test_a_second_audit_follows_the_first_and_the_command_reads_its_file(truth, 
             page.call("/audit")
             page.label_truly(truth, n_answers)
             summary = page.call("/finish")["audit"]["summary"]
-    assert summary in dagefast("audit", RUN, "--answers", RUN / "audit.csv").stdout
+    assert summary in dagefast("audit", RUN, "--answers", RUN / "audit.csv", "--target", 0.9).stdout
     assert (record(RUN)["rows"]["given"], len(saved("audit.csv"))) == (32, 10)
     assert labels_for_train(data)[0] == saved() == {row: truth[row] for row in saved()}
     assert not list(RUN.glob("*edited*"))
