@@ -20,7 +20,7 @@ from dagefast.diagnostics.decision import Decision
 from dagefast.diagnostics.label_issues import rank_label_issues
 from dagefast.diagnostics.novelty import flagged_clusters, is_novel
 from dagefast.diagnostics.priors import ClassPriors, estimate_priors
-from dagefast.diagnostics.shares import bounded_by_labels
+from dagefast.diagnostics.shares import bounded_by_labels, without_intervals
 from dagefast.graph.classifier import shrink_to_uniform
 from dagefast.store.schema import stored
 
@@ -92,7 +92,7 @@ def diagnose(
     if given_priors is not None:
         priors = torch.from_numpy(given_priors).to(supervision.priors.device, torch.float64)
     if supervision.assumed and supervision.assumed.are_held_out:  # of one class, they tell nothing
-        shares = np.c_[_numpy(priors), np.zeros(len(priors)), np.ones(len(priors))]
+        shares = without_intervals(_numpy(priors))
     counts = _numpy(supervision.labeled_rows.take(supervision.is_given).counts)
     # Labels from the classes' borders have shown where those are, which tempering would move.
     tempers = prepared.is_table and given_priors is None and positive is None and not are_selected

@@ -14,6 +14,7 @@ from dagefast.auto.ensemble import StackedEnsemble
 from dagefast.auto.state import FitState
 from dagefast.auto.suggest import cold_start, query
 from dagefast.base import Prediction, SemiSupervisedClassifier
+from dagefast.core.guarantee import USUAL
 from dagefast.description import (
     DiagnosticsDescription,
     EnsembleDescription,
@@ -124,7 +125,7 @@ class FittedEnsemble(SemiSupervisedClassifier):
         }
         return pd.DataFrame(columns)
 
-    def audit_rows(self, n: int = 300) -> np.ndarray:
+    def audit_rows(self, n: int = USUAL.n) -> np.ndarray:
         """Return `n` of the unlabeled rows, drawn at random, to be checked for `certify`.
 
         A list begins with every shorter list, so an audit can be extended.
@@ -136,7 +137,11 @@ class FittedEnsemble(SemiSupervisedClassifier):
         return order[: require_integer(n, "n", minimum=1)]
 
     def certify(
-        self, rows: Any, answers: Any, target: float = 0.95, confidence: float = 0.9
+        self,
+        rows: Any,
+        answers: Any,
+        target: float = USUAL.target,
+        confidence: float = USUAL.confidence,
     ) -> Certificate:
         """Return the largest set of rows that an audit shows to be at least `target` right.
 
@@ -171,8 +176,9 @@ class FittedEnsemble(SemiSupervisedClassifier):
 
     def audit_forecast(self, n: int, target: float, confidence: float) -> Forecast:
         """Return what an audit of `n` answers can be expected to give."""
-        prediction = self.transduction_details()
-        _, doubts = audit.ranked_rows(prediction, self.audit_rows(len(prediction.proba)))
+        doubts = np.sort(
+            1 - np.delete(self.transduction_details().confidence, self.labeled_indices_)
+        )
         return forecast(doubts, n, target, confidence)
 
     def coverage(self) -> pd.DataFrame:

@@ -7,11 +7,12 @@ from click.core import ParameterSource
 
 from dagefast.cli.imports import importing
 from dagefast.cli.options import CONTEXT, guarantee_options
+from dagefast.core.guarantee import USUAL
 
 
 @click.command(context_settings=CONTEXT)
 @click.argument("run", metavar="DIR", type=click.Path(path_type=Path))
-@click.option("-n", type=click.IntRange(1), default=300, help="How many rows to check.")
+@click.option("-n", type=click.IntRange(1), default=USUAL.n, help="How many rows to check.")
 @click.option(
     "--answers",
     metavar="FILE",

@@ -16,6 +16,7 @@ from dagefast.cli.options import (
     output_options,
     take_flags,
 )
+from dagefast.core.guarantee import USUAL, Guarantee
 
 # An answer's thread takes the interpreter's lock from the model's many times, each after this long.
 _SWITCH_SECONDS = 0.0005
@@ -33,7 +34,9 @@ _SWITCH_SECONDS = 0.0005
 )
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="0 takes any free one.")
 @label_options
-@click.option("--audit-rows", type=click.IntRange(1), default=300, help="How many rows to check.")
+@click.option(
+    "--audit-rows", type=click.IntRange(1), default=USUAL.n, help="How many rows to check."
+)
 @guarantee_options
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Fixes the result.")
 @output_options
@@ -56,7 +59,6 @@ def label(port: int, audit_rows: int, target: float, confidence: float, **flags:
     with reporting() as callbacks:
         require("flask", "web", "the labeling page")
         from dagefast.web import server, sitting
-        from dagefast.web.auditing import Guarantee
 
         guarantee = Guarantee(audit_rows, target, confidence)
         with (

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
+from dagefast.core.guarantee import USUAL
 from dagefast.encode.kinds import LEARNED_KINDS
 
 CONTEXT = {"help_option_names": ["-h", "--help"], "show_default": True}
@@ -149,14 +150,14 @@ guarantee_options = _combine(
     click.option(
         "--target",
         type=_FRACTION,
-        default=0.95,
+        default=USUAL.target,
         metavar="FRACTION",
         help="At least so many of the certified labels are to be right.",
     ),
     click.option(
         "--confidence",
         type=_FRACTION,
-        default=0.9,
+        default=USUAL.confidence,
         metavar="PROBABILITY",
         help="With which the certificate is to hold.",
     ),

@@ -7,7 +7,9 @@ import numpy as np
 
 from dagefast.exceptions import InputError
 
-_NUMBER = re.compile(r"[$€£¥]? ?([-+]?\d[\d,]*(?:\.\d+)?) ?(?:[$€£%]|[a-z]{1,3}|[A-Z]{3})?")
+_NUMBER = re.compile(
+    r"[$€£¥]?\s?([-+]?\d[\d,]*(?:[.\s']\d{3})*(?:[.,]\d+)?)\s?(?:[$€£%]|[a-z]{1,3}|[A-Z]{3})?"
+)
 _SEPARATOR = re.compile(r"\s*[,;|#]\s*")
 # Numbers are measurements from so many distinct ones on, if most labels have a value of their own.
 _MIN_VALUES = 12

@@ -30,6 +30,9 @@ _GROUP_SELECTION = (
 )
 # Classes with a single label suggest classes with none, if the labels were drawn at random.
 _UNSEEN_PARTS = (0.6, 1.0, 0.3)
+# The whole fit errs less than one without a fold, and its confidences show only some of that. The
+# high end gains this part of its error, or less with over so many labels a class (tuning draws).
+_FOLD_LOSS, _LABELS_ON_STEEP_CURVE = 0.12, 16
 _SIGN_TEST_LEVEL = 0.1
 _MIN_LABELS_TO_DENY = 20  # with fewer, a tie does not show that the unlabeled rows were no help
 _COVERAGE_THRESHOLDS = (0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -158,10 +161,11 @@ def _overall(
     centre += weights @ (is_right - confidences.held_out) / (count + _LABELS_TO_CORRECT)
 
     # Of many candidates, one fits any labels a little. So a lead over chance that is within its own
-    # error is shrunk, as by James and Stein.
+    # error is shrunk, as by James and Stein; for the low end, as if that variance were doubled.
     size = validation.effective_sample_size(is_right)
     lead = max(weights @ is_right / count - chance, 0) ** 2 * size
-    unproven = max(centre - chance, 0) * (1 - lead / (lead + chance * (1 - chance) + 1e-9))
+    variances = np.array([1, 2]) * chance * (1 - chance) + 1e-9
+    unproven, doubted = (max(centre - chance, 0) * variances / (lead + variances)).tolist()
 
     doubts = _NOVEL_PARTS, _SELECTION_PARTS, _UNSEEN_PARTS
     accuracy, low, high = (
@@ -172,7 +176,9 @@ def _overall(
         )
         for of_novel, of_selection, part in zip(*doubts, strict=True)
     )
-    accuracy, low = max(accuracy - unproven / 2, 0), max(low - unproven, 0)
+    accuracy, low = max(accuracy - unproven / 2, 0), max(low - doubted, 0)
+    steepness = min(_LABELS_ON_STEEP_CURVE * len(np.unique(validation.classes)) / count, 1)
+    high += _FOLD_LOSS * steepness * high * (1 - high) * (not has_groups)
     size = _FOLD_EFFICIENCY * size * (_GROUP_EFFICIENCY if has_groups else 1) + _PRIOR_LABELS
     may_be_perfect = (1 - high) * size < _ERRORS_TO_EXCLUDE_ALL_RIGHT
     return accuracy, wilson(low, size)[0], 1.0 if may_be_perfect else wilson(high, size)[1]

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.inputs import as_matrix
 from dagefast.store.schema import stored
+from dagefast.utils.wording import listed
 
 _LEVELS = np.arange(1, 10) / 10
 _MAX_ROWS = 1000  # evenly spaced, of the training rows and of each batch
@@ -24,7 +25,6 @@ _MIN_DISTANCE = 0.2
 _FALSE_ALARMS = 0.001
 # Or the file has this fraction of novel rows, beyond thrice that of the training rows.
 _MIN_NOVEL = 0.15
-_MAX_NAMED = 5
 
 
 @stored("DriftProfile")
@@ -80,8 +80,7 @@ class DriftMonitor:
             return None
         parts = [f"{novel:.0%} of them are flagged as novel"]
         if moved:
-            more = f" and {len(moved) - _MAX_NAMED:,} more" if len(moved) > _MAX_NAMED else ""
-            parts.insert(0, f"they differ in {', '.join(map(repr, moved[:_MAX_NAMED]))}{more}")
+            parts.insert(0, f"they differ in {listed(moved)}")
         return (
             f"these {self._n_rows:,} rows are unlike the training rows: {', and '.join(parts)}. "
             "The estimated accuracy may not hold for them: label some, and fit again with them"

@@ -19,7 +19,7 @@ _LABELS_TO_TEMPER = 30
 _MIN_SCALE = 0.65
 
 
-def estimate_priors(proba: Tensor, oof_proba: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+def shifted_priors(proba: Tensor, oof_proba: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     """Return the priors and their variances, from the predictions for all rows and held-out labels.
 
     The mean prediction is m = C^T priors, where row j of the confusion matrix C is class j's mean

@@ -12,14 +12,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dagefast.diagnostics import label_shift
-from dagefast.diagnostics.shares import with_intervals
+from dagefast.diagnostics.label_shift import shifted_priors
+from dagefast.diagnostics.shares import with_intervals, without_intervals
 from dagefast.ops.runtime.devices import on_host_if_small
 
 # Uneven labels may have been picked by class if no class has over twice as many as another, unless
 # they are less certain than the other rows by this many standard errors.
 _MAX_COUNT_RATIO = 2
 _SELECTED_Z = 2
+# Suggested labels of a few classes may be equally many by chance. Labels that were picked by class
+# passed this z in 1 of 170 tuning draws, of 10 to 100 labels for each of 2 to 4 classes.
+_SELECTED_Z_IF_EQUAL, _MAX_CLASSES_EQUAL_BY_CHANCE, _MIN_COUNT_TO_TELL = 3, 4, 10
 # People pick few labels so. With this many in a class, either way is as likely (tuning draws).
 _LABELS_AT_EVEN_ODDS = 35
 # The prior standard deviations of a class's bias, and of the inverse temperature, with its mean.
@@ -45,30 +48,33 @@ def estimate_priors(
     proba, c = logits.softmax(1), logits.shape[1]
     if len(classes) == 0:
         mean = proba.mean(0, dtype=torch.float64)
-        return ClassPriors(mean, np.c_[mean.cpu().numpy(), np.zeros(c), np.ones(c)], False)
+        return ClassPriors(mean, without_intervals(mean.cpu().numpy()), False)
     some, oof_proba = proba[:: 1 + len(proba) // _MAX_ROWS], oof_logits.softmax(1)
-    are_selected = _selection_z(some, oof_proba) >= _SELECTED_Z
+    selection = _selection_z(some, oof_proba)
     if float(some.std(0, correction=0).max()) < 1e-6:  # all rows are alike: the labels alone tell
         priors = shares = (counts.double() + 1) / (counts.sum() + c)
         variances = shares * (1 - shares) / len(classes)
+    elif (weight := _chance_of_picking_by_class(counts, selection)) == 1:
+        priors, variances = shifted_priors(proba, oof_proba, classes)
+        shares = priors
     else:
         shares, variances = _recalibrated_mean(logits, oof_logits, classes)
         priors = _towards_equal(shares, variances, len(classes))
-        if weight := _chance_of_picking_by_class(counts, are_selected):
-            shifted, own = label_shift.estimate_priors(proba, oof_proba, classes)
-            shifted, own = shifted.to(shares), own.to(shares)
+        if weight:
+            shifted, own = (part.to(shares) for part in shifted_priors(proba, oof_proba, classes))
             between = weight * (1 - weight) * (shifted - shares).square()
             variances = variances.lerp(own, weight) + between
             priors, shares = priors.lerp(shifted, weight), shares.lerp(shifted, weight)
     interval = with_intervals(shares.cpu().numpy(), variances.cpu().numpy(), len(classes))
-    return ClassPriors(priors.to(logits.device), interval, are_selected)
+    return ClassPriors(priors.to(logits.device), interval, selection >= _SELECTED_Z)
 
 
-def _chance_of_picking_by_class(counts: Tensor, are_selected: bool) -> float:
+def _chance_of_picking_by_class(counts: Tensor, selection: float) -> float:
     fewest, most = int(counts.min()), int(counts.max())
     if most - fewest <= 1:
-        return 1
-    if are_selected or most > _MAX_COUNT_RATIO * fewest:
+        can_tell = len(counts) <= _MAX_CLASSES_EQUAL_BY_CHANCE and fewest >= _MIN_COUNT_TO_TELL
+        return 0 if can_tell and selection >= _SELECTED_Z_IF_EQUAL else 1
+    if selection >= _SELECTED_Z or most > _MAX_COUNT_RATIO * fewest:
         return 0
     return _LABELS_AT_EVEN_ODDS / (_LABELS_AT_EVEN_ODDS + most)
 

@@ -12,7 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln, logsumexp, softmax
 
-PLANNED_ANSWERS = 300  # an audit's usual length
+from dagefast.core.guarantee import USUAL
+
+PLANNED_ANSWERS = USUAL.n
 
 _N_SETS = 50
 # The alternatives: the error rate of all rows, in parts of the one allowed. That of the surest

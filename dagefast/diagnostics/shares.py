@@ -27,6 +27,11 @@ def with_intervals(shares: np.ndarray, variances: np.ndarray, n_labels: int) -> 
     return np.array([(p, *wilson(p, size)) for p, size in zip(shares, sizes, strict=True)])
 
 
+def without_intervals(shares: np.ndarray) -> np.ndarray:
+    """Return shares, (c, 3), that no label vouches for: their intervals run from 0 to 1."""
+    return np.c_[shares, np.zeros_like(shares), np.ones_like(shares)]
+
+
 def bounded_by_labels(shares: np.ndarray, counts: np.ndarray, n_rows: int) -> np.ndarray:
     """Bound the shares, (c, 3), by the labels' counts: only the unlabeled rows are unknown."""
     least = counts[:, None] / n_rows

@@ -4,7 +4,7 @@ The files that dagefast hands out have bookkeeping columns beside the data's: "r
 labeling folder's answers, three more. A column of the user's with such a name gets a prime.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,13 +19,12 @@ from dagefast.io.joins import UNKNOWN, Join, Lines
 from dagefast.io.keys import ROW, RowKeys, key_cells, row_numbers
 from dagefast.io.label_column import accepted_labels
 from dagefast.io.predictions import drop_own_columns
+from dagefast.utils.wording import listed
 
 STEP = "labeling_step"  # answers that were given together have the same
 COPY = "row_copy"  # the row's place among identical rows, from 0
 WIDTH = "row_columns"  # in how many columns those were identical
 BOOKKEEPING = ROW, STEP, COPY, WIDTH
-
-_MAX_LISTED = 5
 
 
 def stored_name(name: str) -> str:
@@ -193,10 +192,3 @@ def _how_joined(path: Path, lines: Lines, join: Join, is_numbered: bool) -> str:
         return f"{path.name} is joined {way}, which is right only if no row has moved since"
     moved = f"; {join.n_moved:,} of its rows are elsewhere in the data" if join.n_moved else ""
     return f"{path.name} is joined by {listed(lines.cells)}{moved}"
-
-
-def listed(names: Iterable[str]) -> str:
-    """Return a few names in quotes, and the number of any others."""
-    names = list(names)
-    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
-    return ", ".join(map(repr, names[:_MAX_LISTED])) + more

@@ -19,11 +19,12 @@ from dagefast.io.formats import open_source
 from dagefast.io.image_paths import with_full_paths
 from dagefast.io.keys import ROW, RowKeys
 from dagefast.io.label_column import advise_on_classes, as_known_classes, read_labels
-from dagefast.io.label_files import STEP, join_labels, listed
+from dagefast.io.label_files import STEP, join_labels
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.predictions import ADDED_LABEL
 from dagefast.io.source import InputData, Source
 from dagefast.utils.validation import adding_notes
+from dagefast.utils.wording import listed
 
 
 def read_input(

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dagefast.auto.audit import CANNOT_TELL
+from dagefast.core.guarantee import USUAL
 from dagefast.exceptions import InputError
 from dagefast.io import predictions, run_folder
 from dagefast.io.column_names import find_column, has_column
@@ -24,18 +25,17 @@ from dagefast.jobs.suggest import prediction_frames, with_row_numbers
 from dagefast.loading import load
 from dagefast.report import page
 
-_TARGET, _CONFIDENCE = 0.95, 0.9
 # For the copies of the predictions in the input's own format.
 _UPDATERS = {run_folder.WORKBOOK: predictions.update_workbook, run_folder.ANNDATA: h5ad.update_obs}
 
 
-def audit_rows(run: Path, n: int = 300, callbacks: Callbacks = SILENT) -> pd.DataFrame:
+def audit_rows(run: Path, n: int = USUAL.n, callbacks: Callbacks = SILENT) -> pd.DataFrame:
     """Return random rows to check: the column "row", their cells, and an empty label column.
 
     The model's labels are left out, since an answer that has seen them leans towards them.
     """
     model, label = _open(run)
-    rows, expected = model.audit_rows(n), model.audit_forecast(n, _TARGET, _CONFIDENCE)
+    rows, expected = model.audit_rows(n), model.audit_forecast(n, USUAL.target, USUAL.confidence)
     lower = expected.lower_target and f". For that, pass --target {expected.lower_target} later"
     callbacks.note(f"{expected.text}{lower or ''}")
     cells = pd.concat([frame[frame.index.isin(rows)] for frame in prediction_frames(run)])
@@ -58,8 +58,8 @@ def certify(
     run: Path,
     answers: Path | Mapping[int, str],
     *,
-    target: float = _TARGET,
-    confidence: float = _CONFIDENCE,
+    target: float = USUAL.target,
+    confidence: float = USUAL.confidence,
     callbacks: Callbacks = SILENT,
 ) -> Any:
     """Judge a run by the filled-in file of `audit_rows`, and return its model, with `certificate_`.

@@ -26,6 +26,7 @@ from dagefast.io.source import InputData, Source
 from dagefast.jobs.callbacks import Callbacks
 from dagefast.jobs.config import TrainConfig
 from dagefast.utils.validation import adding_notes
+from dagefast.utils.wording import listed
 
 _WHY_LEFT_OUT = {"identifier": "is an identifier", "empty": "is empty"}
 _MAX_NOTED_COLUMNS = 5  # more share one note
@@ -88,13 +89,15 @@ def _describe_columns(encoder: Encoder) -> list[str]:
     notes = []
     for kind, title in LEARNED_KINDS.items():
         if names := [_name_with_size(column) for column in columns if column.kind == kind]:
-            notes.append(f"read as {title}: {_listed(names)}")
+            notes.append(f"read as {title}: {listed(names, _MAX_NAMED_COLUMNS, quoted=False)}")
     for unused, reason in _WHY_LEFT_OUT.items() if encoder.image_shape is None else ():
-        names = [repr(column.name) for column in columns if column.kind == unused]
+        names = [column.name for column in columns if column.kind == unused]
         if len(names) > _MAX_NOTED_COLUMNS:
-            notes.append(f"the columns {_listed(names)} are left out: each {reason}")
+            notes.append(
+                f"the columns {listed(names, _MAX_NAMED_COLUMNS)} are left out: each {reason}"
+            )
         else:
-            notes += [f"the column {name} is left out: it {reason}" for name in names]
+            notes += [f"the column {name!r} is left out: it {reason}" for name in names]
     for column in columns:
         if column.n_unparsed:
             notes.append(
@@ -102,11 +105,6 @@ def _describe_columns(encoder: Encoder) -> list[str]:
                 "cells do not: they count as missing"
             )
     return notes
-
-
-def _listed(names: list[str]) -> str:
-    n_more = len(names) - _MAX_NAMED_COLUMNS
-    return ", ".join(names[:_MAX_NAMED_COLUMNS]) + (f" and {n_more:,} more" if n_more > 0 else "")
 
 
 def _name_with_size(column: Column) -> str:

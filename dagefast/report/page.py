@@ -24,7 +24,7 @@ from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import check_input
 from dagefast.report import plots
 from dagefast.report.rows import as_jpeg, columns_to_show, image_reader, shorten
-from dagefast.report.verdict import verdict_on
+from dagefast.report.verdict import MIN_LABELS_FOR_RATE, verdict_on
 from dagefast.store.atomic import replacing
 from dagefast.version import __version__
 
@@ -107,13 +107,14 @@ def render(
         }
 
     columns = [column for column in model.encoder_.columns or [] if column.kind != "number"]
+    figures_block = _figures_block(model)
     html = _template("page.html").render(
         title=title,
         version=__version__,
         method=type(model).__name__,
         ensemble=fit.ensemble,
         diagnostics=diagnostics,
-        figures_block=_figures_block(model),
+        figures_block=figures_block,
         names_of=names_of,
         naming="numbered from 0" if names is None else f"named by their {names.name}",
         n_rows=len(codes),
@@ -126,27 +127,27 @@ def render(
         has_images=read_image is not None,
         columns=columns[:_MAX_DESCRIBED_COLUMNS],
     )
-    return with_audit(html, model) if diagnostics and diagnostics.certificate else html
+    return _with_only(figures_block, html) if diagnostics and diagnostics.certificate else html
 
 
 def with_audit(html: str, model: SemiSupervisedClassifier) -> str:
     """Return a page of `render` with the figures of the model's audit in place of all estimates."""
+    return _with_only(_figures_block(model), html)
+
+
+def _with_only(figures_block: str, html: str) -> str:
     first = _FIGURES.search(html)
     start = first.start() if first else len(html)
-    return html[:start] + _figures_block(model) + _FIGURES.sub("", html[start:])
+    return html[:start] + figures_block + _FIGURES.sub("", html[start:])
 
 
 def _figures_block(model: SemiSupervisedClassifier) -> str:
     """Return the verdict and the classes' figures, which need nothing but the model."""
-    judged, diagnostics = verdict_on(model), model.describe().diagnostics
-    if judged is None or diagnostics is None:
+    if (judged := verdict_on(model)) is None:
         return ""
-    return _template("figures.html").render(
-        figures=judged[0],
-        verdict=judged[1],
-        n_issues=len(diagnostics.label_issues),
-        min_labels=plots.MIN_LABELS_FOR_RATE,
-    )
+    figures, verdict = judged
+    template = _template("figures.html")
+    return template.render(figures=figures, verdict=verdict, min_labels=MIN_LABELS_FOR_RATE)
 
 
 def _template(name: str) -> Template:

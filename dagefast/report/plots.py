@@ -16,6 +16,7 @@ from dagefast.encode.encoder import Encoded
 from dagefast.exceptions import InputError
 from dagefast.ops.runtime.threads import kernel_threads
 from dagefast.report.embedding import embed_in_plane
+from dagefast.report.verdict import MIN_LABELS_FOR_RATE
 
 _BLUE = "#2b6cb0"
 _GREY = "#9aa5b1"
@@ -24,7 +25,6 @@ _MAX_BARS = 15
 _MAX_POINTS = 2500
 _MAX_LEGEND_CLASSES = 12
 _MAX_CURVES = 50
-MIN_LABELS_FOR_RATE = 5  # with fewer held-out labels, a class gets their count and no percentage
 _ROWS_FOR_EFFECTS = 48
 _VALUES_FOR_EFFECTS = 2**16  # of those rows; wide rows are fewer
 

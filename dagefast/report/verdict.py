@@ -12,9 +12,9 @@ from dagefast.description import DiagnosticsDescription
 from dagefast.diagnostics.certificate import Certificate
 from dagefast.diagnostics.class_report import audited_labels, audited_report
 
+MIN_LABELS_FOR_RATE = 5  # with fewer held-out labels, a class gets their count and no percentage
 _GOOD = 0.9  # an accuracy from which checking the labels is worth more than adding to them
 _MANY_FLAGGED = 0.1
-_FEW_LABELS = 5  # a class, on average; and the fewest that show its recall
 _MISSED = 0.5  # a class with a lower recall is named
 
 
@@ -28,6 +28,7 @@ class Figures(NamedTuple):
     confusions: pd.DataFrame
     certificate: Certificate | None
     n_flagged: int
+    n_suspects: int  # among the given labels
 
     @property
     def commonest(self) -> tuple[Any, float]:
@@ -50,7 +51,8 @@ def figures_of(model: SemiSupervisedClassifier, diagnostics: DiagnosticsDescript
     n_flagged = int(np.sum(prediction.unreached | prediction.novel))
     classes = pd.concat([diagnostics.class_report, diagnostics.class_shares], axis=1)
     estimates = diagnostics.accuracy, diagnostics.accuracy_interval
-    figures = Figures(*estimates, 0.9, classes, diagnostics.confusions, proof, n_flagged)
+    counts = n_flagged, len(diagnostics.label_issues)
+    figures = Figures(*estimates, 0.9, classes, diagnostics.confusions, proof, *counts)
     if proof is None:
         return figures
     figures = figures._replace(
@@ -81,7 +83,7 @@ def judge(figures: Figures, positive: Any, n_labels: int, n_rows: int) -> Verdic
     baseline = f"Always answering “{name}” would be right for about {share:.0%}"
     baseline += "." if low > share else ", so the model is not clearly better."
 
-    tested, missed = report[report.held_out >= _FEW_LABELS], ""
+    tested, missed = report[report.held_out >= MIN_LABELS_FOR_RATE], ""
     weakest: Any = tested.recall.idxmin() if len(tested) else None
     if positive is not None and report.held_out[positive]:
         own = report.loc[positive]
@@ -106,7 +108,7 @@ def _next_step(figures: Figures, n_labels: int, n_rows: int) -> str:
     if (flagged := figures.n_flagged / n_rows) > _MANY_FLAGGED:
         return f"Label some of the {flagged:.0%} of rows that are unlike any labeled one."
     is_good = figures.accuracy >= _GOOD and figures.interval[0] > figures.commonest[1]
-    if not is_good or n_labels < _FEW_LABELS * len(figures.classes):
+    if not is_good or n_labels < MIN_LABELS_FOR_RATE * len(figures.classes):
         return "Label more rows, starting with the suggested ones (dagefast suggest)."
     return "Audit a random sample, to certify the labels that can be relied on (dagefast audit)."
 

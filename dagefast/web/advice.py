@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dagefast.utils.wording import listed
+
 _WINDOW = 20  # labels
 _MIN_LABELS_PER_CLASS = 3
 # Fractions of all rows that the window's labels have given another class.
@@ -48,9 +50,7 @@ def advise(counts: Mapping[str, int], changed: float | None) -> Advice:
     if few := sorted(
         (n for n in counts if counts[n] < _MIN_LABELS_PER_CLASS), key=counts.__getitem__
     ):
-        names = ", ".join(few[:_MAX_NAMED])
-        more = f" and {len(few) - _MAX_NAMED} more" if len(few) > _MAX_NAMED else ""
-        rest = f"under {_MIN_LABELS_PER_CLASS} labels: {names}{more}."
+        rest = f"under {_MIN_LABELS_PER_CLASS} labels: {listed(few, _MAX_NAMED, quoted=False)}."
         if changed is not None and changed < _SETTLED:
             return Advice(
                 f"You can stop, unless you expect rows of the classes with {rest}",

@@ -3,10 +3,11 @@
 import threading
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
+from dagefast.core.guarantee import Guarantee
 from dagefast.diagnostics.certificate import Forecast
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
@@ -22,14 +23,6 @@ from dagefast.web.folder import ANSWERS, CLASSES, LabelingFolder
 Phase = Literal["labeling", "fitting", "auditing", "done"]
 
 _MORE_ANSWERS = 100  # where the certificate expects no gain, but the user asks for more
-
-
-class Guarantee(NamedTuple):
-    """The arguments of `dagefast audit`."""
-
-    n: int = 300
-    target: float = 0.95
-    confidence: float = 0.9
 
 
 class Audit:

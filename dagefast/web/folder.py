@@ -20,8 +20,9 @@ from dagefast.io.class_file import DESCRIPTION, NAME, is_class_table, read_class
 from dagefast.io.column_names import find_column, has_column, with_unique_names
 from dagefast.io.keys import ROW
 from dagefast.io.label_column import as_classes
-from dagefast.io.label_files import COPY, STEP, listed, stored_name
+from dagefast.io.label_files import COPY, STEP, stored_name
 from dagefast.io.source import InputData
+from dagefast.utils.wording import listed
 from dagefast.web import migration
 from dagefast.web.answers import Answers, Changes, as_csv, read_table, steps_of
 from dagefast.web.own_file import OwnFile

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from dagefast.core.guarantee import Guarantee
 from dagefast.encode.inputs import is_mapped
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
@@ -25,7 +26,7 @@ from dagefast.jobs.config import TrainConfig, make_estimator
 from dagefast.jobs.inputs import encode_input, read_training_input
 from dagefast.web import steps
 from dagefast.web.advice import Stability, advise
-from dagefast.web.auditing import Audit, Guarantee
+from dagefast.web.auditing import Audit
 from dagefast.web.cards import Cards
 from dagefast.web.folder import FILES, LabelingFolder
 from dagefast.web.learner import Learner, Request, Snapshot

@@ -14,7 +14,7 @@ from dagefast.auto import pipeline
 from dagefast.auto.stacking import disagreement, fit_weights
 from dagefast.core.folds import assign_folds
 from dagefast.core.labeled import LabeledSet
-from dagefast.diagnostics.label_shift import estimate_priors
+from dagefast.diagnostics.label_shift import shifted_priors
 from tests.samples import accuracy, citations, clusters, digits, hide_labels
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows are unreached")
@@ -154,7 +154,7 @@ def test_weights_move_to_the_candidate_that_is_right():
 def test_the_priors_undo_a_known_confusion():
     confusion, priors = torch.tensor([[0.8, 0.2], [0.3, 0.7]]), torch.tensor([0.8, 0.2])
     classes = torch.arange(2000) % 2
-    got, _ = estimate_priors((priors @ confusion)[None], confusion[classes], classes)
+    got, _ = shifted_priors((priors @ confusion)[None], confusion[classes], classes)
     torch.testing.assert_close(got.float(), priors, atol=1e-3, rtol=0)
 
 
@@ -162,7 +162,7 @@ def test_labels_from_the_border_do_not_make_the_priors_overshoot():
     truth = (torch.arange(1000) % 10 < 3).long()
     proba = torch.tensor([[0.98, 0.02], [0.02, 0.98]])[truth]
     classes = torch.arange(60) % 2
-    got, _ = estimate_priors(proba, torch.tensor([[0.65, 0.35], [0.35, 0.65]])[classes], classes)
+    got, _ = shifted_priors(proba, torch.tensor([[0.65, 0.35], [0.35, 0.65]])[classes], classes)
     assert got[1] == pytest.approx(0.3, abs=0.02)
 
 

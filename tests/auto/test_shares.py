@@ -69,3 +69,13 @@ def test_many_nearly_even_labels_from_the_border_do_not_empty_a_class():
     priors, _, are_selected = estimate_priors(logits, held_out, classes, classes.bincount())
     assert not are_selected
     assert priors[1] > 0.25
+
+
+def test_labels_from_the_border_that_are_equally_many_by_chance_are_not_picked_by_class():
+    """Undoing their poor confusion matrix would add to the 70% that the large class has."""
+    margins = torch.linspace(-1.8, 4.2, 3000)
+    logits, classes = torch.stack([margins, -margins], 1), torch.arange(200) % 2
+    held_out = torch.tensor([[0.2, -0.2], [-0.2, 0.2]])[classes]
+    priors, _, are_selected = estimate_priors(logits, held_out, classes, classes.bincount())
+    assert are_selected
+    assert priors[0] == pytest.approx(0.7, abs=0.03)

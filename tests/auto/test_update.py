@@ -3,6 +3,7 @@
 import copy
 import pickle
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -224,3 +225,17 @@ def test_rows_that_were_overwritten_after_the_fit_change_no_result():
     model, other = (fit(rows, y, time_limit=1e-9) for rows in (x, x.copy()))
     x[:] = 0
     assert str(model.explain([50, 60])) == str(other.explain([50, 60]))
+
+
+def test_predict_during_an_update_gives_the_old_model_or_the_new_one():
+    x, _, y = digits()
+    model, renamed = fit(x, y), np.where((y >= 0) & (y < 5), y + 10, -1)
+    old, seen = model.predict(x[:50]), []
+    with ThreadPoolExecutor(1) as pool:
+        updating = pool.submit(model.update, renamed)
+        while not updating.done():
+            seen.append(model.predict(x[:50]))
+        new = updating.result().predict(x[:50])
+    assert seen
+    assert all(np.array_equal(each, old) or np.array_equal(each, new) for each in seen)
+    assert new.min() >= 10

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from dagefast import AutoLabeler, InputError, PGLearn
+from dagefast.core.class_kinds import require_classes
 from tests.command import QUICK, dagefast
 
 RNG = np.random.default_rng(0)
@@ -47,3 +48,9 @@ def test_classes_that_only_look_so_are_fitted_without_a_librarys_warning(labels,
     model = AutoLabeler(classes=classes, time_limit=1e-9, random_state=0).fit(X, padded(labels))
     assert set(model.classes_) == set(labels)
     assert {each.category.__name__ for each in recwarn} <= {"DagefastWarning"}
+
+
+@pytest.mark.parametrize("form", ["{}.250,75", "{} 250,75", "{}\u00a0250,75 €", "{}'250.75"])
+def test_prices_with_grouped_thousands_are_measurements_too(form):
+    with pytest.raises(InputError, match="look like measurements"):
+        require_classes({form.format(number): 1 for number in range(1, 30)}, "")

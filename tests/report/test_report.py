@@ -136,3 +136,13 @@ def test_the_chart_of_columns_is_of_the_whole_model_by_the_users_names():
     (axes,) = plot_column_effects(model, model.encode(table)).axes
     assert [label.get_text() for label in axes.get_yticklabels()][:1] == ["plan"]
     assert axes.patches[0].get_width() > 0.5
+
+
+def test_the_chart_of_a_lone_text_has_the_words_that_tell_the_classes():
+    rng, telling = np.random.default_rng(0), ["refund", "parcel"]
+    truth, fillers = rng.integers(2, size=300), ["the", "my", "please", "today", "order", "help"]
+    texts = [" ".join([*rng.choice(fillers, 4), telling[code]]) for code in truth]
+    model = AutoLabeler(random_state=0).fit(texts, hide_labels(truth, 15))
+    figure = plot_column_effects(model, model.encode(texts))
+    assert figure.get_suptitle() == "The words that count most"
+    assert {label.get_text() for label in figure.axes[0].get_yticklabels()[:2]} == set(telling)

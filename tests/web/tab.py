@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dagefast.core.guarantee import Guarantee
 from dagefast.io.options import ReadOptions
 from dagefast.io.reading import read_input
 from dagefast.jobs.config import TrainConfig
 from dagefast.web import server, sitting
-from dagefast.web.auditing import Guarantee
 
 ORIGIN, RUN = "http://127.0.0.1:5", Path("run")
 

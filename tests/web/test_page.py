@@ -146,6 +146,23 @@ def test_a_whole_sitting_by_keyboard_with_a_kill_and_two_tabs(browser, start, tr
     assert len(saved()) == 27 + 49
 
 
+def test_the_key_t_takes_the_target_that_is_within_reach(browser, start, truth):
+    page = opened(browser, start("--target", "0.99", "--audit-rows", "60")[1])
+    for _ in range(15):
+        answer_truly(page, truth)
+    expect(page.locator("#guess button")).to_be_visible(**WAIT)
+    page.keyboard.press("a")
+    offer = page.get_by_role("button", name="Aim for")
+    expect(offer).to_be_visible(**WAIT)
+    (target,) = re.findall(r"\d+%", offer.inner_text())
+    page.keyboard.press("t")
+    expect(offer).to_have_count(0)
+    for _ in range(60):
+        answer_truly(page, truth)
+    page.keyboard.press("f")
+    expect(page.locator("#message")).to_contain_text(f"least {target} ", **WAIT)
+
+
 def test_text_stays_text_and_other_pages_and_tokens_get_nothing(browser, start, truth):
     table = pd.read_csv("rows.csv").drop(columns="key").rename(columns={"a": HOSTILE})
     table["note"] = [f"{HOSTILE} {name} {i}" for i, name in enumerate(truth)]
