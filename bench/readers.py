@@ -1,9 +1,10 @@
 """Measure how the time and the memory of reading a table grow with its rows and columns."""
 
 import tempfile
-import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from timeit import repeat, timeit
 from typing import Any
 
 import click
@@ -18,6 +19,7 @@ OUTPUT = Output("python -m bench.readers", "files.md", ("reading",))
 # A usual table, then ten times its rows and ten times its columns. A workbook is a tenth as long.
 SHAPES = ((20_000, 30), (200_000, 30), (20_000, 300))
 WIDE_SHAPES = ((60, 5_000), (60, 50_000))
+LONG_SHAPES = ((2_000_000, 30), (200_000, 300))  # ten times the second of SHAPES
 
 Writer = Callable[[pd.DataFrame, Path], Any]
 FORMATS: dict[str, tuple[Writer, Callable[[Path], Any]]] = {
@@ -43,8 +45,8 @@ def make_table(rows: int, columns: int) -> pd.DataFrame:
     )
 
 
-def measure(name: str) -> dict[str, float]:
-    """Read and encode a file as `dagefast train` does, and then read it with pandas."""
+def measure(name: str, by_pandas: bool) -> dict[str, float]:
+    """Read and encode a file as `dagefast train` does, or only read it with pandas, four times."""
     from dagefast import AutoLabeler
     from dagefast.core.labels import encode_labels
     from dagefast.io.options import ReadOptions
@@ -52,25 +54,31 @@ def measure(name: str) -> dict[str, float]:
     from dagefast.jobs.callbacks import SILENT
     from dagefast.jobs.inputs import encode_input
 
-    path = Path(name)
-    before, began = peak_gigabytes(), time.perf_counter()
-    _, data = read_input(path, ReadOptions("label"))
-    encode_input(AutoLabeler(), data, encode_labels(data.labels, None, len(data.labels)), SILENT)
-    seconds, gigabytes = time.perf_counter() - began, peak_gigabytes() - before
-    began = time.perf_counter()
-    FORMATS[path.suffix[1:]][1](path)
-    return {"seconds": seconds, "gigabytes": gigabytes, "pandas": time.perf_counter() - began}
+    def read(path: Path) -> None:
+        _, data = read_input(path, ReadOptions("label"))
+        labels = encode_labels(data.labels, None, len(data.labels))
+        encode_input(AutoLabeler(), data, labels, SILENT)
+
+    path, before = Path(name), peak_gigabytes()
+    run = partial(FORMATS[path.suffix[1:]][1] if by_pandas else read, path)
+    first, gigabytes = timeit(run, "gc.enable()", number=1), peak_gigabytes() - before
+    again = min(repeat(run, "gc.enable()", number=1, repeat=3 if first < 2 else 1))
+    return {"first": first, "again": again, "gigabytes": gigabytes}
 
 
 def table_row(suffix: str, rows: int, columns: int) -> list[str]:
-    """Write one file, and measure it in a process of its own."""
+    """Write one file, and measure each reader in a process of its own."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"rows.{suffix}")
         FORMATS[suffix][0](make_table(rows, columns), path)
         megabytes = path.stat().st_size / 1e6
-        run = run_cases(measure, [{"name": str(path)}], 1, None).iloc[0]
-    measured = f"{run.seconds:.2f}", f"{1000 * run.gigabytes:.0f}", f"{run.pandas:.2f}"
-    return [suffix, f"{rows:,} × {columns:,}", f"{megabytes:.1f}", *measured]
+        ours, theirs = (
+            run_cases(measure, [{"name": str(path), "by_pandas": by_pandas}], 1, None).iloc[0]
+            for by_pandas in (False, True)
+        )
+    seconds = (f"{run[which]:.2f}" for which in ("first", "again") for run in (ours, theirs))
+    sizes = f"{rows:,} × {columns:,}", f"{megabytes:.1f}", f"{1000 * ours.gigabytes:.0f}"
+    return [suffix, *sizes, *seconds, f"{ours.again / theirs.again:.1f}"]
 
 
 @click.command(cls=TableCommand, output=OUTPUT, help=__doc__)
@@ -80,8 +88,11 @@ def main() -> Iterator[Table]:
         for suffix in FORMATS
         for rows, columns in SHAPES
     ]
-    rows = [table_row(*case) for case in [*cases, *(("csv", *shape) for shape in WIDE_SHAPES)]]
-    header = ["format", "rows × columns", "file, MB", "seconds", "added peak MB", "pandas, seconds"]
+    cases += [(suffix, *shape) for suffix in ("csv", "parquet") for shape in LONG_SHAPES]
+    cases += [("csv", *shape) for shape in WIDE_SHAPES]
+    rows = [table_row(*case) for case in sorted(cases, key=lambda case: case[0])]
+    header = ["format", "rows × columns", "file, MB", "added peak MB"]
+    header += ["first time", "pandas", "again", "pandas", "times as long"]
     yield Table("reading", header, rows)
 
 

@@ -47,6 +47,8 @@ _BYTES_PER_PROBABILITY = 40  # a fit holds about five float64 arrays of rows by 
 _MIN_ROWS_FOR_GPU = 3000
 _MIN_VALUES_FOR_GPU = 2**18
 
+_KEPT_IN_DOUBT = 0.1  # of a row's lead, as for one that no label reaches
+
 # Each estimator passes these to `stored`, beside its own.
 STORED_NAMES = {"encoder_": "_encoder", "labeled_indices_": "_labeled"}
 
@@ -80,6 +82,11 @@ class Prediction:
         is_own = np.arange(self.proba.shape[1]) == self.codes[:, None]
         codes = np.argsort(-(self.proba + is_own), axis=1, kind="stable")[:, 1 : 1 + count]
         return codes, np.take_along_axis(self.proba, codes, axis=1)
+
+    def doubt(self, rows: list[int], undecided: np.ndarray | float) -> None:
+        """Flag rows with a cell that could not be read, and draw them close to `undecided`."""
+        self.proba[rows] = undecided + _KEPT_IN_DOUBT * (self.proba[rows] - undecided)
+        self.novel[rows] = True
 
     def blank_out(self, rows: list[int]) -> None:
         """Give rows that could not be read equal probabilities, and mark them as unreached."""
@@ -183,6 +190,7 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         data = self.encode(X)
         with self._computing():
             prediction = self._predict_encoded(data, graph)
+        prediction.doubt(data.unread_rows, self._undecided())
         prediction.blank_out(list(data.image_errors))
         if not np.isfinite(prediction.proba).all():
             raise InputError("the probabilities are NaN: the model is damaged, or X is too large")
@@ -250,6 +258,10 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
 
     def _predict_encoded(self, data: Encoded, graph: Any) -> Prediction:
         raise NotImplementedError
+
+    def _undecided(self) -> np.ndarray | float:
+        """Return the probabilities of a row of which nothing is known."""
+        return 1 / len(self.classes_)
 
     def _latent_rows(self, data: Encoded) -> Matrix:
         raise NotImplementedError

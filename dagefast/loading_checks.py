@@ -187,7 +187,10 @@ def _check_encoder(encoder: Encoder, max_features: int) -> None:
         and all(type(c.width) is int and c.width >= 0 for c in columns)
         and all(c.width == 0 for c in columns if not c.is_block)
         and all(c.vocabulary is None for c in columns if c.kind in ("vector", "category"))
-        and all(math.isfinite(c.offset) and math.isfinite(c.weight) for c in columns)
+        and all(c.kind != "parts" or (c.categories and not c.vocabulary) for c in columns)
+        and all(
+            math.isfinite(c.offset + c.weight + c.hour_weight + c.weekday_weight) for c in columns
+        )
         and (encoder.image_shape or all(0 < c.width == width for c in embedded))
         and 0 < math.prod(_encoded_shape(encoder)) <= max_features,
         "columns and its features",

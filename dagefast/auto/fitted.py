@@ -276,6 +276,10 @@ class FittedEnsemble(SemiSupervisedClassifier):
             self._diagnostics.guess(prediction, self._evidence.rows_without(data, edges))
         return prediction
 
+    def _undecided(self) -> np.ndarray | float:
+        """Equal probabilities would lie above the threshold of a rare positive class."""
+        return super()._undecided() if self._diagnostics.decision is None else self.priors_
+
     def _predict_and_compare(self, X: Any, graph: Any) -> Prediction:
         data, monitor = self.encode(X), self.drift_monitor()
         prediction = self.predict_details(data, graph)

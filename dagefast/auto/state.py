@@ -70,7 +70,7 @@ class Table(NamedTuple):
     def of(cls, X: Any, data: Encoded, labels: Labels) -> "Table | None":
         """Return None unless X is such a frame."""
         columns = data.encoder.columns or []
-        has_text = any(column.vocabulary or column.kind == UNINFORMATIVE for column in columns)
+        has_text = any(column.has_terms or column.kind == UNINFORMATIVE for column in columns)
         if isinstance(X, Encoded) or not has_text or len(columns) < 2:
             return None
         return cls(check_input(X).copy(), int(labels.counts.sum()))

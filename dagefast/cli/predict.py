@@ -13,7 +13,11 @@ from dagefast.cli.options import CONTEXT, file_options, output_options, spelling
 @click.argument("run", metavar="DIR", type=click.Path(path_type=Path))
 @click.argument("data", type=click.Path(path_type=Path))
 @click.option(
-    "--out", required=True, metavar="FILE", type=click.Path(path_type=Path), help="A CSV file."
+    "--out",
+    required=True,
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="A .csv or .parquet file; or, for parts, a folder.",
 )
 @output_options
 @click.option("--embed", metavar="FOLDER", help="Where the pretrained encoder has moved to.")

@@ -79,7 +79,7 @@ def label_in_collection(value: Any) -> Any:
         ]
     if not isinstance(value, list | tuple | set):
         return value
-    if len(value) > 1:
+    if len(set(map(str, value))) > 1:  # annotators who agree give one
         raise InputError(
             f"a row has several labels, {str(value)[:80]}, but a row has one class: keep one "
             "of them, or join them into one name"

@@ -4,10 +4,12 @@
 
 Tables
     kinds             the kinds of columns
-    columns           infers each column's kind
+    columns           a column as a model holds it
+    inference         infers each column's kind
     frames            turns the columns into features
     cells, vectors    read cells as text, numbers or vectors
     dates, numerals   parse dates and numbers as people type them
+    parts, nested     split a cell into its words, or a record into its keys
     spelling          finds how a new file spells those
     relevance         finds the columns that say nothing of the classes
 Texts

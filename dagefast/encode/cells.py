@@ -8,6 +8,8 @@ import base64
 import json
 import re
 import unicodedata
+from collections.abc import Callable
+from contextlib import suppress
 from itertools import compress
 from typing import Any
 
@@ -18,12 +20,16 @@ import pyarrow.compute as pc
 from pandas.api import types
 
 from dagefast.encode.image_files import DATA_URL, is_image
+from dagefast.exceptions import InputError
 from dagefast.matrix import row_blocks
 from dagefast.utils.validation import as_input_error
 
 MISSING_WORDS = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", ".", "\\n")
+TRUTH_VALUES = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 _LONGEST_MISSING_WORD = max(map(len, MISSING_WORDS))
+_USUAL_MISSING_WORDS = pa.array([*MISSING_WORDS, *map(str.upper, MISSING_WORDS), "None"])
+_SAMPLE_CELLS = 500
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _PLAIN_NUMBER = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _MIN_COLUMNS_TOGETHER = 32
@@ -32,7 +38,17 @@ _FIRST_CELLS = 8  # most columns of words are known to hold no numbers from thes
 
 def is_quantity(dtype: Any) -> bool:
     """Return whether a column's type is a number, a date or a duration."""
-    return types.is_numeric_dtype(dtype) or dtype.kind in "mM"
+    return types.is_numeric_dtype(dtype) or dtype.kind in "bmM"
+
+
+def is_dictionary(dtype: Any) -> bool:
+    """Return whether a column's type is Arrow's for categories."""
+    return isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype)
+
+
+def is_text(dtype: Any) -> bool:
+    """Return whether a column's type is one that pandas keeps text in."""
+    return isinstance(dtype, pd.StringDtype) or dtype == np.dtype(object)
 
 
 def is_numpy_number(dtype: Any) -> bool:
@@ -51,7 +67,7 @@ def as_cell(value: Any) -> str:
         return ""
     if type(value) in (int, float) or (type(value) is str and value.isascii()):
         return str(value)
-    if content := _image_in(value):
+    if content := image_in(value):
         return f"{DATA_URL}*;base64,{base64.b64encode(content).decode()}"
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
@@ -59,38 +75,56 @@ def as_cell(value: Any) -> str:
     return text.encode(errors="replace").decode()  # JSON may hold half a surrogate pair
 
 
-def _image_in(value: Any) -> bytes | None:
+def image_in(value: Any) -> bytes | None:
     """Return the bytes of an image file, which Hugging Face's data sets put beside its path."""
     content = value.get("bytes") if isinstance(value, dict) else value
     return content if isinstance(content, bytes) and is_image(content) else None
 
 
-def arrow_as_text(column: pa.Array) -> pa.Array:
-    """Return a column of any of Arrow's types as text, with "" for a missing value."""
-    if pa.types.is_floating(column.type):
-        column = pc.if_else(pc.is_nan(column), None, column)
-    try:
-        return column.cast(pa.large_string()).fill_null("")
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # lists, structures and bytes
-        return pa.array(map(as_cell, column.to_pylist()), pa.large_string())
-
-
-def as_text(cells: "pd.Series[Any]") -> "pd.Series[str]":
+def as_arrow(cells: "pd.Series[Any]") -> pa.Array:
     """Return the cells as typed, with "" for a missing one. The float 1.0 is "1", as in a file."""
-    if cells.dtype == object and any(map(_image_in, cells.to_numpy()[:_FIRST_CELLS])):
+    dtype = cells.dtype
+    if types.is_object_dtype(dtype) and any(map(image_in, cells.to_numpy()[:_FIRST_CELLS])):
         cells = cells.map(as_cell)
     with as_input_error():  # bytes or lone surrogates that are not UTF-8
-        text = cells.astype("string[pyarrow]").fillna("")
-    return text.str.removesuffix(".0") if types.is_float_dtype(cells) else text
+        if not isinstance(dtype, pd.ArrowDtype | pd.StringDtype) and dtype.kind not in "iuf":
+            cells = cells.astype("string[pyarrow]")
+        column = pa.array(cells.array if dtype.kind not in "iuf" else cells, from_pandas=True)
+    return arrow_as_text(column)
 
 
-def as_arrow(cells: "pd.Series[Any]") -> pa.Array:
-    """Return `as_text` as one Arrow array."""
-    is_arrow = isinstance(cells.dtype, pd.StringDtype) and cells.dtype.storage != "python"
-    text = pa.array((cells if is_arrow else as_text(cells)).array)
+def arrow_as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return a column of any of Arrow's types as one array of text, with "" for a missing value."""
+    try:
+        text = column.cast(pa.large_string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # lists, structures and bytes
+        try:
+            text = pa.array(map(as_cell, column.to_pylist()), pa.large_string())
+        except (OverflowError, ValueError) as error:
+            raise InputError(f"a cell of the type {column.type} is damaged: {error}") from None
     if isinstance(text, pa.ChunkedArray):
         text = text.chunk(0) if text.num_chunks == 1 else text.combine_chunks()
     return text.fill_null("") if text.null_count else text
+
+
+def as_text(cells: "pd.Series[Any]") -> "pd.Series[str]":
+    """Return `as_arrow` as a series."""
+    return pd.Series(pd.arrays.ArrowStringArray(as_arrow(cells)), cells.index, name=cells.name)
+
+
+def with_text(frame: pd.DataFrame, keeps: Callable[[Any], bool] = is_text) -> pd.DataFrame:
+    """Return a file's frame with each column as text, unless `keeps` takes its type."""
+    dtypes = frame.dtypes.tolist()
+    if all(map(keeps, set(dtypes))):
+        return frame
+    pairs = enumerate(zip(dtypes, frame.items(), strict=True))
+    columns = {i: cells if keeps(dtype) else as_text(cells) for i, (dtype, (_, cells)) in pairs}
+    return pd.DataFrame(columns, copy=False).set_axis(frame.columns, axis=1)
+
+
+def evenly_spaced(cells: pa.Array) -> pa.Array:
+    """Return a sample of a few hundred cells."""
+    return cells[:: 1 + len(cells) // _SAMPLE_CELLS]
 
 
 def as_list(text: pa.Array) -> list[str]:
@@ -124,6 +158,13 @@ def fold_case(text: str) -> str:
     return text.replace("\u03a3", "\u03c3").replace("\u0130", "i").lower()
 
 
+def value_of(text: str) -> float | str:
+    """Return what other formats spell otherwise: 1.0 for 01, 1.0, True and yes; else the text."""
+    if re.fullmatch(r"[-+]?\d{1,15}(\.\d+)?([eE][-+]?\d+)?", text):
+        return float(text)
+    return TRUTH_VALUES.get(text.lower(), text)
+
+
 def without_invisible(text: str) -> str:
     """Remove zero-width spaces, byte order marks, soft hyphens and marks of direction."""
     return text if text.isascii() else _INVISIBLE.sub("", text)
@@ -134,20 +175,39 @@ def fold_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", without_invisible(name)).split()).casefold()
 
 
+def read_quantities(cells: "pd.Series[Any]") -> np.ndarray:
+    """Return a column of a type that `is_quantity` takes as float64: times as seconds, in UTC."""
+    if cells.dtype.kind not in "mM":
+        return cells.to_numpy(dtype=np.float64, na_value=np.nan)
+    times = pa.array(cells, from_pandas=True)
+    times = times.cast(pa.timestamp("ms")) if pa.types.is_date(times.type) else times
+    per_second = np.timedelta64(1, "s") / np.timedelta64(1, times.type.unit)
+    return np.asarray(times.cast(pa.int64()), np.float64) / per_second
+
+
+def unreadable(text: pa.Array, values: np.ndarray) -> np.ndarray:
+    """Mark the cells that have no value, though they do not stand for a missing one."""
+    is_unread = np.isnan(values)
+    codes, texts = factorize_texts(text.filter(is_unread))
+    is_unread[is_unread] = ~np.array(list(map(is_missing_word, texts)), bool)[codes]
+    return np.asarray(is_unread)
+
+
 def parse_plain_numbers(text: pa.Array) -> np.ndarray | None:
-    """Parse cells that are all empty or numbers as a program writes them, or else return None.
+    """Parse cells that are all missing or numbers as a program writes them, or else return None.
 
     This is the fast path before `numerals.parse_numbers`.
     """
     if len(text) > _FIRST_CELLS and parse_plain_numbers(text[:_FIRST_CELLS]) is None:
         return None
+    with suppress(pa.ArrowInvalid):
+        if pc.min(pc.binary_length(text)).as_py():  # a cast that fails is slow to do so
+            return np.asarray(text.cast(pa.float64()))
     text = pc.ascii_trim_whitespace(text)
-    is_filled = pc.binary_length(text).cast(pa.bool_())
-    try:
-        numbers = pc.if_else(is_filled, text, pa.scalar(None, text.type)).cast(pa.float64())
-    except pa.ArrowInvalid:
-        return None
-    return np.asarray(numbers.to_numpy(zero_copy_only=False))
+    is_missing = pc.is_in(text, _USUAL_MISSING_WORDS)
+    with suppress(pa.ArrowInvalid):
+        return np.asarray(pc.if_else(is_missing, None, text).cast(pa.float64()))
+    return None
 
 
 def parse_plain_columns(frame: pd.DataFrame, positions: list[int]) -> dict[int, np.ndarray]:

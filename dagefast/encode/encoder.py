@@ -18,20 +18,21 @@ from dagefast.encode.columns import (
     UNINFORMATIVE,
     Column,
     ColumnHints,
-    describe_columns,
+    Ready,
 )
 from dagefast.encode.embedder import Embedder
 from dagefast.encode.frames import encode_frame, put_in_common_unit
 from dagefast.encode.image_files import DATA_URL, Shape, choose_levels, choose_shape, read_stack
+from dagefast.encode.inference import describe_columns
 from dagefast.encode.inputs import is_mapped
+from dagefast.encode.nested import flattened, with_keys
 from dagefast.encode.relevance import find_marks_of_labeled_rows, weigh_texts_and_columns
 from dagefast.encode.spelling import respell
 from dagefast.encode.words import Vocabulary
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.ops.runtime.devices import CPU
 from dagefast.store.schema import stored
-
-_MAX_LISTED_IMAGES = 5  # in the warning of those that cannot be read
+from dagefast.utils.wording import listed
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Encoded:
     is_mapped: bool = False  # from a file, and so not to be copied whole
     image_errors: dict[int, str] = field(default_factory=dict)  # why a row's image cannot be read
     empty_texts: list[int] = field(default_factory=list)  # rows with nothing but those, if embedded
+    unread_rows: list[int] = field(default_factory=list)  # with a number or date that is none
 
     def __len__(self) -> int:
         return int(self.x.shape[0])
@@ -72,22 +74,6 @@ class Encoder:
     image_shape: Shape | None = None  # of image files as read, if they are not embedded
 
     @classmethod
-    def fit(
-        cls,
-        x: Any,
-        embed: Any = None,
-        device: torch.device = CPU,
-        hints: ColumnHints | None = None,
-        codes: np.ndarray | None = None,
-    ) -> "Encoder":
-        """Infer the layout of `x`, which comes from `check_input`.
-
-        `embed` names a pretrained network. The labels' `codes` decide only which columns are
-        left out as uninformative.
-        """
-        return cls._fit(x, embed, device, hints, codes, n_grams=False)[0]
-
-    @classmethod
     def fit_transform(
         cls,
         x: Any,
@@ -99,15 +85,18 @@ class Encoder:
         progress: Progress | None = None,
         n_grams: bool = False,
     ) -> Encoded:
-        """Fit an encoder and apply it to the same rows, with one pass over their words.
+        """Infer the layout of `x`, which comes from `check_input`, and encode its rows.
 
-        With `n_grams`, short texts yield character n-grams beside their words.
+        `embed` names a pretrained network. The labels' `codes` decide only which columns are left
+        out as uninformative. With `n_grams`, short texts yield character n-grams too.
         """
-        encoder, tf_idf = cls._fit(x, embed, device, hints, codes, n_grams)
-        if not tf_idf or encoder.embedder:
+        if isinstance(x, pd.DataFrame) and not (hints and hints.is_file):  # a reader has done it
+            x = flattened(x)
+        encoder, ready = cls._fit(x, embed, device, hints, codes, n_grams)
+        if not ready or encoder.embedder:
             return encoder(x, mapped, cls.__name__, device, progress)
         assert encoder.columns is not None
-        return Encoded(encoder, encode_frame(x, encoder.columns, ready=tf_idf))
+        return Encoded(encoder, encode_frame(x, encoder.columns, ready=ready))
 
     @classmethod
     def _fit(
@@ -118,12 +107,13 @@ class Encoder:
         hints: ColumnHints | None,
         codes: np.ndarray | None,
         n_grams: bool,
-    ) -> tuple["Encoder", dict[int, Any]]:
-        """Return the encoder, and the TF-IDF features of the text columns by their positions."""
+    ) -> tuple["Encoder", Ready]:
+        """Return the encoder, and what it has parsed of the columns on the way."""
         if embed is not None and not isinstance(embed, str | os.PathLike):
             raise InputError(f"embed must be a model's name or a folder, not {embed!r}")
         hints = hints or ColumnHints()
-        columns = _describe(x, hints, codes) if isinstance(x, pd.DataFrame) else None
+        ready: Ready = {}
+        columns = _describe(x, hints, codes, ready) if isinstance(x, pd.DataFrame) else None
         media = {"image"} if isinstance(x, Tensor) else {c.kind for c in columns or []}
         if embed is not None and not media & {"text", "image"}:
             raise InputError("there is nothing to embed: no column holds texts or image files")
@@ -139,22 +129,21 @@ class Encoder:
         encoder = cls((x.shape[1],), columns, has_names, embedder)
         if "image" in media and (embedder is None or embedder.medium != "image"):
             return encoder._fit_to_image_files(x), {}
-        tf_idf = {}
         for i, column in enumerate(columns):
             if embedder and column.kind == embedder.medium:
                 columns[i] = replace(column, width=embedder.width)
             elif column.kind == "text":
                 texts = as_list(as_arrow(x.iloc[:, i]))
-                vocabulary, tf_idf[i] = Vocabulary.fit_transform(texts, n_grams)
+                vocabulary, ready[i] = Vocabulary.fit_transform(texts, n_grams)
                 text = replace(column, vocabulary=vocabulary)
                 columns[i] = text if vocabulary.words else Column(column.name, "identifier")
         if not any(column.is_used for column in columns):
             raise InputError("no column is left to learn from: all are empty, or never repeat")
-        if encoder.common_unit and codes is not None:
+        if codes is not None and (encoder.common_unit or any(c.has_terms for c in columns)):
             columns = weigh_texts_and_columns(x, columns, codes, hints.kinds)
         elif encoder.common_unit:
             columns = put_in_common_unit(x, columns)
-        return replace(encoder, columns=columns), tf_idf
+        return replace(encoder, columns=columns), ready
 
     @property
     def common_unit(self) -> bool:
@@ -213,8 +202,9 @@ class Encoder:
         if self.image_shape is None:
             columns = self.columns or [Column(str(name), "number") for name in x]
             columns = columns if is_as_fitted else [c for c in columns if c.is_used]
-            features, empty = encode_frame(x, columns, embed), _empty_texts(x, columns)
-            return Encoded(self, features, image_errors=image_errors, empty_texts=empty)
+            unread: list[int] = []
+            features = encode_frame(x, columns, embed, unread=unread)
+            return Encoded(self, features, False, image_errors, _empty_texts(x, columns), unread)
         paths = as_text(x.iloc[:, 0]).str.strip().tolist()
         levels = next(column.levels for column in self.columns or [] if column.is_used)
         stack, errors = read_stack(paths, self.image_shape, levels, progress)
@@ -255,6 +245,7 @@ class Encoder:
             raise InputError("the model was fitted on images: pass (n, height, width[, channels])")
         if columns and self.has_names and is_frame and isinstance(x.columns[0], str):
             names = [column.name for column in columns if column.is_used]
+            x = with_keys(x, names, fills=True)
             return x.iloc[:, _find_columns(x, names)]
         if x.shape[1] != self.shape[0]:
             raise InputError(
@@ -285,11 +276,13 @@ class Encoder:
         return replace(self, columns=columns, embedder=None, image_shape=image_shape)
 
 
-def _describe(frame: pd.DataFrame, hints: ColumnHints, codes: np.ndarray | None) -> list[Column]:
+def _describe(
+    frame: pd.DataFrame, hints: ColumnHints, codes: np.ndarray | None, ready: Ready
+) -> list[Column]:
     """Describe the columns, with any marks of the labeled rows and the levels of deep images."""
     marks = [] if codes is None else find_marks_of_labeled_rows(frame, codes, hints.kinds)
     kinds: dict[str, Any] = {**hints.kinds, **dict.fromkeys(marks, UNINFORMATIVE)}
-    columns = describe_columns(frame, replace(hints, kinds=kinds))
+    columns = describe_columns(frame, replace(hints, kinds=kinds), ready)
     for i, column in enumerate(columns):
         if column.kind == "image" and (
             levels := choose_levels(as_text(frame.iloc[:, i]).str.strip().tolist())
@@ -329,12 +322,9 @@ def _warn_of_unreadable(errors: dict[int, str], paths: Sequence[Any]) -> dict[in
     names = {row: "" if paths[row].startswith(DATA_URL) else paths[row] for row in errors}
     errors = {row: f"{names[row] or f'row {row}'}: {reason}" for row, reason in errors.items()}
     if errors:
-        listed = "; ".join(list(errors.values())[:_MAX_LISTED_IMAGES])
-        if len(errors) > _MAX_LISTED_IMAGES:
-            listed += "; ..."
         warnings.warn(
             f"{len(errors):,} of {len(paths):,} images cannot be read, and keep their rows with "
-            f"no confidence ({listed})",
+            f"no confidence ({listed(errors.values(), quoted=False)})",
             DagefastWarning,
             stacklevel=4,
         )

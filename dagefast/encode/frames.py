@@ -1,31 +1,35 @@
 """Turns a data frame into a matrix: dates become seconds, and categories are one-hot encoded."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from itertools import compress, groupby
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import scipy.sparse as sp
 
 from dagefast.encode.cells import (
+    TRUTH_VALUES,
     as_arrow,
     as_list,
     as_text,
     factorize_texts,
-    fold_case,
-    is_missing_word,
     is_numpy_number,
     is_quantity,
     normalize_text,
     parse_plain_columns,
     parse_plain_numbers,
+    read_quantities,
+    unreadable,
 )
-from dagefast.encode.columns import Column, find_day_order
-from dagefast.encode.dates import in_seconds, parse_dates
-from dagefast.encode.numerals import DecimalMark, parse_numbers
+from dagefast.encode.columns import Column, Ready
+from dagefast.encode.dates import cycle_of, parse_dates
+from dagefast.encode.inference import find_day_order
+from dagefast.encode.numerals import DURATION, DecimalMark, parse_numbers
+from dagefast.encode.parts import encode_parts
 from dagefast.encode.vectors import as_vector
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.matrix import row_blocks
@@ -36,31 +40,33 @@ Embed = Callable[[Sequence[str], Column], np.ndarray]
 _SAMPLE_ROWS = 5000  # for a column's median and variance
 _FEW_ROWS = 16  # up to here, reading cell by cell is quicker
 _FEW_COLUMNS = 32  # and up to here, parsing them one by one
-_BOOLEANS = {"false": 0.0, "true": 1.0}
+_OBJECT = np.dtype(object)
 
 
 def encode_frame(
     frame: pd.DataFrame,
     columns: list[Column],
     embed: Embed | None = None,
-    ready: Mapping[int, Any] | None = None,
+    ready: Ready | None = None,
+    unread: list[int] | None = None,
 ) -> Any:
     """Return the features, sparse if there are categories or words, with NaN for a missing number.
 
     A missing or unseen category is all zeros, and so equally far from every known one. `embed`
-    takes the cells of a column of images, or of texts that have no vocabulary. `ready` holds the
-    features that are known already, by their column's position.
+    takes the cells of a column of images, or of texts that have no vocabulary. `unread` gains the
+    rows with a number or a date that cannot be read, where the fit does not lead one to expect it.
     """
+    reader = _Reader(frame, columns, dict(ready or {}), unread)
     used = [i for i, column in enumerate(columns) if column.is_used]
-    is_sparse = any(columns[i].kind == "category" or columns[i].vocabulary for i in used)
+    is_sparse = any(columns[i].categories or columns[i].vocabulary for i in used)
     width = sum(columns[i].n_features for i in used) if not is_sparse else len(used)
     require_memory(8 * len(frame) * width, f"a table of {len(frame):,} rows by {width:,} numbers")
     runs = _runs(columns, used)
 
     def encode(run: list[int]) -> Any:
-        if not columns[i := run[0]].is_block:
-            return _encode_plain(frame, columns, run)
-        if ready and i in ready:
+        if columns[i := run[0]].is_plain:
+            return _encode_plain(reader, run)
+        if ready and ready.get(i) is not None:
             return ready[i]
         return _encode_block(columns[i], frame.iloc[:, i], embed)
 
@@ -88,13 +94,17 @@ def put_in_common_unit(frame: pd.DataFrame, columns: list[Column]) -> list[Colum
     sample = frame.iloc[:: 1 + len(frame) // _SAMPLE_ROWS]
     scaled = []
     for column, (_, cells) in zip(columns, sample.items(), strict=True):
-        if column.kind == "category":
+        if column.categories:
             column = replace(column, weight=(2 * n_plain) ** -0.5)
         elif column.kind in ("number", "date", "vector"):
             with warnings.catch_warnings(action="ignore"):  # NumPy warns of a column of NaN
                 values = encode_frame(cells.to_frame(), [column])
-                deviation = np.sqrt(np.nansum(np.nanvar(values, axis=0))) or 1.0
-                offset = 0 if column.is_block else np.nan_to_num(np.nanmedian(values))
+                variances = np.nan_to_num(np.nanvar(values, axis=0))
+                offset = 0 if column.is_block else np.nan_to_num(np.nanmedian(values[:, 0]))
+            deviation = np.sqrt(variances.sum() if column.is_block else variances[0]) or 1.0
+            for cycle, variance in zip(column.cycles, variances[1:], strict=False):
+                factor: Any = {f"{cycle}_weight": float(deviation / (np.sqrt(variance) or 1))}
+                column = replace(column, **factor)
             target = 1 if column.is_block else (2 * n_plain) ** -0.5
             column = replace(column, offset=float(offset), weight=float(target / deviation))
         scaled.append(column)
@@ -102,16 +112,19 @@ def put_in_common_unit(frame: pd.DataFrame, columns: list[Column]) -> list[Colum
 
 
 def _runs(columns: list[Column], positions: list[int]) -> list[list[int]]:
-    """Group adjacent plain columns, which are encoded together. A block stays alone."""
+    """Group adjacent plain columns, which are encoded together. Any other stays alone."""
     runs = []
-    for is_block, group in groupby(positions, lambda i: columns[i].is_block):
+    for is_plain, group in groupby(positions, lambda i: columns[i].is_plain):
         run = list(group)
-        runs += [[i] for i in run] if is_block else [run]
+        runs += [run] if is_plain else [[i] for i in run]
     return runs
 
 
 def _encode_block(column: Column, cells: "pd.Series[Any]", embed: Embed | None) -> Any:
-    """Return the features of a column of texts, images or vectors."""
+    """Return the features of a column of parts, texts, images or vectors."""
+    if column.kind == "parts":
+        codes, texts = factorize_texts(as_arrow(cells))
+        return encode_parts(texts, column.categories)[codes] * column.weight
     if column.vocabulary:
         return column.vocabulary(as_list(as_arrow(cells)))
     if column.kind != "vector":
@@ -122,60 +135,101 @@ def _encode_block(column: Column, cells: "pd.Series[Any]", embed: Embed | None) 
     return (values - column.offset) * column.weight
 
 
-def _encode_plain(frame: pd.DataFrame, columns: list[Column], run: list[int]) -> Any:
-    """Return the features of numbers, dates and categories: sparse if there is a category."""
-    read = _read_by_cell if len(frame) <= _FEW_ROWS else _read_by_column
-    values = read(frame, columns, run)  # (n, len(run)); a category's code, or -1, stands for it
-    columns = [columns[i] for i in run]
-    _refuse_infinity(np.isinf(values), columns, frame.index)
-    categorical = [i for i, column in enumerate(columns) if column.kind == "category"]
-    codes = values[:, categorical].astype(np.int32)
-    values[:, categorical] = codes >= 0
-    values -= np.array([column.offset for column in columns])
-    values *= np.array([column.weight for column in columns])
-    if not categorical:
-        return values
-    starts = np.cumsum([0] + [column.n_features for column in columns], dtype=np.int32)
-    features = np.tile(starts[:-1], (len(values), 1))
-    features[:, categorical] += codes
-    is_stored = values != 0
-    indptr = np.zeros(len(values) + 1, np.int32 if values.size < 2**31 else np.int64)
-    np.cumsum(is_stored.sum(axis=1), out=indptr[1:])
-    parts = values[is_stored], features[is_stored], indptr
-    return sp.csr_array(parts, shape=(len(values), starts[-1]))
+@dataclass(frozen=True)
+class _Reader:
+    """Reads a frame's plain columns as numbers. A category's code, or -1, stands for it."""
 
+    frame: pd.DataFrame
+    columns: list[Column]
+    ready: Ready
+    unread: list[int] | None
 
-def _read_by_column(frame: pd.DataFrame, columns: list[Column], run: list[int]) -> np.ndarray:
-    """Read the columns that NumPy holds as numbers many at a time, and the others one by one."""
-    values = np.empty((len(frame), len(run)), order="F")
-    dtypes = frame.dtypes.tolist()
-    numbers = [i for i in run if columns[i].kind == "number" and columns[i].decimal_mark == "."]
-    parsed = parse_plain_columns(frame, [i for i in numbers if dtypes[i] == np.dtype(object)])
-    typed = []
-    for slot, i in enumerate(run):
-        if i in parsed:
-            values[:, slot] = parsed[i]
-        elif columns[i].kind == "number" and is_numpy_number(dtypes[i]):
-            typed.append(slot)
+    def by_column(self, run: list[int]) -> list[np.ndarray]:
+        """Read the columns that NumPy holds as numbers many at a time, and others one by one."""
+        frame, dtypes = self.frame, self.frame.dtypes.tolist()
+        numbers = [i for i in run if self.columns[i].kind == "number" and i not in self.ready]
+        texts = [i for i in numbers if dtypes[i] == _OBJECT and self.columns[i].decimal_mark == "."]
+        self.ready.update(parse_plain_columns(frame, texts))
+        for dtype in filter(is_numpy_number, {dtypes[i] for i in numbers}):
+            typed = [i for i in numbers if dtypes[i] == dtype]
+            self.ready.update(zip(typed, frame.iloc[:, typed].to_numpy().T, strict=True))
+        return list(map(self._column, run))
+
+    def by_cell(self, run: list[int]) -> Any:
+        """Give the result of `by_column`, without the fixed cost that pandas has for a column."""
+        rows = self.frame.to_numpy(dtype=object).tolist()
+        read = [[_read_cell(row[i], self.columns[i]) for i in run] for row in rows]
+        values = np.array(read, dtype=np.float64).reshape(len(rows), len(run))
+        slots = sorted({slot for row in read for slot, value in enumerate(row) if value is None})
+        if len(slots) > _FEW_COLUMNS:
+            return self.by_column(run)
+        for slot in slots:
+            values[:, slot] = self._column(run[slot])
+        return values.T
+
+    def _column(self, i: int) -> np.ndarray:
+        if (values := self.ready.get(i)) is not None:
+            return np.asarray(values)
+        cells, column = self.frame.iloc[:, i], self.columns[i]
+        if column.kind == "category":
+            codes, texts = factorize_texts(as_arrow(cells))
+            return np.array(list(map(column.code_of, texts)))[codes]
+        if _is_typed_as(cells.dtype, column):
+            values = read_quantities(cells)
         else:
-            values[:, slot] = _read_column(frame.iloc[:, i], columns[i])
-    for span in row_blocks(len(typed), len(frame)) if typed else ():
-        cells = frame.iloc[:, [run[slot] for slot in typed[span]]]
-        values[:, typed[span]] = cells.to_numpy(dtype=np.float64)
-    return values
+            values = _parse(text := as_arrow(cells), column)
+            self._report(text, values, column)
+        if column.cycles:  # which asks for it again
+            self.ready[i] = values
+        return values
+
+    def _report(self, text: pa.Array, values: np.ndarray, column: Column) -> None:
+        """A few unreadable cells are no news if the fit had some too."""
+        if self.unread is None or not np.isnan(values).any():
+            return
+        rows = np.flatnonzero(unreadable(text, values))
+        if len(rows) > (np.sum(~np.isnan(values)) if column.n_unparsed else 0):
+            self.unread.extend(rows.tolist())
+            warnings.warn(
+                f"the column {column.name!r} holds cells such as {text[rows[0]].as_py()!r}, which "
+                f"are no {column.kind}s as the fit had them: their rows get no confidence",
+                DagefastWarning,
+                stacklevel=2,
+            )
 
 
-def _read_by_cell(frame: pd.DataFrame, columns: list[Column], run: list[int]) -> np.ndarray:
-    """Give the result of `_read_by_column`, without the fixed cost that pandas has for a column."""
-    rows = frame.to_numpy(dtype=object).tolist()
-    read = [[_read_cell(row[i], columns[i]) for i in run] for row in rows]
-    values = np.array(read, dtype=np.float64, order="F").reshape(len(rows), len(run))
-    slots = sorted({slot for row in read for slot, value in enumerate(row) if value is None})
-    if len(slots) > _FEW_COLUMNS:
-        return _read_by_column(frame, columns, run)
-    for slot in slots:
-        values[:, slot] = _read_column(frame.iloc[:, run[slot]], columns[run[slot]])
-    return values
+def _encode_plain(reader: _Reader, run: list[int]) -> Any:
+    """Return the features of numbers, dates and categories: sparse if there is a category."""
+    # A slot holds one value of each row. A date has one more for each of its cycles.
+    slots = [(i, cycle) for i in run for cycle in ("", *reader.columns[i].cycles)]
+    read = reader.by_cell if len(reader.frame) <= _FEW_ROWS else reader.by_column
+    cells, columns = read([i for i, _ in slots]), [reader.columns[i] for i, _ in slots]
+    widths, codes = np.ones(len(slots), np.int32), {}
+    offsets, weights = np.array([(column.offset, column.weight) for column in columns]).T
+    for slot, ((_, cycle), column) in enumerate(zip(slots, columns, strict=True)):
+        if cycle:
+            cells[slot], offsets[slot] = cycle_of(cells[slot], cycle) * column.cycles[cycle], 0
+        elif column.kind == "category":
+            widths[slot], codes[slot] = column.n_features, cells[slot].astype(np.int32)
+            cells[slot] = codes[slot] >= 0
+    values = np.empty((len(reader.frame), len(slots)), order="C" if codes else "F")
+    for span in row_blocks(len(values), min(8 * len(slots), 2**10)):  # which fit the cache
+        block = cells if len(values) <= _FEW_ROWS else [each[span] for each in cells]
+        values[span] = np.array(block, np.float64).T
+        _refuse_infinity(np.isinf(values[span]), columns, reader.frame.index, span.start)
+    if offsets.any() or (weights != 1).any():
+        values -= offsets
+        values *= weights
+    if not codes:
+        return values
+    index_type = np.int32 if values.size < 2**31 else np.int64
+    features = np.tile((widths.cumsum() - widths).astype(index_type), (len(values), 1))
+    for slot, own in codes.items():
+        features[:, slot] += own.clip(min=0)
+    indptr = np.arange(0, values.size + 1, len(slots), dtype=index_type)
+    matrix = sp.csr_array((values.ravel(), features.ravel(), indptr), (len(values), widths.sum()))
+    matrix.eliminate_zeros()
+    return matrix
 
 
 def _read_cell(cell: Any, column: Column) -> float | None:
@@ -186,22 +240,15 @@ def _read_cell(cell: Any, column: Column) -> float | None:
     if column.kind != "category":
         return None
     if type(cell) is str and cell.isprintable():  # and so valid Unicode
-        return column.category_codes.get(fold_case(normalize_text(cell)), -1)
+        return column.code_of(normalize_text(cell))
     return -1 if cell is None or cell is pd.NA or (type(cell) is float and cell != cell) else None
 
 
-def _read_column(cells: "pd.Series[Any]", column: Column) -> np.ndarray:
-    if column.kind != "category":
-        return _numbers(cells, column)
-    codes, texts = factorize_texts(as_arrow(cells))
-    return np.array([column.category_codes.get(fold_case(text), -1) for text in texts])[codes]
-
-
 def _refuse_infinity(
-    is_infinite: np.ndarray, columns: list[Column], index: "pd.Index[Any]"
+    is_infinite: np.ndarray, columns: list[Column], index: "pd.Index[Any]", start: int = 0
 ) -> None:
     if is_infinite.any():
-        slot, row = np.argwhere(is_infinite.T)[0]
+        slot, row = np.argwhere(is_infinite.T)[0] + (0, start)
         row = index[row] if isinstance(index, pd.RangeIndex) else row
         raise InputError(f"the column {columns[slot].name!r} holds infinity at row {row}")
 
@@ -220,37 +267,25 @@ def _vectors(cells: "pd.Series[Any]", column: Column) -> np.ndarray:
     return values
 
 
-def _numbers(cells: "pd.Series[Any]", column: Column) -> np.ndarray:
-    """Return a column of numbers or dates as float64, and warn of cells that are neither."""
-    if cells.dtype.kind == "M":
-        return in_seconds(pd.DatetimeIndex(pd.to_datetime(cells, utc=True)))
-    if cells.dtype.kind == "m":
-        cells = cells.dt.total_seconds()
-    if is_quantity(cells.dtype):
-        return cells.to_numpy(dtype=np.float64, na_value=np.nan)
-    typed = as_arrow(cells)
-    is_plain = column.kind == "number" and column.decimal_mark == "."
-    if is_plain and (numbers := parse_plain_numbers(typed)) is not None:
-        return numbers
-    codes, texts = factorize_texts(typed)
+def _is_typed_as(dtype: Any, column: Column) -> bool:
+    """Without the unit of durations, a model has read those of a file as their text: a count."""
+    if isinstance(dtype, pd.ArrowDtype) and dtype.kind == "m":
+        return column.unit == DURATION
+    return is_quantity(dtype) and (dtype.kind == "M") == (column.kind == "date")
+
+
+def _parse(text: pa.Array, column: Column) -> np.ndarray:
+    """Return a column of numbers or dates as float64."""
     if column.kind == "date":
-        day_first = find_day_order(column.name, texts, column.day_first)
-        numbers = parse_dates(texts, day_first=bool(day_first))
-    else:
-        numbers = parse_numbers(texts, column.decimal_mark, column.unit)
-        unparsed = np.flatnonzero(np.isnan(numbers))  # new rows may follow the other convention
-        other_mark: DecimalMark = "," if is_plain else "."
-        numbers[unparsed] = parse_numbers((texts[i] for i in unparsed), other_mark, column.unit)
-        for i in unparsed:
-            numbers[i] = _BOOLEANS.get(texts[i].lower(), numbers[i])
-    unparsed_texts = [
-        text for text in compress(texts, np.isnan(numbers)) if not is_missing_word(text)
-    ]
-    if unparsed_texts and not column.n_unparsed:  # otherwise the fit has reported such cells
-        warnings.warn(
-            f"the column {column.name!r} holds cells such as {unparsed_texts[0]!r}, which are no "
-            f"{column.kind}s: they count as missing",
-            DagefastWarning,
-            stacklevel=2,
-        )
+        day_first = find_day_order(column.name, text, column.day_first)
+        return parse_dates(text, day_first=bool(day_first))
+    if column.decimal_mark == "." and (numbers := parse_plain_numbers(text)) is not None:
+        return numbers
+    codes, texts = factorize_texts(text)
+    numbers = parse_numbers(texts, column.decimal_mark, column.unit)
+    unparsed = np.flatnonzero(np.isnan(numbers))  # new rows may follow the other convention
+    other_mark: DecimalMark = "," if column.decimal_mark == "." else "."
+    numbers[unparsed] = parse_numbers((texts[i] for i in unparsed), other_mark, column.unit)
+    for i in unparsed:
+        numbers[i] = TRUTH_VALUES.get(texts[i].lower(), numbers[i])
     return numbers[codes]

@@ -3,7 +3,7 @@
 from typing import Literal
 
 Kind = Literal[
-    "number", "date", "category", "text", "vector", "image", "identifier", "empty", "idle"
+    "number", "date", "category", "parts", "text", "vector", "image", "identifier", "empty", "idle"
 ]
 
 # The kinds that are learned from, which a user can ask for, and what messages call such cells.
@@ -11,6 +11,7 @@ LEARNED_KINDS: dict[Kind, str] = {
     "number": "numbers",
     "category": "categories",
     "date": "dates",
+    "parts": "parts of cells",
     "text": "free text",
     "vector": "vectors",
     "image": "images",

@@ -83,15 +83,15 @@ def weigh_texts_and_columns(
 ) -> list[Column]:
     """Put the columns in a common unit, with less of those parts that do not predict the labels.
 
-    A TF-IDF text is left out if another text, or the plain columns together, do predict them. The
-    plain columns are weighted down if they do not. `keep` names the columns whose kind the user has
-    given.
+    A TF-IDF text or a column of parts is left out if another, or the plain columns together, do
+    predict them. Beside a text, the plain columns are weighted down if they do not. `keep` names
+    the columns whose kind the user has given.
     """
-    texts = [i for i, column in enumerate(columns) if column.vocabulary]
-    plain = [i for i, column in enumerate(columns) if column.is_used and not column.is_block]
+    texts = [i for i, column in enumerate(columns) if column.has_terms]
+    plain = [i for i, column in enumerate(columns) if column.is_plain]
     scaled = put_in_common_unit(frame, columns)
     if not texts or len(texts) + len(plain) < 2:
-        return scaled
+        return scaled if any(column.is_block for column in columns) else columns
     rows = np.random.default_rng(0).permutation(np.flatnonzero(codes != UNLABELED))[:_MAX_LABELS]
 
     def z_score(part: list[int], limit: float) -> float:
@@ -114,16 +114,15 @@ def weigh_texts_and_columns(
     for i in useless:
         warnings.warn(
             f"the column {columns[i].name!r} is left out: other columns tell the labels apart, and "
-            "its words do not (to keep it, pass the command --kind COLUMN=text; in Python, pass "
-            "embed= with a text model, or replace its texts by vectors)",
+            f"its words do not (to keep it, pass the command --kind COLUMN={columns[i].kind}; in "
+            "Python, pass embed= with a text model, or replace its texts by vectors)",
             DagefastWarning,
             stacklevel=2,
         )
-    if useless:
-        left = [Column(c.name, UNINFORMATIVE) if i in useless else c for i, c in enumerate(columns)]
-        if not any(column.is_block for column in left):
-            return left
-        scaled = put_in_common_unit(frame, left)
+    left = [Column(c.name, UNINFORMATIVE) if i in useless else c for i, c in enumerate(columns)]
+    if not any(column.is_block for column in left):
+        return left
+    scaled = put_in_common_unit(frame, left) if useless else scaled
     best_text = max((of_texts[i] for i in texts if i not in useless), default=None)
     if best_text is None or of_plain >= _MAX_UNINFORMATIVE_Z:
         return scaled

@@ -6,21 +6,23 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from dagefast.encode import dates, numerals
-from dagefast.encode.cells import as_arrow, factorize_texts
-from dagefast.encode.columns import Column, ColumnHints, find_day_order
+from dagefast.encode.cells import as_arrow, is_quantity
+from dagefast.encode.columns import Column, ColumnHints
+from dagefast.encode.inference import find_day_order
 
 
 def respell(
     frame: pd.DataFrame, columns: list[Column], hints: ColumnHints
 ) -> tuple[list[Column], dict[str, str]]:
-    """Return the columns as a frame of text spells them, and a note for each one that is a guess.
+    """Return the columns as a file spells them, and a note for each one that is a guess.
 
     A hint comes first, then what the column shows, then what the other columns show, and then the
     spelling that `columns` have.
     """
     columns, doubts = list(columns), {}
     shown, unsettled = set(), {}
-    positions = [i for i, column in enumerate(columns) if column.kind == "number"]
+    is_spelled = [not is_quantity(dtype) for dtype in frame.dtypes]
+    positions = [i for i, column in enumerate(columns) if column.kind == "number" and is_spelled[i]]
     has_fitted_comma = any(columns[i].decimal_mark == "," for i in positions)
     if hints.decimal_mark:
         for i in positions:
@@ -38,8 +40,8 @@ def respell(
         elif example:
             doubts[columns[i].name] = f"numbers such as {example} are", "--decimal"
     for i, column in enumerate(columns):
-        if column.kind == "date":
-            texts = factorize_texts(as_arrow(frame.iloc[:, i]))[1]
+        if column.kind == "date" and is_spelled[i]:
+            texts = as_arrow(frame.iloc[:, i])
             day_first = find_day_order(column.name, texts, hints.day_first, column.day_first)
             columns[i] = replace(column, day_first=day_first)
             if hints.day_first is None and (example := dates.day_comes_first(texts)[1]):
@@ -50,5 +52,5 @@ def respell(
 
 def _has_comma(frame: pd.DataFrame) -> bool:
     if all(dtype == "object" for dtype in set(frame.dtypes)):
-        return "," in "".join(frame.to_numpy().flat)
+        return "," in "".join(map(str, frame.to_numpy().flat))
     return any(pc.any(pc.match_substring(as_arrow(c), ",")).as_py() for _, c in frame.items())

@@ -4,15 +4,20 @@ import re
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from dagefast.encode.dates import looks_like_date
 from dagefast.exceptions import InputError
+from dagefast.utils.validation import as_input_error
 
+_SAMPLE_CELLS = 500
 _MIN_MATCHING = 0.9  # the fraction of filled cells that must be vectors of one length
 _MIN_BARE_INTEGERS = 8  # fewer may be a telephone number, or the groups of one large number
 _PUNCTUATION = re.compile(r"\bdtype=[\w.]+|\b(np\.\w+|array|tensor)\(|[][(){},;]")
 _STARTS_LIKE_VECTOR = re.compile(
     r"\s*([\[({]|array\(|tensor\(|[-+.\de]+[,; ]+[-+.\d]+[,; .])"
 ).match
+_IS_ONE_NUMBER = re.compile(r"-?\d+(\.\d+)?").fullmatch
 _IS_CUT = re.compile(r"[^a-df-z]*\d\.?[,\s]+(\.\.\.|\u2026)[,\s]+[-\d]").match
 
 
@@ -26,8 +31,15 @@ def as_vector(cell: Any) -> np.ndarray:
         return np.empty(0)
 
 
-def vector_width(name: str, sample: list[Any], is_declared: bool) -> int:
+def vector_width(name: str, cells: "pd.Series[Any]", is_declared: bool) -> int:
     """Return the length that nearly all of a column's filled cells have as vectors, or else 0."""
+    first = cells.array[0]
+    if type(first) is str and not is_declared and (_IS_ONE_NUMBER(first) or looks_like_date(first)):
+        return 0
+    rows = np.flatnonzero(~np.asarray(cells.array.isna()))
+    sample = cells.array.take(rows[:: 1 + len(rows) // _SAMPLE_CELLS]).tolist()
+    with as_input_error():  # a cell of nested lists that differ in length
+        sample = [c for c in sample if (c != "" if type(c) is str else np.ndim(c) >= 0)]
     texts = [cell for cell in sample if isinstance(cell, str)]
     if (
         len(texts) == len(sample)

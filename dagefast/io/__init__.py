@@ -13,7 +13,7 @@ on, the rows to predict, or a table of labels. A reader opens no other file. The
     joins         finds the rows that a second file names; `same_values` compares their cells
     label_files   which columns of a file of labels go into that join
     edges         a graph's edges, whose nodes go into it too
-    predictions   the CSV output, in which `escapes` defuses formulas
+    predictions   the output as CSV or Parquet; in the former `escapes` defuses formulas
     run_folder    a run's files, which are replaced together or not at all
 
 `column_names`, `image_paths`, `layout`, `limits` and `text_files` serve the readers.

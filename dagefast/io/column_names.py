@@ -1,13 +1,14 @@
 """Finds a table's columns by the names that users type."""
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import pandas as pd
 
 from dagefast.encode.cells import fold_name
 from dagefast.exceptions import InputError
+from dagefast.utils.wording import listed
 
 _MAX_LISTED = 20
 
@@ -26,8 +27,7 @@ def find_columns(cells: pd.DataFrame, name: str, path: Path | None = None) -> li
     if similar := difflib.get_close_matches(fold_name(name), by_folded):
         hint = f"did you mean {', '.join(repr(by_folded[own]) for own in similar)}?"
     else:
-        more = ", ..." if len(header) > _MAX_LISTED else ""
-        hint = f"the columns are {', '.join(map(repr, header[:_MAX_LISTED]))}{more}"
+        hint = f"the columns are {listed(header, _MAX_LISTED)}"
     raise InputError(f"no column {f'of {path} ' if path else ''}is named {name!r}: {hint}")
 
 
@@ -36,6 +36,31 @@ def find_column(cells: pd.DataFrame, name: str, path: Path | None = None) -> int
     found = find_columns(cells, name, path)
     if len(found) > 1:
         raise InputError(f"{len(found)} columns are named {name!r}: rename all but one")
+    return found[0]
+
+
+def choose_table(
+    path: Path,
+    tables: Mapping[str, Iterable[str]],
+    wanted: str | None,
+    expected: tuple[str, ...],
+    noun: str = "sheet",
+) -> str:
+    """Return the table that --sheet names, or else the only one whose top has an expected name."""
+    tops, choices = {name: set(map(fold_name, top)) for name, top in tables.items()}, list(tables)
+    if wanted is not None:
+        found = [name for name in choices if name.casefold() == wanted.casefold()]
+    else:
+        choices = found = (
+            [name for name in choices if tops[name] & set(map(fold_name, expected))]
+            or [name for name in choices if tops[name] - {""}]
+            or choices
+        )
+    if not tables:
+        raise InputError(f"{path} is empty")
+    if len(found) != 1:
+        problem = f"several {noun}s" if wanted is None else f"no {noun} {wanted!r}"
+        raise InputError(f"{path} has {problem}: pass --sheet with one of {listed(choices, 50)}")
     return found[0]
 
 

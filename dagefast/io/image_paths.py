@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from dagefast.encode.cells import as_text, is_text
 from dagefast.encode.image_files import DATA_URL, SUFFIXES
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
@@ -36,15 +37,17 @@ def with_full_paths(x: Any, data: Path, image_columns: Collection[str] = ()) -> 
     if not isinstance(x, pd.DataFrame):
         return x
     x, known = x.copy(deep=False), {name.strip().casefold() for name in image_columns}
-    samples = x.iloc[:: 1 + len(x) // _SAMPLE_CELLS].to_numpy(object).T.tolist()
-    for i, (name, sample) in enumerate(zip(x.columns.tolist(), samples, strict=True)):
+    texts, names = [i for i, dtype in enumerate(x.dtypes) if is_text(dtype)], x.columns.tolist()
+    samples = x.iloc[:: 1 + len(x) // _SAMPLE_CELLS, texts].to_numpy(object).T.tolist()
+    for i, own in zip(texts, samples, strict=True):
+        name, sample = names[i], [cell for cell in own if type(cell) is str]
         if name.strip().casefold() not in known and not _has_suffix("\0".join(sample).lower()):
             continue
         images = [cell.strip() for cell in sample if cell.strip().lower().endswith(SUFFIXES)]
         if name.strip().casefold() in known or 2 * len(images) > len(sample):
             folders = [*image_folders(data), Path()]
             folder = next((f for f in folders if any(isfile(f / p) for p in images)), folders[0])  # noqa: PTH113
-            cells = x.iloc[:, i].str.strip()
+            cells = as_text(x.iloc[:, i]).str.strip()
             paths = [c if not c or c.startswith(DATA_URL) else str(folder / c) for c in cells]
             with requiring_unicode(f"the name of the folder {str(folder)!r}"):
                 x.isetitem(i, pd.array(paths, dtype="string[pyarrow]"))

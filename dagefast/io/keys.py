@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from dagefast.encode.cells import fold_name
+from dagefast.encode.cells import as_arrow, as_text, fold_name
 from dagefast.exceptions import InputError
 from dagefast.io.column_names import find_column, has_column, with_unique_names
 from dagefast.matrix import row_blocks
@@ -51,7 +51,7 @@ class RowKeys:
         self.cells = cells = with_unique_names(cells)
         self._is_labeled = np.zeros(self.n_rows, bool)
         if label_column is not None:
-            self._is_labeled = (cells[label_column] != "").to_numpy(bool)
+            self._is_labeled = (as_text(cells[label_column]) != "").to_numpy(bool)
         self._columns: dict[str, pa.ChunkedArray] = {}
         self.is_id_given = id_column is not None
         self.id_column = None if self.is_id_given else default_id
@@ -89,7 +89,8 @@ class RowKeys:
     @property
     def ids(self) -> "pd.Series[str] | None":
         """The rows' names, if each has its own."""
-        return self.cells[self.id_column] if self.id_column and self.is_named_by_id else None
+        is_named = self.id_column is not None and self.is_named_by_id
+        return as_text(self.cells[self.id_column]) if is_named else None
 
     @cached_property
     def key_names(self) -> list[str]:
@@ -149,8 +150,7 @@ class RowKeys:
 
 def key_cells(cells: "pd.Series[str]") -> pa.ChunkedArray:
     """Return cells as keys hold them: with no null character, and a hash in place of a long end."""
-    text = pa.array(cells.array, pa.large_string())
-    text = text if isinstance(text, pa.ChunkedArray) else pa.chunked_array([text])
+    text = pa.chunked_array([as_arrow(cells)])
     if pc.any(pc.match_substring(text, "\0")).as_py():
         text = pc.replace_substring(text, "\0", "\ufffd")
     if pc.any(pc.greater(pc.binary_length(text), _LONGEST_CELL)).as_py():

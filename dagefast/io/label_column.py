@@ -11,14 +11,13 @@ import pandas as pd
 
 from dagefast.core.class_list import nearest_class
 from dagefast.core.labels import advise_on_marker, label_in_collection
-from dagefast.encode.cells import without_invisible
+from dagefast.encode.cells import TRUTH_VALUES, as_text, without_invisible
 from dagefast.exceptions import InputError
 
 DEFAULT_LABEL = "label"  # the label column's name, where the user gives none
 
 _MARKERS = {"-1", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
 _MIN_CASED_LETTERS = 5  # from this many letters in both cases, the case is part of the class
-_TRUTH_VALUES = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _WHOLE = re.compile(r"[-+]?(0|[1-9]\d{0,14})(\.0+|,00?)?|[-+]?\d\.\d{6,}e\+\d\d")
 
 
@@ -35,8 +34,11 @@ def read_labels(
     unless `allow_others`.
     """
     cells = list(cells)
-    plain = _without_lists({cell: without_invisible(cell).strip() for cell in set(cells)}, declared)
-    spellings = _group_spellings(Counter(map(plain.__getitem__, cells)), declared)
+    counts, plain_counts = Counter(cells), Counter[str]()
+    plain = _without_lists({cell: without_invisible(cell).strip() for cell in counts}, declared)
+    for cell, count in counts.items():
+        plain_counts[plain[cell]] += count
+    spellings = _group_spellings(plain_counts, declared)
     usual = [key for key in spellings if key.casefold() in _MARKERS and key not in declared]
     if marker is not None:
         markers = [key for key in spellings if key.casefold() == _key(marker).casefold()]
@@ -62,8 +64,7 @@ def read_labels(
             notes.append(f"{name!r} is read as a class; if it is none, pass --unlabeled={name}")
         if name and len(typed) > 1:
             notes.append(f"the labels {str(typed)[1:-1]} are one class, {name!r}")
-    labels = [class_of[plain[cell]] for cell in cells]
-    return labels, notes
+    return list(map({cell: class_of[plain[cell]] for cell in counts}.__getitem__, cells)), notes
 
 
 def advise_on_classes(labels: Iterable[str]) -> list[str]:
@@ -74,11 +75,11 @@ def advise_on_classes(labels: Iterable[str]) -> list[str]:
 
 def accepted_labels(table: pd.DataFrame, position: int, notes: list[str]) -> "pd.Series[str]":
     """Return a column of labels, without those that Prodigy's column "answer" does not accept."""
-    cells = table.iloc[:, position]
+    cells = as_text(table.iloc[:, position])
     if table.columns.tolist().count("answer") != 1 or cells.name == "answer":
         return cells
-    is_refused = table["answer"].isin(["reject", "ignore"])
-    if not (is_refused | table["answer"].isin(["accept", ""])).all():
+    is_refused = (verdicts := as_text(table["answer"])).isin(["reject", "ignore"])
+    if not (is_refused | verdicts.isin(["accept", ""])).all():
         return cells
     if count := (is_refused & (cells != "")).sum():
         notes.append(f"{count:,} labels are left out, as their 'answer' is reject or ignore")
@@ -129,7 +130,7 @@ def as_known_classes(names: Iterable[str], known: Iterable[str]) -> dict[str, st
     """
     names, known = set(names) - {""}, set(known) - {""}
     values = {n: float(n) for n in names | known if re.fullmatch(r"\d+(\.\d+)?", n)}
-    truths = {n: _TRUTH_VALUES.get(n.casefold(), values.get(n)) for n in names | known}
+    truths = {n: TRUTH_VALUES.get(n.casefold(), values.get(n)) for n in names | known}
     by_value: dict[float | None, list[str]] = {}
     for name, value in (truths if {*truths.values()} <= {0, 1} else values).items():
         by_value.setdefault(value, []).append(name)

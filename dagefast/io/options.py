@@ -20,6 +20,9 @@ class FileOptions:
     no_header: bool = False
     quotes: bool | None = None  # whether quotes enclose cells
     features: str | None = None  # the name of an array
+    # Not a flag. For converting a labeling folder of version 1, whose checksum is of the cells as
+    # they were read then: a merged cell in its first row alone, and rows of titles as data.
+    as_released: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
-"""The predictions, as CSV or a workbook: the input's cells, and our columns after them."""
+"""The predictions, as CSV, Parquet or a workbook: the input's cells, and our columns after them."""
 
 import csv
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TextIO
@@ -12,8 +12,11 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 
+from dagefast.encode.cells import with_text
 from dagefast.exceptions import InputError
+from dagefast.io.column_names import with_unique_names
 from dagefast.io.escapes import escape
 from dagefast.matrix import row_blocks
 from dagefast.utils.validation import as_input_error, requiring_unicode
@@ -24,6 +27,7 @@ STATUS = "label_status"
 POSITIVE = "positive_probability"  # with --positive
 CERTIFIED = "label_certified"  # after an audit
 ADDED_LABEL = "added_label"  # from a second file, where the table has a label column of its own
+PARQUET = ".parquet", ".pq"
 _RUNNER_UP = re.compile(r"runner_up_\d+(_confidence)?")
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
@@ -77,7 +81,7 @@ def print_csv(file: TextIO, frames: Iterable[pd.DataFrame]) -> None:
             with requiring_unicode("a column's name"):
                 file.writelines(csv_lines(np.array([frame.columns], object)))
         for block in row_blocks(len(frame), frame.shape[1]):
-            file.writelines(csv_lines(frame.iloc[block].to_numpy(object)))
+            file.writelines(csv_lines(with_text(frame.iloc[block]).to_numpy(object)))
 
 
 def csv_lines(cells: np.ndarray) -> list[str]:
@@ -90,17 +94,43 @@ def csv_lines(cells: np.ndarray) -> list[str]:
     return lines
 
 
+def write_parquet(path: Path, frames: Iterable[pd.DataFrame]) -> None:
+    """Write frames that have the same columns to one file, in the types that the first has."""
+    tables = map(_as_arrow, frames)
+    with pq.ParquetWriter(path, (first := next(tables)).schema) as writer:
+        for table in chain([first], tables):
+            try:
+                writer.write_table(table.cast(first.schema))
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                problem = f"a column's type differs between the parts ({error})"
+                raise InputError(f"{problem}: pass a CSV file or a folder as --out") from None
+
+
+def _as_arrow(frame: pd.DataFrame) -> pa.Table:
+    frame = frame.astype({name: float for name in frame if is_confidence(str(name))})
+    with requiring_unicode("a column's name"):
+        columns = {
+            name: pa.array(cells, pa.large_string() if cells.dtype == object else None)
+            for name, cells in with_unique_names(frame).items()
+        }
+        return pa.table(columns)
+
+
 def can_replace(old: Path, new: Path) -> bool:
     """Return whether a file is empty, or holds predictions and no column that the new ones lack."""
 
     def header(path: Path) -> set[str]:
+        if old.suffix.lower() in PARQUET:
+            return set(pq.read_schema(path).names)
         with path.open(encoding="utf-8", errors="replace", newline="") as file:
             return set(next(csv.reader([file.readline(2**24)]), []))
 
-    with suppress(csv.Error):
+    if old.stat().st_size == 0:
+        return True
+    with suppress(csv.Error, OSError, pa.ArrowException):
         names = header(old)
         lost = filterfalse(_is_own, names - header(new))
-        return old.stat().st_size == 0 or ({LABEL, STATUS} <= names and not list(lost))
+        return {LABEL, STATUS} <= names and not list(lost)
     return False
 
 

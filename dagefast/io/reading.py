@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 
 from dagefast.core.class_kinds import require_classes
+from dagefast.encode.cells import with_text
 from dagefast.encode.encoder import Encoder
+from dagefast.encode.nested import with_keys
 from dagefast.exceptions import InputError
 from dagefast.io.class_file import read_classes
 from dagefast.io.column_names import has_column
@@ -45,6 +47,7 @@ def read_label_file(
     """Return a second file's label cells by the data's rows, and whether the page wrote them."""
     with _opened(path, FileOptions(), *label_names, keys.id_column, ROW) as source:
         table = source.read_label_table(label_names[0], keys.n_rows)
+        table = with_text(with_keys(table, [*label_names, *filter(None, [keys.id_column])]))
         cells = join_labels(path, table, label_names, keys, source.notes)
     notes += source.notes
     return cells, has_column(table, STEP)
@@ -79,7 +82,7 @@ def _merge_labels(data: InputData, options: ReadOptions) -> InputData:
     declared, notes = list(read_classes(options.classes)) if options.classes else [], data.notes
 
     def classes_of(cells: Any, marker: str | None, allow_others: bool = False) -> np.ndarray:
-        names, more = read_labels(cells.tolist(), marker, declared, allow_others)
+        names, more = read_labels(np.asarray(cells).tolist(), marker, declared, allow_others)
         notes.extend(note for note in more if note not in notes)
         return np.array(names, dtype=object)
 
@@ -108,10 +111,10 @@ def _merge_labels(data: InputData, options: ReadOptions) -> InputData:
         labels = classes_of(labels, "")  # one spelling for a class in all the files
     data = replace(data, labels=labels.tolist())
     if not declared:
-        counts = Counter(filter(None, data.labels))
+        counts = Counter(data.labels)
+        notes += advise_on_classes(counts) if options.unlabeled is None else []
+        del counts[""]
         require_classes(counts, "If they are classes, list them in --classes")
-    if options.unlabeled is None and not declared:
-        notes += advise_on_classes(data.labels)
     added = dict(zip(np.flatnonzero(is_added).tolist(), labels[is_added], strict=True))
     return data.with_labels(added) if others else data
 

@@ -81,7 +81,7 @@ def _match_dates(ours: pa.Array, theirs: pa.Array) -> np.ndarray | None:
     """A column that does not show whether the day comes first follows the other."""
     if np.isnan(_dates(theirs, day_first=False).values).all():
         return None
-    shown = [dates.day_comes_first(as_list(texts))[0] for texts in (ours, theirs)]
+    shown = [dates.day_comes_first(texts)[0] for texts in (ours, theirs)]
     readings = []
     for guess in [order for order in shown if order is not None][:1] or [False, True]:
         first, second = (guess if order is None else order for order in shown)
@@ -94,9 +94,7 @@ def _dates(texts: pa.Array, day_first: bool) -> _Values:
     is_short = np.asarray(pc.binary_length(texts)) <= _MAX_DATE_CHARACTERS
     may_be_date = is_short & ~np.asarray(pc.match_substring_regex(texts, _NUMBER + r"|^\D*$"))
     may_be_date |= np.asarray(pc.match_substring_regex(texts, r"^\d\d?\.\d\d?\.\d+( |$)"))
-    seconds[may_be_date] = dates.parse_dates(
-        as_list(texts.filter(may_be_date)), day_first=day_first
-    )
+    seconds[may_be_date] = dates.parse_dates(texts.filter(may_be_date), day_first=day_first)
     # A time without seconds is any of those in its minute.
     errors = 29.5 * np.asarray(pc.match_substring_regex(texts, _WITHOUT_SECONDS))
     return _Values(seconds + errors, errors)

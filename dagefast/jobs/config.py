@@ -13,6 +13,7 @@ from dagefast.dage.estimator import DAGE
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
 from dagefast.io.class_file import read_classes
+from dagefast.io.formats import files_of
 from dagefast.io.options import ReadOptions
 from dagefast.pglearn.estimator import PGLearn
 from dagefast.utils.process import launched_ranks
@@ -82,7 +83,11 @@ class TrainConfig:
     @property
     def input_paths(self) -> list[Path]:
         """The files that the run reads, and so must not overwrite."""
-        return [Path(self.data), *self.read.labels, *filter(None, [self.edges, self.read.classes])]
+        return [
+            *files_of(Path(self.data)),
+            *self.read.labels,
+            *filter(None, [self.edges, self.read.classes]),
+        ]
 
 
 def make_estimator(config: TrainConfig) -> SemiSupervisedClassifier:

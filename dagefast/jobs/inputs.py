@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from dagefast import datasets
 from dagefast.base import SemiSupervisedClassifier
 from dagefast.core.labels import Labels
+from dagefast.encode.cells import as_text
 from dagefast.encode.columns import Column
 from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.kinds import LEARNED_KINDS
@@ -19,6 +20,7 @@ from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.io import run_folder
 from dagefast.io.column_names import find_column
 from dagefast.io.edges import read_edges
+from dagefast.io.formats import files_of
 from dagefast.io.keys import ROW, RowKeys
 from dagefast.io.options import ReadOptions
 from dagefast.io.reading import read_input
@@ -28,7 +30,7 @@ from dagefast.jobs.config import TrainConfig
 from dagefast.utils.validation import adding_notes
 from dagefast.utils.wording import listed
 
-_WHY_LEFT_OUT = {"identifier": "is an identifier", "empty": "is empty"}
+_WHY_LEFT_OUT = {"identifier": "is an identifier (if not, pass --kind)", "empty": "is empty"}
 _MAX_NOTED_COLUMNS = 5  # more share one note
 _MAX_NAMED_COLUMNS = 20
 
@@ -50,7 +52,7 @@ def read_training_input(config: TrainConfig, *, allow_no_labels: bool = False) -
     path = Path(config.data)
     if config.data in datasets.NAMES and not path.is_file() and not _has_images(path):
         return _read_public(config)
-    if not path.exists():
+    if not files_of(path):
         names = ", ".join(datasets.NAMES)
         raise InputError(f"{path} does not exist: DATA is a file, a folder, or one of {names}")
     if config.n_labels is not None:
@@ -66,7 +68,7 @@ def read_training_input(config: TrainConfig, *, allow_no_labels: bool = False) -
         data.x = (graph + graph.T + sp.eye_array(graph.shape[0])).sign().tocsr()
     groups = None
     if config.read.group:
-        groups = data.cells.iloc[:, find_column(data.cells, config.read.group)].str.strip()
+        groups = as_text(data.table.iloc[:, find_column(data.table, config.read.group)]).str.strip()
     checksum = run_folder.checksum(path) if path.is_file() else None
     return TrainingInput(data, source=source, graph=graph, groups=groups, checksum=checksum)
 

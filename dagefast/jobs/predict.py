@@ -1,17 +1,22 @@
 """Labels new rows with a saved model, a batch at a time, so that they need not fit in memory."""
 
+import re
+import tempfile
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 import pandas as pd
 
+from dagefast.base import Prediction
 from dagefast.encode.numerals import DecimalMark
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.io import predictions, run_folder
 from dagefast.io.edges import read_edges
+from dagefast.io.formats import files_of
 from dagefast.io.keys import RowKeys
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.reading import read_new_rows
@@ -21,7 +26,8 @@ from dagefast.jobs.outputs import prediction_columns
 from dagefast.loading import load
 from dagefast.store.atomic import replacing
 
-_MISLEADING_SUFFIXES = (".xlsx", ".parquet", ".gz", ".jsonl")  # for a plain CSV file
+_MISLEADING_SUFFIXES = (".xlsx", ".xls", ".gz", ".zip", ".json", ".jsonl", ".feather", ".arrow")
+_is_part = re.compile(r"part-\d+\.parquet").fullmatch
 
 
 def predict(
@@ -43,9 +49,11 @@ def predict(
 
     `run` is a run's folder or a model file. The other arguments are the flags of `dagefast
     predict`. `out` is replaced only once every row has been labeled, and is set aside first if it
-    holds anything but earlier predictions.
+    holds anything but earlier predictions. Its suffix chooses CSV or Parquet; without one, a folder
+    or a pattern as `data` gives a folder of Parquet parts.
     """
-    _check_output(out, run, [data, *filter(None, [edges])])
+    writes_parts = not out.suffix and not data.is_file() and not out.is_file()
+    _check_output(out, run, [*files_of(data), *filter(None, [edges])], writes_parts)
     model = load(run, embed=embed)
     if min_confidence:
         require_probabilities(model.describe().diagnostics is not None)
@@ -60,9 +68,13 @@ def predict(
             data, read, model.encoder_, notes, edges is not None
         ):
             model.encoder_ = encoder
-            graph = (
-                read_edges(edges, RowKeys(cells.astype(str), id_column), notes) if edges else None
-            )
+            if not len(cells):
+                fitted = model.transduction_details()
+                nothing = replace(Prediction.from_proba(fitted.proba[:0]), decision=fitted.decision)
+                added = prediction_columns(model.classes_, nothing, min_confidence, runners_up)
+                yield predictions.side_by_side(cells, added)
+                continue
+            graph = read_edges(edges, RowKeys(cells, id_column), notes) if edges else None
             encoded = model.encode(x)
             prediction = model.predict_details(encoded, graph)
             if monitor:
@@ -71,10 +83,15 @@ def predict(
             counts.update(added[predictions.STATUS].tolist())
             yield predictions.side_by_side(cells.reset_index(drop=True), added)
 
-    with replacing(out) as draft:
-        predictions.write_csv(draft, labeled_frames())
-        if out.exists() and not predictions.can_replace(out, draft):
-            notes.append(run_folder.set_aside(out))
+    if writes_parts:
+        _write_parts(out, labeled_frames())
+    else:
+        is_parquet = out.suffix.lower() in predictions.PARQUET
+        write = predictions.write_parquet if is_parquet else predictions.write_csv
+        with replacing(out) as draft:
+            write(draft, labeled_frames())
+            if out.exists() and not predictions.can_replace(out, draft):
+                notes.append(run_folder.set_aside(out))
     for message in notes:
         callbacks.note(message)
     if monitor and (finding := monitor.finding()):
@@ -82,9 +99,37 @@ def predict(
     return counts
 
 
-def _check_output(out: Path, run: Path, inputs: list[Path]) -> None:
+def _write_parts(out: Path, frames: Iterable[pd.DataFrame]) -> None:
+    """Write a folder beside `out`, which then takes its place."""
+    with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as name:
+        (draft := Path(name, "new")).mkdir()
+        for number, frame in enumerate(frames):
+            predictions.write_parquet(draft / f"part-{number:05}.parquet", [frame])
+        if out.exists():
+            first = draft / "part-00000.parquet"
+            if not all(predictions.can_replace(part, first) for part in out.iterdir()):
+                raise InputError(
+                    f"{out} holds other data than these predictions: choose another --out"
+                )
+            out.replace(Path(name, "old"))
+        draft.replace(out)
+
+
+def _check_output(out: Path, run: Path, inputs: list[Path], writes_parts: bool) -> None:
     if out.suffix.lower() in _MISLEADING_SUFFIXES:
-        raise InputError(f"--out is written as plain CSV, so it cannot end in {out.suffix}")
-    run_folder.refuse_to_overwrite([out], [*inputs, run, run / run_folder.MODEL])
-    if run.is_dir() and out.resolve() in [(run / name).resolve() for name in run_folder.RESULTS]:
+        raise InputError(
+            f"--out is written as plain CSV or Parquet, so it cannot end in {out.suffix}"
+        )
+    place = out.resolve()
+    for path in inputs:  # a later read of the folder would take the predictions for rows
+        is_table = path.is_dir() and any(path.rglob(f"*{out.suffix or '.parquet'}"))
+        if (is_table and place.is_relative_to(path.resolve())) or path.resolve().parent == place:
+            raise InputError(
+                f"{out} would overwrite or join the input, {path}: choose another --out"
+            )
+    if not writes_parts:
+        run_folder.refuse_to_overwrite([out], [*inputs, run, run / run_folder.MODEL])
+    elif out.exists() and not all(_is_part(path.name) for path in out.iterdir()):
+        raise InputError(f"{out} holds other files than predictions: choose another --out")
+    if run.is_dir() and place in [(run / name).resolve() for name in run_folder.RESULTS]:
         raise InputError(f"{out} belongs to the run in {run}: choose another --out")

@@ -22,6 +22,7 @@ from dagefast.base import SemiSupervisedClassifier
 from dagefast.description import FitDescription
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import check_input
+from dagefast.encode.nested import flattened
 from dagefast.report import plots
 from dagefast.report.rows import as_jpeg, columns_to_show, image_reader, shorten
 from dagefast.report.verdict import MIN_LABELS_FOR_RATE, verdict_on
@@ -58,7 +59,9 @@ def write_report(model: SemiSupervisedClassifier, X: Any, path: str | os.PathLik
     """
     x = check_input(X)
     cells = x if isinstance(x, pd.DataFrame) else None
-    page = render(model, model.encode(X), x, cells, Path(path).stem)
+    page = render(
+        model, model.encode(X), x if cells is None else flattened(cells), cells, Path(path).stem
+    )
     with replacing(Path(path)) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
 

@@ -11,7 +11,7 @@ from dagefast.exceptions import InputError
 
 Fields = dict[str, Any]
 
-VERSION = 5
+VERSION = 6
 
 _TITLES_OF_VERSION_1 = {
     "learned": "the learned graph",

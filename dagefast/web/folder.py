@@ -60,9 +60,10 @@ class LabelingFolder:
         label: str | None,
         declared: Mapping[str, str],
         note: Callable[[str], None],
+        read_as_released: Callable[[], InputData],
     ) -> None:
         """Read the files, and write them again for this data. `declared` are the --classes."""
-        self.path, self._note = path, note
+        self.path, self._note, self._read_as_released = path, note, read_as_released
         self._files = {name: OwnFile(path / name, note) for name in FILES}
         self.progress = self._read_progress()
         self.classes: dict[str, str] = {}  # with their descriptions
@@ -195,7 +196,9 @@ class LabelingFolder:
         checked = _with_label_column(checked, label, label_column)
         table, after = migration.merge_audit(table, checked)
         self.progress.audit = self.progress.audit and self.progress.audit | {"after": after}
-        return migration.with_keys(table, data, self.path, self.progress.data)
+        return migration.with_keys(
+            table, data, self.path, self.progress.data, self._read_as_released
+        )
 
     def _gather_classes(self, data: InputData, declared: Mapping[str, str]) -> dict[int, str]:
         """Set the classes, and the data's own labels. Return the new names of outdated ones."""

@@ -95,7 +95,7 @@ class Learner:
         self._inputs, self._data, self._shuffled, self._done = inputs, data, shuffled, done
         self._positive = model.positive
         columns = [column for column in data.encoder.columns or [] if column.is_used]
-        self._is_mixed = len(columns) > 1 and any(column.vocabulary for column in columns)
+        self._is_mixed = len(columns) > 1 and any(column.has_terms for column in columns)
         self._labels_at_fit = 0
         self._pool = np.empty(0, np.int64)  # these three are of the last fit
         self._pool_data, self._points = data, np.empty((0, 0))

@@ -5,8 +5,9 @@ labeling.json, and held an audit's answers in audit.csv alone.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ from dagefast.io import run_folder
 from dagefast.io.column_names import find_column
 from dagefast.io.keys import ROW, RowKeys, row_numbers
 from dagefast.io.label_files import STEP
+from dagefast.io.options import ReadOptions
+from dagefast.io.reading import read_input
 from dagefast.io.source import InputData
 from dagefast.jobs.audit import run_keys
 from dagefast.web.answers import key_columns, steps_of
@@ -32,7 +35,19 @@ def merge_audit(answers: pd.DataFrame, audit: pd.DataFrame) -> tuple[pd.DataFram
     return pd.concat([answers, audit], ignore_index=True).fillna(""), last_step
 
 
-def with_keys(table: pd.DataFrame, data: InputData, folder: Path, checksum: str) -> pd.DataFrame:
+def read_as_released(path: Path, options: ReadOptions) -> InputData:
+    """Read the data as the checksum of version 1 has it."""
+    options = replace(options, labels=(), file=replace(options.file, as_released=True))
+    return read_input(path, options, allow_no_labels=True)[1]
+
+
+def with_keys(
+    table: pd.DataFrame,
+    data: InputData,
+    folder: Path,
+    checksum: str,
+    released: Callable[[], InputData],
+) -> pd.DataFrame:
     """Add the keys of the rows that the lines number, from any copy of the data as it was.
 
     Lines that have an identifier need nothing more.
@@ -40,7 +55,7 @@ def with_keys(table: pd.DataFrame, data: InputData, folder: Path, checksum: str)
     names = [name for name in table.columns if name not in (ROW, STEP)]
     if table.empty or any(map(data.keys.own_name, names)):
         return table
-    keys = next(_unmoved_rows(data, folder, checksum), None)
+    keys = next(_unmoved_rows(data, folder, checksum, released), None)
     if keys is None:
         raise InputError(
             "it names its rows by number alone, and the data is not known to be as it was. Run "
@@ -54,7 +69,9 @@ def with_keys(table: pd.DataFrame, data: InputData, folder: Path, checksum: str)
     return pd.concat([columns, table.drop(columns=columns.columns, errors="ignore")], axis=1)
 
 
-def _unmoved_rows(data: InputData, folder: Path, checksum: str) -> Iterator[RowKeys]:
+def _unmoved_rows(
+    data: InputData, folder: Path, checksum: str, released: Callable[[], InputData]
+) -> Iterator[RowKeys]:
     """Yield the keys of the data, and of the folder's run, where they begin with the old rows."""
     x = data.x
     if data.shown_cells.shape[1]:
@@ -63,6 +80,8 @@ def _unmoved_rows(data: InputData, folder: Path, checksum: str) -> Iterator[RowK
         content = np.asarray(x.sum(axis=tuple(range(1, x.ndim)) if x.ndim > 2 else 1), np.float64)
     if _starts_with(content, checksum):
         yield data.keys
+    if data.source_columns and _starts_with(_row_hashes((old := released()).shown_cells), checksum):
+        yield data.keys if old.keys.n_rows == data.keys.n_rows else old.keys
     with suppress(InputError, KeyError, OSError):
         if run_folder.is_as_written(folder / run_folder.PREDICTIONS):
             keys = run_keys(folder)

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ from dagefast.web.auditing import Audit
 from dagefast.web.cards import Cards
 from dagefast.web.folder import FILES, LabelingFolder
 from dagefast.web.learner import Learner, Request, Snapshot
+from dagefast.web.migration import read_as_released
 from dagefast.web.tabs import Tab, Tabs
 
 _LOCK = ".labeling.lock"
@@ -78,7 +80,10 @@ class Sitting:
         encoded = encode_input(model, replace(data, notes=list(data.notes)), None, reporting)
         self.cards = Cards(data, encoded.encoder)
         self._unreadable = set(encoded.image_errors)
-        self._folder = LabelingFolder(config.out, data, config.read.label, declared, self._note)
+        released = partial(read_as_released, Path(config.data), config.read)
+        self._folder = LabelingFolder(
+            config.out, data, config.read.label, declared, self._note, released
+        )
         had_audit = self._folder.progress.audit is not None
         self._audit = Audit(config, guarantee, inputs, self._folder, Callbacks(self._say_once))
         if had_audit and self._audit.phase == "labeling":

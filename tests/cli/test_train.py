@@ -129,7 +129,7 @@ GOOD = b"x,kind\n1,a\n2,b\n3,\n"
         (b"x,kind,kind\n1,a,a\n", [], "2 columns are named 'kind'"),
         (b"x,kind\n1,a\n2,b,c\n", [], "line 3 .* has 3 cells"),
         (b'x,kind\n1,"a\n2,b\n', [], "line 2 .* unclosed quote"),
-        (b"\x89PNG\0\xff", [], "not UTF-8, UTF-16 or Windows-1252"),
+        (b"\x89PNG\0\xff", [], "is not .* text: if it is a table, name its --encoding"),
         (b"x,kind\n1,\n2,\n", [], "no row has a label"),
         (b"x,kind\n1,a\n2,\n", [], "only one class, 'a'"),
         (b"kind\na\nb\n", [], "no column beside 'kind'"),

@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 
 from dagefast import InputError
-from dagefast.encode.columns import ColumnHints, describe_columns
+from dagefast.encode.columns import ColumnHints
 from dagefast.encode.encoder import Encoder
 from dagefast.encode.frames import encode_frame
+from dagefast.encode.inference import describe_columns
 
 
 @pytest.mark.parametrize(
@@ -26,7 +27,17 @@ def test_numbers_as_people_type_them(cells):
     np.testing.assert_array_equal(numbers[:, 0], [1234.5, -7, 0.25, np.nan])
 
 
-@pytest.mark.parametrize("cells", [["1st", "2nd"], ["5 kg", "5 g"], ["1-2", "3-4"], ["None", "A"]])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1st", "2nd"],
+        ["5 kg", "5 g"],
+        ["1-2", "3-4"],
+        ["None", "A"],
+        ["<=50K", ">50K"],
+        ["50+", "50-"],
+    ],
+)
 def test_other_text_is_a_category(cells):
     (column,) = describe_columns(pd.DataFrame({"x": cells * 2}))
     assert column.categories == tuple(sorted(cells))

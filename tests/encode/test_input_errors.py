@@ -100,7 +100,7 @@ def test_a_pretrained_model_whose_settings_do_not_fit_it(tmp_path):
         json.dumps({"size": 16, "image_processor_type": "ViTImageProcessor"})
     )
     with pytest.raises(InputError, match="doesn't match model"):
-        Encoder.fit(check_input(np.zeros((2, 8, 8), np.uint8)), embed=tmp_path)
+        Encoder.fit_transform(check_input(np.zeros((2, 8, 8), np.uint8)), False, embed=tmp_path)
 
 
 def test_a_type_error_stays_one_as_scikit_learns_checks_expect():

@@ -31,7 +31,9 @@ def test_any_table_is_encoded_as_the_data_frame(form):
 
 
 def test_a_dict_is_one_row():
-    got = Encoder.fit(FRAME)(check_input({"n": 1, "site": "v", "x": 2}), False, "")
+    got = Encoder.fit_transform(FRAME, False).encoder(
+        check_input({"n": 1, "site": "v", "x": 2}), False, ""
+    )
     assert got.x.toarray().tolist() == [[2, 0, 1, 1]]
 
 

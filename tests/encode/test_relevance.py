@@ -12,7 +12,7 @@ FRAME = pd.DataFrame({"size": CODES + np.linspace(0, 0.1, 60), "note": list(map(
 
 
 def kind_of_note(frame, hints=None):
-    return Encoder.fit(frame, hints=hints, codes=CODES).columns[1].kind
+    return Encoder.fit_transform(frame, False, hints=hints, codes=CODES).encoder.columns[1].kind
 
 
 def test_an_uninformative_text_is_left_out_under_its_stored_kind():

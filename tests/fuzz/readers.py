@@ -9,8 +9,7 @@ from dagefast.io.edges import read_edges
 from dagefast.io.formats import (  # noqa: F401 (a reader is otherwise imported too late)
     delimited,
     json_lines,
-    matrix_market,
-    svmlight,
+    matrices,
     weka,
 )
 from dagefast.io.keys import RowKeys

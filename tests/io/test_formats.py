@@ -6,7 +6,10 @@ import gzip
 import json
 import lzma
 import runpy
+import shutil
+import sqlite3
 import tracemalloc
+from contextlib import closing
 from pathlib import Path
 
 import anndata
@@ -16,19 +19,20 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pyreadstat
 import pytest
 import scipy.sparse as sp
+import xlwt
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.io import mmwrite
 
 from dagefast import InputError
-from dagefast.encode import columns, frames
+from dagefast.encode import columns, frames, inference
 from dagefast.io import table
 from dagefast.io.options import ReadOptions
 from dagefast.io.predictions import write_workbook
 from dagefast.io.reading import read_input
-from tests.command import QUICK, dagefast
 from tests.io.reading import birds, read, read_new, write
 from tests.tools import ROOT
 
@@ -63,6 +67,28 @@ def as_arff(frame, path):
     write(path, arff.dumps({"relation": "r", "attributes": attributes, "data": rows}))
 
 
+def as_sqlite(frame, path):
+    with closing(sqlite3.connect(path)) as database:
+        frame.to_sql('my "rows"', database, index=False, if_exists="replace")
+
+
+def as_xls(frame, path):
+    sheet = (book := xlwt.Workbook()).add_sheet("s")
+    for (row, column), cell in np.ndenumerate(np.vstack([frame.columns, frame])):
+        sheet.write(row, column, cell)
+    book.save(path)
+
+
+def as_parts(writer, suffix):
+    def write_parts(frame, path):
+        shutil.rmtree(folder := Path(path).parts[0], ignore_errors=True)
+        Path(folder).mkdir()
+        for number, start in enumerate(range(0, len(frame), 3), 9):  # 10 comes after 9
+            writer(frame[start : start + 3], f"{folder}/part.{number}.{suffix}")
+
+    return write_parts
+
+
 WRITERS = {
     "commas.csv": delimited(),
     "semicolons.csv": delimited("utf-8-sig", sep=";", lineterminator="\r\n"),
@@ -80,6 +106,15 @@ WRITERS = {
     "t.feather": pd.DataFrame.to_feather,
     "t.arrow": as_stream,
     "t.arff": as_arff,
+    "t.sqlite": as_sqlite,
+    "sqlite.data": as_sqlite,
+    "t.csv.zip": lambda frame, path: frame.to_csv(path, index=False),
+    "t.dta": lambda frame, path: frame.to_stata(path, write_index=False, version=118),
+    "t.sav": pyreadstat.write_sav,
+    "t.xls": as_xls,
+    "parquet_parts": as_parts(pd.DataFrame.to_parquet, "parquet"),
+    "csv_parts": as_parts(delimited(), "csv"),
+    "pattern/*.jsonl": as_parts(as_json("records", lines=True), "jsonl"),
     "t.xlsx": lambda frame, path: write_workbook(path, "s", [frame.columns, *frame.to_numpy()]),
 }
 TEXTS = st.text("ab é漢,;|\t\n\"'\\#%", max_size=8).map(lambda text: text.lstrip("'"))
@@ -92,6 +127,8 @@ ROWS = st.tuples(NUMBERS, TEXTS, TEXTS, st.sampled_from(["a", "b c", "é", ""]))
 @given(st.lists(ROWS, min_size=1, max_size=8))
 def test_a_table_in_any_form_reads_back_with_its_rows_and_labels(name, rows):
     frame = pd.DataFrame(rows, columns=["x", "text", "more", "kind"])
+    if name == "t.sav":  # which pads a text with spaces
+        frame = frame.map(lambda cell: cell.rstrip(" "))
     WRITERS[name](frame, name)
     _, data = read_input(Path(name), ReadOptions("kind"))
     assert data.cells.to_numpy().tolist() == frame.to_numpy().tolist()
@@ -171,12 +208,10 @@ def test_single_cells_are_normalised_and_their_genes_matched_by_name():
     assert read("few.h5ad", "cell_type", {"features": "X_pca"}).x.tolist() == counts[:, :3].tolist()
 
 
-def test_text_in_another_encoding_is_refused_with_that_cause():
+def test_text_in_a_given_encoding_that_it_is_not_in_is_refused_with_that_cause():
     path = write("t.csv", "名字,类别\n小狗,狗\n小猫,猫\n".encode("gbk"))
-    assert (
-        "--encoding"
-        in dagefast("train", path, "--label", "类别", "--out", "run", *QUICK, status=2).stderr
-    )
+    with pytest.raises(InputError, match=r"is not utf-8 text.*--encoding"):
+        read(path, "类别", {"encoding": "utf-8"})
     assert read(path, "类别", {"encoding": "gbk"}, kinds={"名字": "number"}).labels == ["狗", "猫"]
 
 
@@ -203,11 +238,11 @@ def test_the_first_accent_may_come_late_and_a_cell_may_name_another_encoding(enc
 )
 def test_numbers_times_and_dates(cells, values):
     frame = pd.DataFrame({"x": cells})
-    assert frames.encode_frame(frame, columns.describe_columns(frame))[:, 0].tolist() == values
+    assert frames.encode_frame(frame, inference.describe_columns(frame))[:, 0].tolist() == values
 
 
 def test_a_version_is_no_date():
-    (column,) = columns.describe_columns(pd.DataFrame({"x": ["7.3.11", "3.4.13"] * 2}))
+    (column,) = inference.describe_columns(pd.DataFrame({"x": ["7.3.11", "3.4.13"] * 2}))
     assert column.kind == "category"
 
 
@@ -217,7 +252,7 @@ def test_dates_in_any_form_agree_with_pandas(moments):
     times = pd.Series(moments).dt.floor("s")
     for form in ("%m/%d/%Y %I:%M:%S %p", "%a, %d %b %y %H:%M:%S GMT", "%Y/%m/%d %H:%M:%S"):
         frame = times.dt.strftime(form).to_frame()
-        described = columns.describe_columns(frame, columns.ColumnHints(day_first=False))
+        described = inference.describe_columns(frame, columns.ColumnHints(day_first=False))
         want = (times - pd.Timestamp(0)).dt.total_seconds().tolist()
         assert frames.encode_frame(frame, described)[:, 0].tolist() == want
 
@@ -226,8 +261,8 @@ def test_a_wide_table_is_parsed_whole_and_gives_the_same_features(monkeypatch):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 100)).round(3)).astype(str)
     frame.iloc[3, 5], frame.iloc[4, 6], frame[7] = "NA", "oops", list(map(str, range(40)))
     path = write("t.csv", frame.add_prefix("x").join(BIRDS).to_csv(index=False))
-    one_by_one, describe = [], columns._describe
-    monkeypatch.setattr(columns, "_describe", lambda *a: one_by_one.append(a[0]) or describe(*a))
+    one_by_one, describe = [], inference._describe
+    monkeypatch.setattr(inference, "_describe", lambda *a: one_by_one.append(a[0]) or describe(*a))
     got = read(path)
     assert one_by_one == ["x6", "site"]
     monkeypatch.setattr(table, "_WIDE_TABLE", (0, 0))

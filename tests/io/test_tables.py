@@ -82,7 +82,7 @@ def test_each_form_reads_as_the_clean_file(tmp_path, name):
     path, content = tmp_path / name, VARIANTS[name]
     content(path) if callable(content) else path.write_bytes(content)
     want = understood(tmp_path / "clean.csv")
-    assert want[0][0] == [1234.5, 1706659200, 1, 0]
+    assert want[0][0] == [1234.5, 1706659200, -1, 1, 0]  # a Wednesday
     assert understood(path) == want
 
 
@@ -154,7 +154,9 @@ def test_a_row_of_units_is_skipped_and_a_header_may_be_mostly_blank(tmp_path):
     (path := tmp_path / "t.csv").write_text(",,kind\nmm,(g),\n" + "1,2,a\n" * 5)
     file = open_table(path, FileOptions(), ("kind",))
     assert file.read_all().to_numpy().tolist() == [["1", "2", "a"]] * 5
-    assert file.notes == ["line 2 is skipped: it holds the columns' units or types"]
+    assert file.notes == [
+        "line 2 is skipped: it holds the columns' units or types, or more of the header"
+    ]
 
 
 def test_limits_are_named(tmp_path, monkeypatch):

@@ -1,27 +1,34 @@
-"""A sheet of an xlsx workbook: its values, and never its formulas."""
+"""A sheet of an xlsx or xls workbook: its values, and never its formulas."""
 
 import datetime
 import io
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import openpyxl
 import pandas as pd
+from openpyxl.utils import range_boundaries
 from openpyxl.utils.escape import unescape
 
-from dagefast.encode.cells import fold_name
-from dagefast.exceptions import InputError
 from dagefast.io import limits, run_folder
-from dagefast.io.layout import Row, find_table
+from dagefast.io.column_names import choose_table
+from dagefast.io.layout import Layout, Row
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.predictions import is_confidence, write_workbook
 from dagefast.io.source import InputData
 from dagefast.io.table import Table, batch_rows
+from dagefast.utils.extras import require
+from dagefast.utils.memory import require_memory
 
 _ROWS_FOR_HEADER = 60
 _DAMAGED = "is no xlsx workbook, is damaged, or has a password"
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+
+Merged = tuple[int, int, int]  # a range's first column, from 0, and its first and last line
 
 
 class Sheet(Table):
@@ -33,18 +40,28 @@ class Sheet(Table):
         self._values: dict[int, list[Any]] = {}  # by line, until the line is known to be a row
         self._typed_rows: list[list[Any]] | None = None
         with limits.parsing(path, _DAMAGED):
-            limits.check_zip(path)
-            page = _choose_sheet(path, self._open(formulas=True), options.sheet, expected)
-        self._title = page.title
-        header, body = find_table(path, self._rows(page), options, expected, self.notes, True)
+            require_memory(limits.check_zip(path), f"reading {path}")
+            pages = {page.title: page for page in self._open(formulas=True).worksheets}
+            tops = {
+                title: map(_as_text, chain(*page.iter_rows(1, _ROWS_FOR_HEADER, values_only=True)))
+                for title, page in pages.items()
+            }
+            self._title = choose_table(path, tops, options.sheet, expected)
+            with pages[self._title]._get_source() as file:  # a read-only sheet keeps no ranges
+                ranges = [range_boundaries(each.decode()) for each in _MERGED.findall(file.read())]
+        merged = [(left - 1, top, bottom) for left, top, _, bottom in ranges]
+        rows = self._rows(pages[self._title], [] if options.as_released else merged)
+        layout = Layout(path, rows, options, expected, self.notes, is_sheet=True)
 
         def cells() -> Iterator[list[str]]:
-            for line, row in body:
+            for line, row in layout.body(chain(layout.head, rows)):
                 values = self._values.pop(line)
                 if self._typed_rows is not None:
                     self._typed_rows.append(values + [None] * (len(row) - len(values)))
                 yield row
+            layout.finish()
 
+        header = layout.header
         super().__init__(path, header, batch_rows(path, cells(), len(header)), self.notes)
 
     def read_training_rows(self, options: ReadOptions, needs_labels: bool) -> InputData:
@@ -68,8 +85,13 @@ class Sheet(Table):
             page.reset_dimensions()  # some programs write wrong ones
         return book
 
-    def _rows(self, page: Any) -> Iterator[Row]:
-        """Yield the rows as text. The saved values of any formulas need a second parser."""
+    def _rows(self, page: Any, merged: list[Merged]) -> Iterator[Row]:
+        for line, values in _filled_down(self._values_of(page), merged):
+            self._values[line] = values
+            yield line, list(map(_as_text, values))
+
+    def _values_of(self, page: Any) -> Iterator[list[Any]]:
+        """Yield each line's values. The saved ones of any formulas need a second parser."""
         saved, unsaved = None, []
         with limits.parsing(self.path, _DAMAGED):
             for line, row in enumerate(page.rows, 1):
@@ -79,9 +101,7 @@ class Sheet(Table):
                     unsaved += [
                         row[i] for i in formulas if (row[i].value, row[i].data_type) == (None, "n")
                     ]
-                if values := [_unescaped(cell.value) for cell in row]:
-                    self._values[line] = values
-                    yield line, list(map(_as_text, values))
+                yield [_unescaped(cell.value) for cell in row]
         if unsaved:
             self.notes.append(
                 f"{len(unsaved):,} formulas, from {unsaved[0].coordinate} on, have no saved value, "
@@ -89,24 +109,50 @@ class Sheet(Table):
             )
 
 
-def _choose_sheet(path: Path, book: Any, sheet: str | None, expected: tuple[str, ...]) -> Any:
-    top_cells = {}
-    for page in book.worksheets:
-        rows = page.iter_rows(max_row=_ROWS_FOR_HEADER, values_only=True)
-        top_cells[page.title] = {fold_name(_as_text(cell)) for row in rows for cell in set(row)}
-    choices = list(top_cells)
-    if sheet is not None:
-        found = [title for title in choices if title.casefold() == sheet.casefold()]
-    else:
-        choices = found = (
-            [title for title in choices if top_cells[title] & set(map(fold_name, expected))]
-            or [title for title in choices if top_cells[title] - {""}]
-            or choices[:1]
-        )
-    if len(found) != 1:
-        problem = "several sheets" if sheet is None else f"no sheet {sheet!r}"
-        raise InputError(f"{path} has {problem}: pass --sheet with one of {str(choices)[1:-1]}")
-    return book[found[0]]
+def read_xls(path: Path, options: FileOptions, expected: tuple[str, ...]) -> Table:
+    """Open a workbook of Excel 97 to 2003."""
+    xlrd = require("xlrd", "xls", "reading an .xls file")
+
+    def value_of(cell: Any) -> Any:
+        if cell.ctype == xlrd.XL_CELL_DATE:
+            moment = xlrd.xldate_as_datetime(cell.value, book.datemode)
+            return moment if cell.value >= 1 else moment.time()
+        if cell.ctype == xlrd.XL_CELL_ERROR:
+            return xlrd.error_text_from_code[cell.value]
+        return bool(cell.value) if cell.ctype == xlrd.XL_CELL_BOOLEAN else cell.value
+
+    with limits.parsing(path, "is no xls workbook (if it is text or xlsx, rename it)"):
+        book = xlrd.open_workbook(path, io.StringIO(), formatting_info=True)  # for merged cells
+        pages = {p.name: [list(map(value_of, row)) for row in p.get_rows()] for p in book.sheets()}
+    tops = {name: map(_as_text, chain(*rows[:_ROWS_FOR_HEADER])) for name, rows in pages.items()}
+    title = choose_table(path, tops, options.sheet, expected)
+    merged = [(left, top + 1, last) for top, last, left, _ in book[title].merged_cells]
+    notes: list[str] = []
+    lines = _filled_down(pages[title], merged)
+    rows = ((line, list(map(_as_text, values))) for line, values in lines)
+    layout = Layout(path, rows, options, expected, notes, is_sheet=True)
+    body = [cells for _, cells in layout.body(chain(layout.head, rows))]
+    layout.finish()
+    return Table(path, layout.header, batch_rows(path, body, len(layout.header)), notes)
+
+
+def _filled_down(
+    rows: Iterable[list[Any]], merged: list[Merged]
+) -> Iterator[tuple[int, list[Any]]]:
+    """Number the lines that are not empty, and give each the value of any cell merged into it."""
+    waiting = sorted(merged, key=lambda each: -each[1])
+    held: dict[int, tuple[Any, int]] = {}  # by column: the value, and its last line
+    for line, values in enumerate(rows, 1):
+        while waiting and waiting[-1][1] <= line:
+            column, _, last = waiting.pop()
+            if column < len(values):
+                held[column] = values[column], last
+        if any(value not in (None, "") for value in values):
+            for column, (value, last) in held.items():
+                if line <= last:
+                    values += [None] * (column + 1 - len(values))
+                    values[column] = value
+            yield line, values
 
 
 def _unescaped(value: Any) -> Any:

@@ -1,7 +1,9 @@
-"""The shapes of JSON that pandas, Label Studio and Prodigy export, as flat records."""
+"""The shapes of JSON that pandas, Label Studio, Argilla and Prodigy export, as flat records."""
 
 from collections.abc import Iterable
 from typing import Any
+
+Paths = dict[tuple[str, str], set[str]]  # of a taxonomy, by its name and their last step
 
 _PRODIGY_KEYS = (
     "_input_hash",
@@ -13,13 +15,15 @@ _PRODIGY_KEYS = (
 )
 
 
-def records_of(document: Any, expected: tuple[str, ...], is_first: bool) -> list[Any]:
+def records_of(document: Any, expected: tuple[str, ...], is_alone: bool) -> list[Any]:
     """Return the records of a list, of a frame in one of pandas' layouts, or the one record."""
     match document:
         case list():
             return document
-        case _ if not is_first:
+        case _ if not is_alone:
             pass
+        case dict() if any(name.startswith(f"{key}.") for name in expected for key in document):
+            pass  # a record whose nested keys are asked for
         case {"columns": list(names), "data": [list(), *_] as rows} if _all(list, rows):
             return [dict(zip(map(str, names), row, strict=True)) for row in rows]
         case {"data": [dict(), *_] as records} if document.keys().isdisjoint(expected):
@@ -38,23 +42,25 @@ def records_of(document: Any, expected: tuple[str, ...], is_first: bool) -> list
     return [document]
 
 
-def flat_record(record: dict[str, Any], expected: tuple[str, ...]) -> dict[str, Any]:
-    """Return a task of Label Studio as its data and a list of choices for each control's name.
+def flat_record(record: dict[str, Any], expected: tuple[str, ...], paths: Paths) -> dict[str, Any]:
+    """Return a labeling tool's task as its data and a list of choices for each question's name.
 
-    Any other record stays as it is. The choices of all annotators are listed, each once.
+    Any other record stays as it is. The choices of all annotators are listed, each once. `paths`
+    gains those of a taxonomy, each of which goes by its last name unless another ends in that too.
     """
     match record:
         case {"data": dict(data), "annotations": list(annotations)}:
-            choices: dict[str, list[Any]] = {}
-            for annotation in annotations:
-                match annotation:
-                    case {"result": list(results)} if not annotation.get("was_cancelled"):
-                        for name, choice in _choices(results):
-                            name = "annotations" if "annotations" in expected else name
-                            if choice not in choices.setdefault(name, []):
-                                choices[name].append(choice)
-            return {"id": record.get("id"), **data, **choices}
-    return record
+            whole, answers = "annotations", _label_studio_answers(annotations, paths)
+        case {"fields": dict(fields), "responses": dict(responses)}:
+            data = fields | {key: record[key] for key in ("metadata", "vectors") if record.get(key)}
+            whole, answers = "responses", _argilla_answers(responses)
+        case _:
+            return record
+    choices: dict[str, list[Any]] = {}
+    for name, choice in answers:
+        if choice not in (own := choices.setdefault(whole if whole in expected else name, [])):
+            own.append(choice)
+    return {"id": record.get("id"), **data, **choices}
 
 
 def bookkeeping_keys(keys: Iterable[str]) -> list[str]:
@@ -62,11 +68,30 @@ def bookkeeping_keys(keys: Iterable[str]) -> list[str]:
     return [key for key in keys if key in _PRODIGY_KEYS]
 
 
-def _choices(results: list[Any]) -> Iterable[tuple[str, Any]]:
-    for result in results:
-        match result:
-            case {"from_name": str(name), "value": {"choices": list(choices)}}:
-                yield from ((name, choice) for choice in choices)
+def _label_studio_answers(annotations: list[Any], paths: Paths) -> Iterable[tuple[str, Any]]:
+    for annotation in annotations:
+        match annotation:
+            case {"result": list(results)} if not annotation.get("was_cancelled"):
+                yield from (answer for result in results for answer in _choices(result, paths))
+
+
+def _choices(result: Any, paths: Paths) -> Iterable[tuple[str, Any]]:
+    match result:
+        case {"from_name": str(name), "value": {"choices": list(choices)}}:
+            yield from ((name, choice) for choice in choices)
+        case {"from_name": str(name), "value": {"taxonomy": list(chosen)}} if _all(list, chosen):
+            for steps in filter(None, chosen):
+                path, last = "/".join(map(str, steps)), str(steps[-1])
+                paths.setdefault((name, last), set()).add(path)
+                yield name, path if len(paths[name, last]) > 1 else last
+
+
+def _argilla_answers(responses: dict[str, Any]) -> Iterable[tuple[str, Any]]:
+    for name, given in responses.items():
+        for response in given if isinstance(given, list) else ():
+            match response:
+                case {"value": value} if response.get("status") not in ("discarded", "draft"):
+                    yield from ((name, v) for v in (value if isinstance(value, list) else [value]))
 
 
 def _all(kind: type, values: list[Any]) -> bool:

@@ -34,7 +34,7 @@ def new_rows(name, rows=ROWS[:4] + 100):
         return sp.csr_array((np.ones(words.size), where), shape=(len(rows), 256))
     if name == "dage":
         return np.uint8(128 + 60 * wave).reshape(-1, 5, 5)
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             "id": [f"r{row}" for row in rows],
             "size": [f"{value:.2f} kg".replace(".", ",") for value in wave[:, 0] + 3],
@@ -42,6 +42,11 @@ def new_rows(name, rows=ROWS[:4] + 100):
             "site": np.array(["north", "south", "west"])[rows % 3],
             "note": [f"rather {('cold', 'warm')[row % 2]} at {row}" for row in rows],
         }
+    )
+    # Models before version 6 were fitted without these, and so pass them by.
+    return table.assign(
+        at=[f"2024-{1 + row % 5:02}-{1 + row % 27:02} {8 + 9 * (row % 2)}:30" for row in rows],
+        page=[f"shop.example/{('coats', 'shorts')[row % 2]}/{row}" for row in rows],
     )
 
 
