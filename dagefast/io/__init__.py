@@ -1,7 +1,7 @@
 """Reads the user's files and writes the results. Nothing here knows an estimator.
 
 `formats.open_source` opens any supported file as a `source.Source`, which gives the rows to train
-on, the rows to predict, or a table of labels. A reader opens no other file. The modules:
+on, the rows to predict, or a table of labels. The modules:
 
     reading       opens the data and its files of labels, and merges them
     formats/      the table of formats, and one reader for each

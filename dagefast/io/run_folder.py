@@ -8,6 +8,7 @@ A file that no run wrote as it stands is copied aside first.
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -27,9 +28,13 @@ MODEL = "model.dagefast"
 REPORT = "report.html"
 RECORD = "run.json"
 RESULTS = PREDICTIONS, WORKBOOK, ANNDATA, MODEL, REPORT, RECORD  # in the order of moving up
+LABELING = "labeling.json"  # the labeling page's own record
 CHECKPOINT = "checkpoint.safetensors"
 LOGS = "tensorboard"
 
+_OWN_TABLE = re.compile(
+    r"(predictions|answers|audit|classes|run|labeling)(\.edited-\d+)?\.(csv|xlsx|txt|json)"
+)
 _LOCK = ".dagefast.lock"
 _STAGING = ".dagefast-draft"
 _COMPLETE = ".dagefast-complete"
@@ -143,6 +148,12 @@ def find_model(path: Path) -> Path:
 def is_run(path: Path) -> bool:
     """Return whether this is the folder of a finished run."""
     return (path / MODEL).exists() or _committed(path) is not None
+
+
+def is_own(file: Path) -> bool:
+    """Return whether a file among the user's data is one that a run or the page has written."""
+    records = (file.with_name(name) for name in (RECORD, LABELING))
+    return bool(_OWN_TABLE.fullmatch(file.name)) and any(map(Path.exists, records))
 
 
 def read_record(folder: Path) -> Any:

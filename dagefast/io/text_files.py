@@ -49,7 +49,7 @@ class TextFile:
         guess = (
             f"is not UTF-8, and is read as {self.encoding}; if letters look wrong, pass --encoding"
         )
-        is_sure = encoding or self.encoding.lower().startswith("utf")
+        is_sure = encoding or self.encoding.lower().startswith(("utf", "ascii"))
         self.notes = [] if is_sure else [f"{path.name} {guess}"]
 
     @contextmanager
@@ -62,7 +62,8 @@ class TextFile:
             ):
                 yield text
         except UnicodeError:
-            problem = f"is not {self.encoding} text: if it is a table, name its --encoding"
+            name = self.encoding.replace("ascii", "utf-8")
+            problem = f"is not {name} text: if it is a table, name its --encoding"
             raise InputError(f"{self.path} {problem}") from None
 
     def lines(self) -> Generator[str]:

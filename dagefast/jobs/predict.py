@@ -16,7 +16,8 @@ from dagefast.encode.numerals import DecimalMark
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.io import predictions, run_folder
 from dagefast.io.edges import read_edges
-from dagefast.io.formats import files_of
+from dagefast.io.formats import files_of, suffix_of
+from dagefast.io.formats.folders import suffix_to_read, visible_files
 from dagefast.io.keys import RowKeys
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.reading import read_new_rows
@@ -53,7 +54,7 @@ def predict(
     or a pattern as `data` gives a folder of Parquet parts.
     """
     writes_parts = not out.suffix and not data.is_file() and not out.is_file()
-    _check_output(out, run, [*files_of(data), *filter(None, [edges])], writes_parts)
+    _check_output(out, run, data, edges, writes_parts)
     model = load(run, embed=embed)
     if min_confidence:
         require_probabilities(model.describe().diagnostics is not None)
@@ -115,18 +116,20 @@ def _write_parts(out: Path, frames: Iterable[pd.DataFrame]) -> None:
         draft.replace(out)
 
 
-def _check_output(out: Path, run: Path, inputs: list[Path], writes_parts: bool) -> None:
+def _check_output(out: Path, run: Path, data: Path, edges: Path | None, writes_parts: bool) -> None:
     if out.suffix.lower() in _MISLEADING_SUFFIXES:
         raise InputError(
             f"--out is written as plain CSV or Parquet, so it cannot end in {out.suffix}"
         )
-    place = out.resolve()
-    for path in inputs:  # a later read of the folder would take the predictions for rows
-        is_table = path.is_dir() and any(path.rglob(f"*{out.suffix or '.parquet'}"))
-        if (is_table and place.is_relative_to(path.resolve())) or path.resolve().parent == place:
-            raise InputError(
-                f"{out} would overwrite or join the input, {path}: choose another --out"
-            )
+    place, suffix = out.resolve(), suffix_of(out.name) or ".parquet"
+    if data.is_dir():  # a later read of it would take the predictions for rows
+        is_part = place.is_relative_to(data.resolve())
+        is_part = is_part and suffix_to_read(list(visible_files(data))) == suffix
+    else:
+        is_part = not data.exists() and place.match(str(data.resolve()))
+    inputs = [*files_of(data), *filter(None, [edges])]
+    if is_part or (writes_parts and any(p.resolve().is_relative_to(place) for p in inputs)):
+        raise InputError(f"{out} would overwrite or join the input, {data}: choose another --out")
     if not writes_parts:
         run_folder.refuse_to_overwrite([out], [*inputs, run, run / run_folder.MODEL])
     elif out.exists() and not all(_is_part(path.name) for path in out.iterdir()):

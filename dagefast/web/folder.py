@@ -21,6 +21,7 @@ from dagefast.io.column_names import find_column, has_column, with_unique_names
 from dagefast.io.keys import ROW
 from dagefast.io.label_column import as_classes
 from dagefast.io.label_files import COPY, STEP, stored_name
+from dagefast.io.run_folder import LABELING
 from dagefast.io.source import InputData
 from dagefast.utils.wording import listed
 from dagefast.web import migration
@@ -30,7 +31,7 @@ from dagefast.web.own_file import OwnFile
 ANSWERS = "answers.csv"
 AUDIT = "audit.csv"
 CLASSES = "classes.csv"
-PROGRESS = "labeling.json"
+PROGRESS = LABELING
 FILES = ANSWERS, AUDIT, CLASSES, PROGRESS
 
 _VERSION = 2

@@ -58,6 +58,16 @@ def test_an_audited_run_takes_its_audit_again():
     assert not list(RUN.glob("*edited*"))
 
 
+@pytest.mark.parametrize(("data", "shift"), [("survey.csv", 1), ("merged.xlsx", 0)])
+def test_answers_keep_their_rows_in_a_file_that_is_now_read_otherwise(data, shift):
+    shutil.rmtree(RUN)
+    Path(folder := Path(data).stem).rename(RUN)
+    with tab(data, classes=(), id_column=None):
+        pass
+    answers = {row - shift: kind for row, kind in old_answers(folder).items() if row >= shift}
+    assert saved() == answers | {1 - shift: ""}
+
+
 @pytest.mark.parametrize("folder", SITTINGS)
 def test_a_labeling_folder_goes_on_where_it_was(folder):
     *_, n_answers, n_audited = SITTINGS[folder]

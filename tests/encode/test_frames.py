@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from dagefast import InputError
-from dagefast.encode.columns import ColumnHints
+from dagefast.encode.columns import Column, ColumnHints
 from dagefast.encode.encoder import Encoder
 from dagefast.encode.frames import encode_frame
 from dagefast.encode.inference import describe_columns
@@ -85,3 +85,16 @@ def test_numbers_and_categories_keep_their_places(n):
     np.testing.assert_array_equal(features.toarray(), expected * n)
     with pytest.raises(InputError, match="'c' holds infinity at row 2"):
         encode_frame(pd.concat([frame.replace(7, np.inf)] * n, ignore_index=True), columns)
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "values"),
+    [
+        (Column("x", "number", unit="%"), ["35%", "40"], [35, 40]),
+        (Column("x", "number", unit="DR"), ["5 DR", "6"], [5, 6]),
+        (Column("x", "date"), ["45:10:00", "1970-01-02 03:00"], [162_600, 97_200]),
+        (Column("x", "number"), pd.array([7, 8], "duration[ms][pyarrow]"), [7, 8]),
+    ],
+)
+def test_a_column_that_an_earlier_version_described_is_read_as_it_was(column, cells, values):
+    assert encode_frame(pd.DataFrame({"x": cells}), [column]).tolist() == [[v] for v in values]

@@ -66,6 +66,14 @@ def test_parts_may_differ_in_their_order_types_and_labels_but_not_in_their_table
         read("parts")
 
 
+@pytest.mark.parametrize("out", ["parts", "parts/run"])
+def test_a_run_among_the_parts_is_no_part_and_nor_is_an_empty_file(out):
+    write("parts/0.csv", BIRDS.to_csv(index=False))
+    write("parts/1.csv", "")
+    dagefast("train", "parts", "--label", "kind", "--out", out, *QUICK)
+    assert read("parts").labels == read("parts/**/*.csv").labels == KINDS
+
+
 def test_texts_in_class_folders():
     texts = {"a/1.txt": "red wing", "b/2.txt": "blue tail\r\né", "unlabeled/3.txt": "red tail"}
     for name, text in texts.items():
@@ -183,7 +191,8 @@ def test_parts_give_one_file_or_parts_and_replace_no_data():
     BIRDS.to_parquet(write("other/part-00000.parquet", ""))
     for out in ("parts", "parts/new.parquet", "parts/new", "other", "run"):
         assert "another --out" in predict("parts", out, status=2).stderr
-    assert "another --out" in predict("*.csv", "clean.csv", status=2).stderr
+    for out in ("clean.csv", "new.csv"):
+        assert "another --out" in predict("*.csv", out, status=2).stderr
     assert list(pd.read_parquet("other")) == list(BIRDS)
     predict("clean.csv", "other/part-00000.parquet")
     assert list(pd.read_parquet("other/part-00000.edited-1.parquet")) == list(BIRDS)

@@ -36,16 +36,16 @@ _is_hidden = re.compile(r"\.|(__MACOSX|_SUCCESS|_temporary|_(common_)?metadata)$
 
 def read(path: Path, options: FileOptions, expected: tuple[str, ...]) -> Table:
     """Read the folder's images, if it has several, or else its commonest kind of text or table."""
-    files = sorted(_visible_files(path))
     if (path / "_delta_log").is_dir():  # whose files hold deleted rows too
         raise InputError(f"{path} is a Delta Lake table, which is not read: save it as Parquet")
-    suffixes = Counter(map(suffix_of, files))
-    images = [file for file in files if file.lower().endswith(SUFFIXES + _UNSUPPORTED)]
-    known = [each for each, _ in suffixes.most_common() if each == ".txt" or is_table(f"a{each}")]
-    suffix = known[0] if known and len(images) < 2 else None
-    chosen = [file for file in files if suffix_of(file) == suffix] if suffix else images
+    files = sorted(visible_files(path))
+    suffix = suffix_to_read(files)
+    chosen = [f for f in files if (suffix_of(f) == suffix if suffix else _is_image(f))]
     if not chosen:
-        others = f", but only files that end in {listed(suffixes)}" * bool(files)
+        others = (
+            f", but only files that end in {listed(dict.fromkeys(map(suffix_of, files)))}"
+            * bool(files)
+        )
         raise InputError(f"{path} holds no image, .txt file or part of a table{others}")
     if undecoded := [file for file in chosen if file.encode(errors="replace").decode() != file]:
         raise InputError(f"the name {undecoded[0]!r} in {path} is not UTF-8: rename the file")
@@ -57,6 +57,17 @@ def read(path: Path, options: FileOptions, expected: tuple[str, ...]) -> Table:
         kind = f"{suffix} files" if suffix else "images"
         table.notes.append(f"{n_others:,} files in {path} are no {kind}, and are skipped")
     return table
+
+
+def suffix_to_read(files: list[str]) -> str | None:
+    """Return the suffix of a folder's texts or parts, or None for images."""
+    suffixes = (each for each, _ in Counter(map(suffix_of, files)).most_common())
+    known = (each for each in suffixes if each == ".txt" or is_table(f"a{each}"))
+    return next(known, None) if sum(map(_is_image, files)) < 2 else None
+
+
+def _is_image(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES + _UNSUPPORTED)
 
 
 class ClassFolders(Table):
@@ -108,7 +119,7 @@ def _classes(folders: list[list[str]], notes: list[str]) -> list[str]:
     ]
 
 
-def _visible_files(folder: Path) -> Iterator[str]:
+def visible_files(folder: Path) -> Iterator[str]:
     """Yield relative paths. Links are followed once, and the folders of runs are skipped."""
     seen = set()
     for root, subfolders, files in os.walk(folder, followlinks=True):
@@ -118,6 +129,5 @@ def _visible_files(folder: Path) -> Iterator[str]:
             continue
         seen.add(here.resolve())
         subfolders[:] = sorted(filterfalse(_is_hidden, subfolders))
-        yield from (
-            (here / n).relative_to(folder).as_posix() for n in filterfalse(_is_hidden, files)
-        )
+        paths = (here / name for name in filterfalse(_is_hidden, files))
+        yield from (p.relative_to(folder).as_posix() for p in filterfalse(run_folder.is_own, paths))

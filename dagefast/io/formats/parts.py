@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dagefast.exceptions import InputError
-from dagefast.io import limits
+from dagefast.io import limits, run_folder
 from dagefast.io.column_names import choose_table, with_unique_names
 from dagefast.io.formats import is_table, open_table
 from dagefast.io.options import FileOptions
@@ -29,6 +29,7 @@ def read_parts(
     path: Path, files: list[Path], options: FileOptions, expected: tuple[str, ...]
 ) -> Table:
     """Read the files in the order of their numbers, and match their columns by name."""
+    files = [f for f in files if f.stat().st_size and not run_folder.is_own(f)] or files
     files = sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(30), str(file)))
 
     def opened(file: Path) -> tuple[Table, list[str], dict[str, str]]:

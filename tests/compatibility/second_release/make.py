@@ -92,6 +92,17 @@ def write_labeling_folder(folder, data, id_column, n_answers, n_audited):
     Path(folder, "report.html").unlink(missing_ok=True)  # it is large, and run/ has one
 
 
+def write_misread_folders():
+    """That release took a survey's second header for a row, and a merged cell for one row's."""
+    header, rows = Path("table.csv").read_text().split("\n", 1)
+    Path("survey.csv").write_text(f"{header}\nResponse,Response,Response\n{rows}")
+    with pd.ExcelWriter("merged.xlsx") as book:
+        pd.read_csv("table.csv").assign(plot="north").to_excel(book, sheet_name="s", index=False)
+        book.sheets["s"].merge_cells(f"D2:D{N_ROWS + 1}")
+    for data in ("survey.csv", "merged.xlsx"):
+        write_labeling_folder(Path(data).stem, data, None, 12, 0)
+
+
 def write_checkpoint():
     fit_dage(Path("checkpoint.safetensors"), time_limit=1e-9)
     with tempfile.TemporaryDirectory() as scratch:
@@ -110,6 +121,7 @@ def write_all():
     write_audited_run()
     for folder, settings in SITTINGS.items():
         write_labeling_folder(folder, *settings)
+    write_misread_folders()
     write_checkpoint()
     write_pickle()
     for path in Path().glob("*/run.json"):
