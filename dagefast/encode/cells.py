@@ -32,6 +32,7 @@ _USUAL_MISSING_WORDS = pa.array([*MISSING_WORDS, *map(str.upper, MISSING_WORDS),
 _SAMPLE_CELLS = 500
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _PLAIN_NUMBER = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_MAY_BE_NUMBER = re.compile(r"(?i)[-+]?([\d.]+(e[-+]?\d+)?|inf(inity)?)").fullmatch
 _MIN_COLUMNS_TOGETHER = 32
 _FIRST_CELLS = 8  # most columns of words are known to hold no numbers from these
 
@@ -96,7 +97,7 @@ def as_arrow(cells: "pd.Series[Any]") -> pa.Array:
 def arrow_as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Return a column of any of Arrow's types as one array of text, with "" for a missing value."""
     try:
-        text = column.cast(pa.large_string())
+        text = column if column.type == pa.large_string() else column.cast(pa.large_string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # lists, structures and bytes
         try:
             text = pa.array(map(as_cell, column.to_pylist()), pa.large_string())
@@ -124,7 +125,7 @@ def with_text(frame: pd.DataFrame, keeps: Callable[[Any], bool] = is_text) -> pd
 
 def evenly_spaced(cells: pa.Array) -> pa.Array:
     """Return a sample of a few hundred cells."""
-    return cells[:: 1 + len(cells) // _SAMPLE_CELLS]
+    return cells.take(np.arange(0, len(cells), 1 + len(cells) // _SAMPLE_CELLS))
 
 
 def as_list(text: pa.Array) -> list[str]:
@@ -198,7 +199,8 @@ def parse_plain_numbers(text: pa.Array) -> np.ndarray | None:
 
     This is the fast path before `numerals.parse_numbers`.
     """
-    if len(text) > _FIRST_CELLS and parse_plain_numbers(text[:_FIRST_CELLS]) is None:
+    first = (cell.strip() for cell in text[:_FIRST_CELLS].to_pylist() if cell)
+    if any(not _MAY_BE_NUMBER(cell) and not is_missing_word(cell) for cell in first):
         return None
     with suppress(pa.ArrowInvalid):
         if pc.min(pc.binary_length(text)).as_py():  # a cast that fails is slow to do so

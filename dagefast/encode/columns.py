@@ -49,7 +49,7 @@ class Column:
         """Whether the column yields features."""
         return self.kind not in ("identifier", "empty", UNINFORMATIVE)
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         """Whether a cell is one value."""
         return self.kind in ("number", "date", "category")
@@ -59,7 +59,7 @@ class Column:
         """Whether its features are words or other parts, of which the labels decide the use."""
         return self.kind == "parts" or self.vocabulary is not None
 
-    @property
+    @cached_property
     def cycles(self) -> dict[str, float]:
         """The factors of a date's further features, by their names."""
         weights = {"hour": self.hour_weight, "weekday": self.weekday_weight}

@@ -112,7 +112,8 @@ def cycle_of(seconds: np.ndarray, name: str) -> np.ndarray:
 
 
 def _match(text: str) -> re.Match[str] | None:
-    return next(filter(None, (re.fullmatch(form, text, re.ASCII) for form in _FORMS)), None)
+    forms = _FORMS if re.search(r"\d", text) else ()
+    return next(filter(None, (re.fullmatch(form, text, re.ASCII) for form in forms)), None)
 
 
 def _format_of(text: str, day_first: bool) -> _Format | None:

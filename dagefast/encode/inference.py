@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from itertools import accumulate, compress, islice
@@ -25,7 +24,6 @@ from dagefast.encode.cells import (
     is_missing_word,
     is_numpy_number,
     is_quantity,
-    normalize_text,
     parse_plain_columns,
     parse_plain_numbers,
     read_quantities,
@@ -82,8 +80,9 @@ def describe_columns(
         if i in ready:
             column = _as_plain_numbers(name, ready[i])
         elif is_numpy_number(dtype) and name not in hints.kinds:
-            may_count = hints.is_file and dtype.kind != "b" and cast(Any, frame.iat[0, i]) % 1 == 0
-            column = _as_plain_numbers(name, np.asarray(frame.iloc[:, i] if may_count else ()))
+            column = Column(name, "number")
+            if hints.is_file and dtype.kind != "b" and cast(Any, frame.iat[0, i]) % 1 == 0:
+                column = _as_plain_numbers(name, frame.iloc[:, i].to_numpy())
         else:
             column, ready[i] = _describe(name, frame.iloc[:, i], hints)
         described.append(column)
@@ -123,8 +122,8 @@ def _describe(name: str, cells: "pd.Series[Any]", hints: ColumnHints) -> tuple[C
         numbers = parse_plain_numbers(text)
         if numbers is not None and not np.isnan(numbers).all():
             return _as_plain_numbers(name, numbers), numbers
-    sample = evenly_spaced(text.filter(pc.not_equal(text, "")))
-    examples = _without_missing(Counter(map(normalize_text, as_list(sample))))
+    sample = evenly_spaced(text.filter(np.asarray(pc.binary_length(text)) > 0))
+    examples = _without_missing(_counts(*factorize_texts(sample)))
     if kind == "date" or (kind is None and _are_dates(examples, hints.day_first is None)):
         return _as_dates(name, text, hints.day_first)
     return _describe_values(name, text, kind, examples, hints.decimal_mark), None
@@ -135,7 +134,7 @@ def _describe_values(
 ) -> Column:
     """Judge a column by its distinct texts: as numbers that people have typed, or as words."""
     codes, texts = factorize_texts(text)
-    counts = dict(zip(texts, np.bincount(codes, minlength=len(texts)).tolist(), strict=True))
+    counts = _counts(codes, texts)
     filled = _without_missing(counts)
     if not filled and kind is None:
         return Column(name, "empty")
@@ -153,8 +152,8 @@ def _describe_values(
             _warn_of_partial_unit(column, filled)
             return column
     inferred = kind or _kind_of_words(examples or dict.fromkeys(filled, 1), filled)
-    are_lists = not kind and len(filled) > _MIN_LISTS and _fraction(examples, _IS_LIST) > 0.5
-    if inferred == "parts" or (inferred == "category" and are_lists):
+    has_many = not kind and inferred == "category" and len(filled) > _MIN_LISTS
+    if inferred == "parts" or (has_many and _fraction(examples, _IS_LIST) > 0.5):
         parts = find_parts(np.array(texts, object)[codes].tolist())
         if inferred == "parts" or 0 < 2 * len(parts) <= len(filled):
             return Column(name, "parts" if parts else "identifier", parts)
@@ -184,6 +183,10 @@ def _with_cycles(column: Column, seconds: np.ndarray) -> Column:
     has_days = has_days and (days != days.astype("datetime64[M]")).any()
     has_hours = np.ptp(some % dates.DAY) > 3600  # local midnight moves by an hour in summer
     return replace(column, hour_weight=float(has_hours), weekday_weight=float(has_days))
+
+
+def _counts(codes: np.ndarray, texts: list[str]) -> Counts:
+    return dict(zip(texts, np.bincount(codes, minlength=len(texts)).tolist(), strict=True))
 
 
 def _without_missing(counts: Counts) -> Counts:

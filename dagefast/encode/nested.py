@@ -9,7 +9,7 @@ import pandas as pd
 
 from dagefast.encode.cells import as_text, image_in
 
-_SAMPLE_CELLS = 200
+_SAMPLE_CELLS = 64
 # Records with more keys than this, of which each has under a tenth, are bags of words.
 _MAX_SCATTERED_KEYS = 100
 
@@ -20,6 +20,8 @@ def flattened(frame: pd.DataFrame, whole: Collection[str] = ()) -> pd.DataFrame:
     The columns named in `whole` stay, and so does one that has a key's name already.
     """
     positions = [i for i, dtype in enumerate(frame.dtypes) if dtype.kind in "OU"]
+    if not positions:
+        return frame
     samples = frame.iloc[:: 1 + len(frame) // _SAMPLE_CELLS, positions].to_numpy(object).T
     pairs = zip(positions, samples, strict=True)
     nested = [i for i, cells in pairs if _are_records(cells) and frame.columns[i] not in whole]

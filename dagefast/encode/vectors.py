@@ -37,7 +37,7 @@ def vector_width(name: str, cells: "pd.Series[Any]", is_declared: bool) -> int:
     if type(first) is str and not is_declared and (_IS_ONE_NUMBER(first) or looks_like_date(first)):
         return 0
     rows = np.flatnonzero(~np.asarray(cells.array.isna()))
-    sample = cells.array.take(rows[:: 1 + len(rows) // _SAMPLE_CELLS]).tolist()
+    sample = np.asarray(cells.array.take(rows[:: 1 + len(rows) // _SAMPLE_CELLS]), object).tolist()
     with as_input_error():  # a cell of nested lists that differ in length
         sample = [c for c in sample if (c != "" if type(c) is str else np.ndim(c) >= 0)]
     texts = [cell for cell in sample if isinstance(cell, str)]
