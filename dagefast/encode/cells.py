@@ -161,6 +161,7 @@ def fold_case(text: str) -> str:
 
 def value_of(text: str) -> float | str:
     """Return what other formats spell otherwise: 1.0 for 01, 1.0, True and yes; else the text."""
+    text = text.strip('"')
     if re.fullmatch(r"[-+]?\d{1,15}(\.\d+)?([eE][-+]?\d+)?", text):
         return float(text)
     return TRUTH_VALUES.get(text.lower(), text)
@@ -172,8 +173,9 @@ def without_invisible(text: str) -> str:
 
 
 def fold_name(name: str) -> str:
-    """Return a column's name with its spaces, case and Unicode form normalised."""
-    return " ".join(unicodedata.normalize("NFKC", without_invisible(name)).split()).casefold()
+    """Return a column's name with its spaces, quotes, case and Unicode form normalised."""
+    words = unicodedata.normalize("NFKC", without_invisible(name)).split()
+    return " ".join(words).strip('"').casefold()
 
 
 def read_quantities(cells: "pd.Series[Any]") -> np.ndarray:

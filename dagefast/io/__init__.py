@@ -16,5 +16,5 @@ on, the rows to predict, or a table of labels. The modules:
     predictions   the output as CSV or Parquet; in the former `escapes` defuses formulas
     run_folder    a run's files, which are replaced together or not at all
 
-`column_names`, `image_paths`, `layout`, `limits` and `text_files` serve the readers.
+`column_names`, `dialects`, `image_paths`, `layout`, `limits` and `text_files` serve the readers.
 """

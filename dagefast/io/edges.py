@@ -84,7 +84,7 @@ def _read_cells(path: Path) -> pd.DataFrame:
     start = list(islice(spaced, _SAMPLE_LINES))
     if start and all(map(_IS_SPACED, start)):
         rows = [line.replace('"', "").split() for line in chain(start, spaced)]
-        if start[0][0] == "\t":  # the header of pandas' index
+        if start[0].startswith("\t"):  # the header of pandas' index
             rows[0].insert(0, "")
         width = max(map(len, rows[:_SAMPLE_LINES]))
         width = width if width > 3 else min(max(map(len, rows)), 3)  # a weight may come late

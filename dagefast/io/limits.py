@@ -4,6 +4,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from traceback import format_exception_only
 
 from dagefast.exceptions import InputError
 
@@ -59,6 +60,8 @@ def parsing(path: Path, problem: str = "cannot be read") -> Iterator[None]:
     except (InputError, MemoryError, PermissionError):
         raise
     except Exception as error:
-        is_pickled = "pickle" in str(error) or "Python objects" in str(error)
-        cause = "it holds pickled objects, which could run code: save text with dtype=str"
-        raise InputError(f"{path} {problem}: {cause if is_pickled else error}") from error
+        # str() itself fails for an error of liac-arff's about a cell with a %.
+        cause = format_exception_only(error)[0].partition(": ")[2].strip()
+        if "pickle" in cause or "Python objects" in cause:
+            cause = "it holds pickled objects, which could run code: save text with dtype=str"
+        raise InputError(f"{path} {problem}: {cause}") from error

@@ -21,7 +21,7 @@ class FileOptions:
     quotes: bool | None = None  # whether quotes enclose cells
     features: str | None = None  # the name of an array
     # Not a flag. For converting a labeling folder of version 1, whose checksum is of the cells as
-    # they were read then: a merged cell in its first row alone, and rows of titles as data.
+    # they were read then: a merged cell in its first row alone, rows of titles as data, and so on.
     as_released: bool = False
 
 

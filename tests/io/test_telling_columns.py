@@ -313,3 +313,10 @@ def test_the_letters_of_older_encodings(encoding, names):
     got = read(write("t.csv", table.to_csv(index=False).encode(encoding)))
     assert got.labels == table.kind.tolist()
     assert "--encoding" in got.notes
+
+
+def test_a_text_that_starts_with_a_space_keeps_it():
+    table = TABLE.assign(text=[" tall, old", " young"] * 60)[["kind", "text"]]
+    assert (
+        read(write("t.csv", table.to_csv(index=False))).cells.text.tolist() == table.text.tolist()
+    )

@@ -7,13 +7,9 @@ anything of that kind goes, like the first lines, to the standard library's pars
 import csv
 import io
 import math
-import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,9 +17,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from dagefast.encode.cells import fold_name
 from dagefast.exceptions import InputError
 from dagefast.io import limits
+from dagefast.io.dialects import detect_dialect
 from dagefast.io.escapes import unescape
 from dagefast.io.label_column import DEFAULT_LABEL
 from dagefast.io.layout import Layout, Row
@@ -32,13 +28,9 @@ from dagefast.io.table import Batch, Table, as_batch, batch_rows
 from dagefast.io.text_files import TextFile
 from dagefast.utils.validation import requiring_unicode
 
-_DELIMITERS = ",;\t| "
 _LABEL_HEADERS = ("y", "label", "labels", "class")
-_SAMPLE_LINES = 200
-_SAMPLE_CHARACTERS = 100_000
 _BLOCK_CHARACTERS, _BLOCK_CHARACTERS_PER_COLUMN = 2**22, 2**12
 _MAX_LINES_IN_CELL = 1000  # by which a block grows, so as to end outside quotes
-_QUOTED, _ESCAPED, _UNQUOTED = {}, {"escapechar": "\\"}, {"quoting": csv.QUOTE_NONE}  # type: ignore[var-annotated]
 
 
 class DelimitedTable(Table):
@@ -46,13 +38,12 @@ class DelimitedTable(Table):
 
     def __init__(self, path: Path, options: FileOptions, expected: tuple[str, ...]) -> None:
         self._text = TextFile(path, options.encoding)
-        self._delimiter = options.delimiter or _detect_delimiter(self._text, expected)
+        self._dialect = detect_dialect(self._text, options, expected)
         self.notes = self._text.notes
-        self._quoting = self._detect_quoting(options.quotes)
         self._line, self._has_joined_lines = 1, False
         batches = self._read(options, expected)
         super().__init__(path, next(batches).column(0).to_pylist(), batches, self.notes)
-        self.has_semicolons = self._delimiter == ";"
+        self.has_semicolons = self._dialect.delimiter == ";"
 
     def read_label_table(self, label: str, n_rows: int) -> pd.DataFrame:
         """Take a file of one column line by line, since a blank line is an unlabeled row."""
@@ -118,90 +109,44 @@ class DelimitedTable(Table):
 
     def _parse_ordinary(self, block: str, layout: Layout) -> Batch | None:
         """Return the block's rows, or None unless all are whole, well quoted, and of the table."""
-        delimiter, are_quoted = self._delimiter, self._quoting is _QUOTED and '"' in block
-        is_known = (
-            self._quoting in (_QUOTED, _UNQUOTED) and delimiter != " " and delimiter.isascii()
-        )
-        if not is_known or any(mark in block for mark in "\0\x1a\ufeff"):
+        dialect, content = self._dialect, block.encode()
+        is_known = dialect.delimiter != " " and dialect.delimiter.isascii()
+        if not is_known or dialect.has_escapes or dialect.is_padded or _has_odd_marks(block):
             return None
-        content, end = block.encode(), rf"\r\n\x{ord(delimiter):02x}"
-        cell = rf'(?:"(?:[^"]|"")*"|[^"{end}][^{end}]*|)'
-        whole = pa.array([content] * are_quoted, pa.large_binary())
-        if pc.match_substring_regex(whole, rf"\A{cell}(?:[{end}]{cell})*\z").false_count:
+        delimiter, has_quotes = rf"\x{ord(dialect.delimiter):02x}", dialect.quotes and '"' in block
+        if has_quotes and not _is_well_quoted(content, delimiter):
             return None
-        names = list(map(str, range(layout.length)))
+        types = dict.fromkeys(map(str, range(layout.length)), pa.large_string())
+        quoting = {"quote_char": has_quotes and '"', "newlines_in_values": has_quotes}
         try:
             batch = pa.csv.read_csv(
                 pa.BufferReader(content),
-                pa.csv.ReadOptions(column_names=names, block_size=max(2**20, 2**11 * len(names))),
-                pa.csv.ParseOptions(
-                    delimiter=delimiter,
-                    quote_char=are_quoted and '"',
-                    newlines_in_values=are_quoted,
+                pa.csv.ReadOptions(
+                    column_names=[*types], block_size=max(2**20, 2**11 * len(types))
                 ),
-                pa.csv.ConvertOptions(
-                    check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
-                ),
+                pa.csv.ParseOptions(delimiter=dialect.delimiter, **quoting),
+                pa.csv.ConvertOptions(check_utf8=False, column_types=types),
             )
         except pa.ArrowInvalid:
             return None
-        codes = np.frombuffer(content, np.uint8)
-        n_lines = np.count_nonzero(codes == 10)
-        if "\r" in block:  # which ends a line of its own, unless a line feed follows
-            n_lines += np.count_nonzero((codes[:-1] == 13) & (codes[1:] != 10)) + (
-                block[-1] == "\r"
-            )
-        if are_quoted and n_lines > len(batch):  # a cell may hold lines that look like rows
-            row = rf"\n(?:[^\r\n]*{end[4:]}){{{min(layout.length - 1, 20)}}}[^\n]*\n"
-            if any(pc.any(pc.match_substring_regex(each, row)).as_py() for each in batch.columns):
+        if (n_lines := _count_lines(content)) > len(batch) and has_quotes:
+            like_a_row = rf"\n([^\r\n]*{delimiter}){{{min(layout.length - 1, 20)}}}[^\n]*\n"
+            if any(pc.any(pc.match_substring_regex(c, like_a_row)).as_py() for c in batch.columns):
                 return None
         if not len(batch) or not layout.is_ordinary(batch):
             return None
-        self._line += int(n_lines)
+        self._line += n_lines
         return batch
-
-    def _detect_quoting(self, quotes: bool | None) -> dict[str, Any]:
-        """Take the way of quoting under which the rows' lengths agree best."""
-        text, delimiter = self._text, self._delimiter
-        if quotes is False or not text.has_quotes:
-            return _UNQUOTED
-        rows = _csv_reader(islice(text.lines(), _SAMPLE_LINES), delimiter, {"strict": False})
-        with suppress(csv.Error):
-            are_padded = [row[-1].startswith(" ") for row in rows if len(row) > 1]
-            if 2 * sum(are_padded) > len(are_padded):
-                return {"skipinitialspace": True}
-        with text.opened() as file:
-            has_escapes = any('\\"' in block for block in iter(lambda: file.read(2**22), ""))
-        may_be_text = quotes is None and delimiter in "\t "  # such files often quote nothing
-        if not (has_escapes or may_be_text) or (n_lengths := self._count_lengths(_QUOTED)) <= 1:
-            return _QUOTED
-        if has_escapes and self._count_lengths(_ESCAPED) < n_lengths:
-            return _ESCAPED
-        if may_be_text and n_lengths == math.inf:
-            self.notes.append(f"quotes in {text.path.name} are read as text; else pass --quotes")
-            return _UNQUOTED
-        return _QUOTED
-
-    def _count_lengths(self, quoting: dict[str, Any]) -> float:
-        """Count the rows' distinct lengths: infinity if a quote is stray or swallows rows."""
-        lengths, reader = set(), _csv_reader(self._text.lines(), self._delimiter, quoting)
-        with suppress(csv.Error):
-            for line, row in enumerate(reader, 1):
-                if reader.line_num > line and _count_swallowed(row, self._delimiter):
-                    return math.inf
-                lengths.add(len(row))
-            return len(lengths - {0})
-        return math.inf
 
     def _rows(self, lines: Iterator[str], n_lines: float = math.inf) -> Iterator[Row]:
         """Yield each row with the number of its first line, until `n_lines` or more are read."""
         first, path = self._line, self._text.path
-        reader = _csv_reader(lines, self._delimiter, self._quoting, is_start=first == 1)
+        reader = self._dialect.reader(lines, is_start=first == 1)
         try:
             while reader.line_num < n_lines and (row := next(reader, None)) is not None:
                 line, self._line = self._line, first + reader.line_num
                 is_news = self._line > line + 1 and not self._has_joined_lines
-                if is_news and _count_swallowed(row, self._delimiter) > 1:
+                if is_news and self._dialect.count_swallowed(row) > 1:
                     self._has_joined_lines = True
                     self.notes.append(
                         f"a quote on line {line} of {path.name} joins lines that look like rows; "
@@ -221,60 +166,22 @@ def _unescaped(cells: list[str]) -> list[str]:
     return cells if is_plain else unescape(pa.array(cells, pa.string())).to_pylist()
 
 
-def _count_swallowed(row: list[str], delimiter: str) -> int:
-    """Return the line breaks in a row, if each of its lines has the delimiters of a whole row."""
-    lines = [line for line in delimiter.join(row).replace("\r", "\n").split("\n") if line]
-    counts = {line.count(delimiter) for line in lines}
-    return len(lines) - 1 if len(counts) == 1 and min(counts) >= max(len(row) - 1, 1) else 0
+def _has_odd_marks(block: str) -> bool:
+    return any(mark in block for mark in "\0\x1a\ufeff")
 
 
-def _detect_delimiter(text: TextFile, expected: tuple[str, ...]) -> str:
-    """Return the delimiter that gives an expected column, and that splits most lines alike."""
-    sample: list[str] = []
-    for line in islice(text.lines(), _SAMPLE_LINES):
-        sample.append(line)
-        if len(sample) > 2 and sum(map(len, sample[1:-1])) > _SAMPLE_CHARACTERS:
-            break
-    if sample and (declared := re.fullmatch(r'"?sep=([^"\r\n])"?\s*', sample[0])):
-        return declared[1]
-    wanted = set(map(fold_name, expected))
-
-    def score(delimiter: str) -> tuple[bool, float, int]:
-        rows = list(filter(None, _csv_reader(sample, delimiter, {"strict": False})))
-        rows = rows or [[""]]
-        width, count = Counter(map(len, rows)).most_common(1)[0]
-        is_spaced = delimiter == " "
-        headers = [*rows[:1], *islice((row for row in rows if len(row) >= width), not is_spaced)]
-        has_expected = any(not wanted.isdisjoint(map(fold_name, row)) for row in headers)
-        consistency = (count + (len(rows[0]) == width)) / len(rows) if width > 1 else 0.0
-        if is_spaced:  # or it would split the words of a single column
-            is_table = sample[0].count('" "') or re.fullmatch(r"[-+.\deEna\s]+", sample[-1])
-            is_even = count >= 0.9 * len(rows) - 1 and len(rows[0]) >= width - 1
-            is_table = is_even and any(rows[0][1:]) and (has_expected or is_table)
-            return (has_expected, min(consistency, 0.51), 0) if is_table else (False, 0, 0)
-        has_whole_rows = any(len(row) == len(rows[0]) for row in rows[1:])  # if most are cut short
-        return (
-            has_expected and (width > 1 or len(rows[0]) == 1 or has_whole_rows),
-            consistency,
-            width,
-        )
-
-    with suppress(csv.Error):  # reading the rows will name it
-        scores = {d: score(d) for d in _DELIMITERS if any(d in line for line in sample) or d == ","}
-        best = max(scores, key=scores.__getitem__)
-        if scores[best][0] or scores[best][1] > 0.5:
-            return best
-    return ","
+def _is_well_quoted(content: bytes, delimiter: str) -> bool:
+    """Return whether each quote that opens a cell also closes it. `delimiter` is a pattern."""
+    end = rf"\r\n{delimiter}"
+    cell = rf'("([^"]|"")*"|[^"{end}][^{end}]*|)'
+    whole = pa.array([content], pa.large_binary())
+    return bool(pc.match_substring_regex(whole, rf"\A{cell}([{end}]{cell})*\z").true_count)
 
 
-def _csv_reader(
-    lines: Iterable[str], delimiter: str, dialect: dict[str, Any], is_start: bool = True
-) -> Any:
-    """Spaces may pad the cells, and numpy.savetxt writes "# " before the header."""
-    csv.field_size_limit(limits.MAX_CELL_CHARACTERS)
-    lines = (
-        line if n or not is_start else re.sub(r"^# (?=\w)", "", line)
-        for n, line in enumerate(lines)
-    )
-    dialect = {"strict": True, "skipinitialspace": delimiter == " ", **dialect}
-    return csv.reader(lines, delimiter=delimiter, **dialect)
+def _count_lines(content: bytes) -> int:
+    """A carriage return ends a line too, unless a line feed follows."""
+    codes = np.frombuffer(content, np.uint8)
+    count = np.count_nonzero(codes == ord("\n")) + content.endswith(b"\r")
+    if b"\r" in content:
+        count += np.count_nonzero((codes[:-1] == ord("\r")) & (codes[1:] != ord("\n")))
+    return int(count)

@@ -43,10 +43,8 @@ def read_parts(
     header, notes = list(dict.fromkeys(name for own in headers.values() for name in own)), []
     for file, own in headers.items():
         if lacking := [name for name in header if name not in own]:
-            if (
-                2 * len(lacking) > len(header)
-                or len(set(own) - set(headers[files[0]])) > len(own) / 2
-            ):
+            n_shared = len(set(own) & set(headers[files[0]]))
+            if 2 * n_shared < max(len(own), len(headers[files[0]])):
                 raise InputError(
                     f"the files of {path} are no one table: {file} lacks {listed(lacking)}"
                 )
