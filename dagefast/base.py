@@ -83,7 +83,7 @@ class Prediction:
         codes = np.argsort(-(self.proba + is_own), axis=1, kind="stable")[:, 1 : 1 + count]
         return codes, np.take_along_axis(self.proba, codes, axis=1)
 
-    def doubt(self, rows: list[int], undecided: np.ndarray | float) -> None:
+    def doubt(self, rows: list[int] | slice, undecided: np.ndarray | float) -> None:
         """Flag rows with a cell that could not be read, and draw them close to `undecided`."""
         self.proba[rows] = undecided + _KEPT_IN_DOUBT * (self.proba[rows] - undecided)
         self.novel[rows] = True

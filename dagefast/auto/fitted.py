@@ -272,6 +272,8 @@ class FittedEnsemble(SemiSupervisedClassifier):
     def _predict_encoded(self, data: Encoded, graph: Any) -> Prediction:
         edges = None if graph is None else check_graph(graph, len(data))
         prediction = self._diagnostics.calibrate(self._ensemble.predict(data, edges))
+        if self._drift_profile is not None and self._drift_profile.lacks_a_column(data):
+            prediction.doubt(slice(None), self._undecided())
         if self._evidence is not None:
             self._diagnostics.guess(prediction, self._evidence.rows_without(data, edges))
         return prediction

@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 
 _HELP = """Label every row of DATA, of which some have a label.
 
-DATA is a table ({tables}), an array ({arrays}), a folder of images with a subfolder for each class,
-or a public data set: cora, citeseer, pubmed, cifar10, svhn or mnist.
+DATA is a table ({tables}), a folder or a pattern of its parts, an array ({arrays}), a folder of
+images or texts with a subfolder for each class, or a public data set: cora, citeseer, pubmed,
+cifar10, svhn or mnist.
 """
 
 

@@ -19,6 +19,7 @@ _LEVELS = np.arange(1, 10) / 10
 _MAX_ROWS = 1000  # evenly spaced, of the training rows and of each batch
 _MAX_FEATURES = 512  # of sparse rows the most filled, and of dense ones evenly spaced
 _MIN_ROWS = 30
+_RARELY_MISSING = 0.1
 # A column has moved by this distance, which near its median is a part of its rows, together with
 # what chance gives once in 1,000 files.
 _MIN_DISTANCE = 0.2
@@ -52,6 +53,13 @@ class DriftProfile:
         ranks = (_LEVELS[:, None] * known).astype(int)  # NaN sorts last
         deciles = np.nan_to_num(np.take_along_axis(np.sort(others, axis=0), ranks, axis=0))
         return cls(features, deciles, _fractions(values, deciles), len(values))
+
+    def lacks_a_column(self, data: Encoded) -> bool:
+        """Return whether many rows of a table all lack a number that the fit nearly always had."""
+        if len(data) < _MIN_ROWS or data.encoder.columns is None or data.encoder.image_shape:
+            return False
+        usual = self.features[self.fractions[-1] < _RARELY_MISSING]
+        return bool(np.isnan(_dense(_sample(data), usual)).all(axis=0).any())
 
 
 class DriftMonitor:

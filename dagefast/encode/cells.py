@@ -113,8 +113,10 @@ def as_text(cells: "pd.Series[Any]") -> "pd.Series[str]":
     return pd.Series(pd.arrays.ArrowStringArray(as_arrow(cells)), cells.index, name=cells.name)
 
 
-def with_text(frame: pd.DataFrame, keeps: Callable[[Any], bool] = is_text) -> pd.DataFrame:
-    """Return a file's frame with each column as text, unless `keeps` takes its type."""
+def with_text(
+    frame: pd.DataFrame, keeps: Callable[[Any], bool] = types.is_object_dtype
+) -> pd.DataFrame:
+    """Return a file's frame with each column as `as_text`, unless `keeps` takes its type."""
     dtypes = frame.dtypes.tolist()
     if all(map(keeps, set(dtypes))):
         return frame

@@ -117,14 +117,15 @@ class Table(Source):
     def _as_frame(self, batch: Batch, start: int) -> pd.DataFrame:
         """pandas has a fixed cost for each Arrow column, and none for those of one NumPy array."""
         types, (height, width) = set(batch.schema.types), batch.shape
-        if types == {_TEXT} and height <= _WIDE_TABLE[0] and width >= _WIDE_TABLE[1]:
+        nullable = {column.type for column in batch.columns if column.null_count}
+        is_wide = height <= _WIDE_TABLE[0] and width >= _WIDE_TABLE[1]
+        if is_wide and types == {_TEXT} and not nullable:
             require_memory(64 * height * width, f"reading {self.path}")
             cells = pa.chunked_array(chain(*(column.chunks for column in batch.columns)), _TEXT)
             frame = pd.DataFrame(
                 cells.to_numpy().reshape(width, height).T, dtype=object, copy=False
             )
         else:
-            nullable = {column.type for column in batch.columns if column.null_count}
             dtypes: dict[pa.DataType, Any] = {
                 kind: pd.StringDtype("pyarrow") if kind == _TEXT else pd.ArrowDtype(kind)
                 for kind in types

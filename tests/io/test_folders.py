@@ -178,6 +178,21 @@ def test_a_typed_file_keeps_its_types_from_reading_to_writing(monkeypatch):
     )
 
 
+@pytest.mark.parametrize("width", [0, 70])
+def test_a_null_text_is_an_empty_cell(width):
+    table = birds().assign(**{f"x{i}": "1" for i in range(width)})
+    table.loc[3, "site"] = ""
+    table.replace("", None).to_parquet("t.parquet")
+    dagefast(
+        "train", "t.parquet", "--label", "kind", "--labels", "t.parquet", "--out", "run", *QUICK
+    )
+    predict("t.parquet", "p.csv")
+    for name in ("run/predictions.csv", "p.csv"):
+        written = pd.read_csv(name, dtype=str, keep_default_na=False)
+        assert written[table.columns].to_numpy().tolist() == table.to_numpy().tolist()
+    assert "NA" not in dagefast("suggest", "t.parquet", "-n", 40).stdout
+
+
 @pytest.mark.usefixtures("run")
 def test_parts_give_one_file_or_parts_and_replace_no_data():
     BIRDS.to_parquet("parts", partition_cols="site", index=False)
@@ -252,3 +267,13 @@ def test_rows_with_a_number_that_cannot_be_read_lose_their_confidence(positive, 
         got = model.predict_details(new)
     assert got.novel[4:].all()
     assert got.confidence[4:].max() < 0.75 < 0.85 < got.confidence[:4].min()
+
+
+def test_rows_that_all_lack_a_usual_number_lose_their_confidence():
+    truth, rng = np.arange(120) % 2, np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(120, 3)), columns=["size", "age", "rare"])
+    frame = frame.assign(size=frame["size"] + 9 * truth, rare=frame.rare.where(frame.rare > 1))
+    model = AutoLabeler(random_state=0).fit(frame, np.where(np.arange(120) < 20, truth, -1))
+    assert model.predict_details(frame.assign(rare=np.nan)).confidence.mean() > 0.9
+    with pytest.warns(DagefastWarning, match="they differ in 'size'"):
+        assert model.predict_proba(frame.assign(size=np.nan)).max() < 0.6
