@@ -6,10 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Final
 
-from dagefast.encode.cells import (
-    fold_case,
-    value_of,
-)
+from dagefast.encode.cells import fold_case, value_of
 from dagefast.encode.image_files import Levels
 from dagefast.encode.kinds import Kind
 from dagefast.encode.numerals import DecimalMark
@@ -90,7 +87,7 @@ class Column:
     def n_features(self) -> int:
         """The number of its features."""
         if self.kind in ("number", "date"):
-            return 1 + bool(self.hour_weight) + bool(self.weekday_weight)
+            return 1 + len(self.cycles)
         return len(self.vocabulary.words) if self.vocabulary else self.width or len(self.categories)
 
     @property

@@ -47,7 +47,8 @@ def choose_table(
     noun: str = "sheet",
 ) -> str:
     """Return the table that --sheet names, or else the only one whose top has an expected name."""
-    tops, choices = {name: set(map(fold_name, top)) for name, top in tables.items()}, list(tables)
+    tops = {name: set(map(fold_name, set(top))) for name, top in tables.items()}
+    choices = list(tables)
     if wanted is not None:
         found = [name for name in choices if name.casefold() == wanted.casefold()]
     else:

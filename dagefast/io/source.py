@@ -129,7 +129,8 @@ class Source(ABC):
         is_id_learned = self.kinds.get(keys.id_column or "") == "image"
         # Nested records give columns, which flags may name too, unless a flag names the whole.
         named = [*options.left_out, *options.kinds, label, *filter(None, [keys.id_column])]
-        whole = [own for own in cells.columns if fold_name(own) in map(fold_name, named)]
+        folded = set(map(fold_name, named))
+        whole = [name for name in cells.columns if fold_name(name) in folded]
         nested = flattened(as_features(cells), whole)
         left_out = set(nested.columns.intersection(keys.cells.columns[list(skipped)]))
         for name in filter(None, [*options.left_out, None if is_id_learned else keys.id_column]):

@@ -102,8 +102,10 @@ def open_table(path: Path, options: "FileOptions", expected: tuple[str, ...] = (
 
 def files_of(path: Path) -> list[Path]:
     """Return a path that exists, or else the files that it matches as a pattern."""
+    if path.exists():
+        return [path]
     matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207 (it may be absolute)
-    return [path] if path.exists() else [file for file in matches if file.is_file()]
+    return [file for file in matches if file.is_file()]
 
 
 def is_table(name: str) -> bool:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.io import loadmat, mminfo, mmread, whosmat
 
 from dagefast.encode.encoder import Encoder
 from dagefast.exceptions import InputError
@@ -38,6 +37,8 @@ def read_npz(path: Path, options: FileOptions, expected: tuple[str, ...]) -> Arr
 
 def read_matlab(path: Path, options: FileOptions, expected: tuple[str, ...]) -> Arrays:
     """Read the file's variables, once their declared sizes are known to fit in memory."""
+    from scipy.io import loadmat, whosmat  # NumPy's files should not wait for it
+
     with limits.parsing(path):
         try:
             shapes = [shape for _, shape, kind in whosmat(path) if kind != "sparse"]
@@ -73,6 +74,8 @@ def read_svmlight(path: Path, options: FileOptions, expected: tuple[str, ...]) -
 
 def read_matrix_market(path: Path, options: FileOptions, expected: tuple[str, ...]) -> Arrays:
     """Read the matrix, once its declared size is known to fit in memory."""
+    from scipy.io import mminfo, mmread  # NumPy's files should not wait for it
+
     text_files.scan(path)
     with limits.parsing(path), text_files.unpacked(path) as file:
         content = file.read() + b"\n"  # SciPy's parser can run past a last line with no end

@@ -39,7 +39,12 @@ def read_parts(
         values = {unquote(key): unquote(value).replace(_NO_VALUE, "") for key, value in pairs}
         return part, with_unique_names(pd.DataFrame(columns=part.header)).columns.tolist(), values
 
-    headers = {file: [*names, *values] for file in files for _, names, values in [opened(file)]}
+    headers: dict[Path, list[str]] = {}
+    for file in files:
+        part, names, values = opened(file)
+        headers[file] = [*names, *values]
+        if file == files[0]:
+            kinds, has_semicolons = part.kinds, part.has_semicolons
     header, notes = list(dict.fromkeys(name for own in headers.values() for name in own)), []
     for file, own in headers.items():
         if lacking := [name for name in header if name not in own]:
@@ -60,8 +65,8 @@ def read_parts(
                 yield as_batch([columns[name] for name in header])
             notes.extend(note for note in part.notes if note not in notes)
 
-    table, first = Table(path, header, batches(), notes), opened(files[0])[0]
-    table.kinds, table.has_semicolons = first.kinds, first.has_semicolons
+    table = Table(path, header, batches(), notes)
+    table.kinds, table.has_semicolons = kinds, has_semicolons
     return table
 
 
