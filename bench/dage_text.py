@@ -15,7 +15,7 @@ from bench.runs import mean_and_deviation, run_cases, run_options
 from bench.tables import Output, Table, TableCommand
 from dagefast import DAGE
 from dagefast.datasets import read_dataset
-from dagefast.ops.runtime.threads import using_threads
+from dagefast.ops.runtime.devices import using_threads
 
 SETS = ("cora", "citeseer", "pubmed")
 METHODS = {

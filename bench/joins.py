@@ -48,7 +48,7 @@ def make_files(case: str, n_rows: int) -> tuple[pd.DataFrame, pd.DataFrame]:
 def measure(case: str, n_rows: int) -> dict[str, float]:
     """Join two tables that have been read, and check each label's row."""
     from dagefast.io.keys import RowKeys
-    from dagefast.io.label_files import join_labels
+    from dagefast.io.labels import join_labels
 
     data, labels = make_files(case, n_rows)
     process, is_done = psutil.Process(), threading.Event()

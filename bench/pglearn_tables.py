@@ -20,7 +20,7 @@ from bench.data import SLIDES_SETS, slides_task
 from bench.runs import run_cases, run_options
 from bench.tables import Output, Table, TableCommand
 from dagefast import PGLearn
-from dagefast.ops.runtime.threads import using_threads
+from dagefast.ops.runtime.devices import using_threads
 
 RECIPES = ("default", "paper", "minent", "grid", "rand_d")
 BASELINES = {"AEW": aew, "IDML": idml}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.store import moved as _moved
 from dagefast.store import schema as _schema
-from dagefast.utils import process as _process  # noqa: F401  (notes the process before any fork)
+from dagefast.utils import system as _system  # noqa: F401  (notes the process before any fork)
 from dagefast.version import __version__ as __version__
 
 if TYPE_CHECKING:

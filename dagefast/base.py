@@ -17,20 +17,20 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from dagefast.core import resources
-from dagefast.core.class_kinds import require_classes
+from dagefast.core import context
 from dagefast.core.context import Progress
 from dagefast.core.labels import (
     UNLABELED,
     Labels,
     encode_labels,
     index_of,
+    require_classes,
     require_same_order,
     split_labels,
 )
 from dagefast.description import FitDescription
 from dagefast.diagnostics.active_learning import query_by_probability
-from dagefast.diagnostics.decision import Decision, decide
+from dagefast.diagnostics.calibration import Decision, decide
 from dagefast.diagnostics.drift import DriftMonitor
 from dagefast.encode.columns import ColumnHints
 from dagefast.encode.encoder import Encoded, Encoder
@@ -39,7 +39,7 @@ from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.matrix import Matrix
 from dagefast.ops.runtime.devices import CPU
 from dagefast.store import model_file
-from dagefast.utils.memory import require_memory
+from dagefast.utils.system import require_memory
 from dagefast.utils.validation import require_integer
 
 _BYTES_PER_PROBABILITY = 40  # a fit holds about five float64 arrays of rows by classes at once
@@ -343,16 +343,16 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
             )
 
     def _seed(self) -> int:
-        return resources.draw_seed(self.random_state)
+        return context.draw_seed(self.random_state)
 
     def _deadline(self) -> float:
-        return resources.deadline_after(self.time_limit)
+        return context.deadline_after(self.time_limit)
 
     def _workers(self) -> int:
-        return resources.count_workers(self.n_jobs)
+        return context.count_workers(self.n_jobs)
 
     def _device(self) -> torch.device:
-        return resources.find_device(self.device)
+        return context.find_device(self.device)
 
     def _computing(self, torch_threads: int = 1) -> AbstractContextManager[None]:
-        return resources.isolated_torch(self._workers(), torch_threads)
+        return context.isolated_torch(self._workers(), torch_threads)

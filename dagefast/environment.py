@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from dagefast.ops.runtime import cpu_backend, gpu_backend, modules, threads
+from dagefast.ops.runtime import cpu_backend, devices, gpu_backend, operation
 from dagefast.version import __version__
 
 
@@ -47,7 +47,7 @@ def info() -> dict[str, Any]:
     return {
         "cpu": cpu_backend.current_name(),
         "cpu_available": list(cpu_backend.runners),
-        "threads": threads.kernel_threads(),
+        "threads": devices.kernel_threads(),
         "cuda_built": gpu_backend.is_built(),
         "cuda_available": torch.cuda.is_available(),
         "cuda": _describe_cuda(),
@@ -61,7 +61,7 @@ def info() -> dict[str, Any]:
 
 
 def _describe_cuda() -> dict[str, Any]:
-    module, why_missing = modules.load("cuda")
+    module, why_missing = operation.load("cuda")
     built = {"architectures": module.ARCHITECTURES} if module else {"not_built": why_missing}
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     return {

@@ -19,7 +19,7 @@ from dagefast.base import SemiSupervisedClassifier
 from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.image_files import MAX_SIDE
 from dagefast.encode.words import Vocabulary
-from dagefast.graph.index import NeighbourIndex
+from dagefast.graph.knn_graph import NeighbourIndex
 from dagefast.matrix import Matrix
 
 _MAX_TRIAL_PIXELS = 2**20  # a larger image is not worth a pass through the network at each load

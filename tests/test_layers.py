@@ -11,7 +11,7 @@ TOP_DOWN = [
     *("__main__", "train", "cli", "web", "jobs", "report", "loading", "loading_checks"),
     "environment",
     *("auto", "dage", "pglearn", "base", "description", "model_selection"),
-    *("datasets", "io", "diagnostics", "graph", "encode", "features", "core"),
+    *("datasets", "io", "diagnostics", "graph", "encode", "core"),
     *("ops", "matrix", "store", "utils", "exceptions", "version"),
 ]
 ESTIMATORS = {"AutoLabeler", "DAGE", "PGLearn"}
@@ -105,7 +105,7 @@ def test_the_package_keeps_the_rules():
         ("graph/a.py", "from dagefast import AutoLabeler", "upwards"),
         ("graph/a.py", "def f():\n    import dagefast.dage.losses", "upwards"),
         ("graph/a.py", "from ..pglearn import fit", "upwards"),
-        ("auto/a.py", "from dagefast.graph.index import _helper", "private name"),
+        ("auto/a.py", "from dagefast.graph.knn_graph import _helper", "private name"),
         ("auto/a.py", "from ..ops._rows import Rows", "private name"),
         ("cli/a.py", "model._seed()", "private attribute"),
         ("cli/a.py", "model._state = 1", "private attribute"),

@@ -9,12 +9,11 @@ from sklearn import decomposition
 from sklearn.dummy import DummyRegressor
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
-from dagefast.core.folds import NO_FOLD, UNASSIGNED, CrossValidation, extend_folds
-from dagefast.core.labeled import LabeledSet
+from dagefast.core.labeled import NO_FOLD, UNASSIGNED, CrossValidation, LabeledSet, extend_folds
 from dagefast.core.priors import balance
-from dagefast.features.pca import PCA
-from dagefast.graph import configured
-from dagefast.graph.configured import ConfiguredGraph, GraphConfig
+from dagefast.encode.statistics import PCA
+from dagefast.graph import classifier
+from dagefast.graph.classifier import ConfiguredGraph, GraphConfig
 from dagefast.graph.knn_graph import KNNGraph, RBFAffinity
 from dagefast.graph.neighbours import nearest_rows
 from dagefast.ops.inputs import as_rows
@@ -94,7 +93,7 @@ def test_a_search_is_reused_under_the_same_metric_alone(monkeypatch):
     rows = as_rows(np.float32(np.random.default_rng(0).normal(size=(80, 3))), "x")
     known, searches = nearest_rows(rows, None, 5, "exact"), []
     monkeypatch.setattr(
-        configured, "nearest_rows", lambda *a: searches.append(a) or nearest_rows(*a)
+        classifier, "nearest_rows", lambda *a: searches.append(a) or nearest_rows(*a)
     )
     for weights, is_reused in ([3.0, 3, 3], True), ([3, 3, 3.1], False):
         config = GraphConfig(torch.tensor(weights), 5, RBFAffinity(4.0))

@@ -23,13 +23,10 @@ from dagefast.auto.prior_weights import DataProperties
 from dagefast.auto.recipe import DEFAULT
 from dagefast.auto.row_map import RowMap
 from dagefast.auto.solve import Solved, solve
-from dagefast.core.context import FitContext
-from dagefast.core.folds import CrossValidation, assign_folds
-from dagefast.core.labeled import LabeledSet
+from dagefast.core.context import FitContext, isolated_torch
+from dagefast.core.labeled import CrossValidation, LabeledSet, assign_folds, subsample
 from dagefast.core.labels import encode_labels
 from dagefast.core.priors import initial_priors, with_class_weights
-from dagefast.core.resources import isolated_torch
-from dagefast.core.sampling import subsample
 from dagefast.encode.inputs import as_matrix
 
 

@@ -8,9 +8,8 @@ from bench.accuracy.cache import CachedDraw, Candidates
 from dagefast.auto.prior_weights import Coefficients
 from dagefast.auto.recipe import DEFAULT
 from dagefast.auto.stacking import cross_fit_weights
-from dagefast.core.folds import NO_FOLD
-from dagefast.diagnostics.label_shift import class_offsets
-from dagefast.diagnostics.priors import estimate_priors
+from dagefast.core.labeled import NO_FOLD
+from dagefast.diagnostics.shares import class_offsets, estimate_priors
 
 
 def accuracy(

@@ -13,7 +13,7 @@ from scipy.stats import entropy
 from sklearn.decomposition import PCA
 
 from dagefast import ops
-from dagefast.ops.kernels.edge_products import edge_products
+from dagefast.ops.kernels.power_iterations import edge_products
 
 KS = (3, 5, 10)
 

@@ -17,7 +17,7 @@ from bench.speed import inputs, kernels
 from bench.speed.peers import with_torch
 from dagefast import ops
 from dagefast.matrix import Matrix
-from dagefast.ops.kernels.knn_index import KnnIndex
+from dagefast.ops.kernels.knn import KnnIndex
 from dagefast.ops.runtime.devices import CPU, moved_to
 
 _AIM = "3× the fastest"

@@ -21,7 +21,7 @@ from dagefast.encode.inputs import check_input
 from dagefast.graph.knn_graph import RBFAffinity
 from dagefast.graph.neighbours import find_neighbours
 from dagefast.matrix import Matrix
-from dagefast.ops.runtime.threads import only_kernels_threaded, using_threads
+from dagefast.ops.runtime.devices import only_kernels_threaded, using_threads
 from dagefast.pglearn.objective import LossOnNeighbours, Objective
 from dagefast.pglearn.recipes import PAPER
 from dagefast.pglearn.validation import ValidationSplit

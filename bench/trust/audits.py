@@ -7,8 +7,7 @@ import pandas as pd
 
 from dagefast import AutoLabeler
 from dagefast.diagnostics.accuracy import wilson
-from dagefast.diagnostics.certificate import Certificate, certified_places
-from dagefast.diagnostics.sequential_tests import NestedTests
+from dagefast.diagnostics.certificate import Certificate, NestedTests, certified_places
 
 AUDITS, ANSWERS, TARGET = 5, 300, 0.95  # of each fit
 JUST_SHORT, AUDITS_OF_A_SEED = 0.052, 400  # an error rate

@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 
 from dagefast.base import Prediction
-from dagefast.core.class_list import nearest_class
-from dagefast.core.labels import split_labels
+from dagefast.core.labels import nearest_class, split_labels
 from dagefast.diagnostics import shares
 from dagefast.diagnostics.certificate import (
     NO_CLASS,
     Certificate,
+    NestedTests,
     certified_places,
     exact_interval,
 )
-from dagefast.diagnostics.sequential_tests import NestedTests
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.utils.validation import require_row_numbers
 

@@ -20,7 +20,7 @@ from dagefast.core.context import FitContext, no_progress
 from dagefast.core.priors import balance
 from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.exceptions import InputError
-from dagefast.graph.weighted import WeightedGraph
+from dagefast.graph.knn_graph import WeightedGraph
 from dagefast.matrix import Matrix
 
 _MAX_ROWS = 5000  # evenly spaced, among which the rows that stand in are chosen

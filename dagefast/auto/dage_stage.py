@@ -11,8 +11,7 @@ from torch import Tensor
 from dagefast.auto.recipe import Recipe
 from dagefast.auto.stacking import ScaledLogits, StackedLogits, StageCombiner
 from dagefast.core.context import FitContext
-from dagefast.core.folds import NO_FOLD, CrossValidation
-from dagefast.core.labeled import LabeledSet
+from dagefast.core.labeled import NO_FOLD, CrossValidation, LabeledSet
 from dagefast.core.labels import UNLABELED
 from dagefast.dage.arguments import choose_recipe
 from dagefast.dage.estimator import DAGE

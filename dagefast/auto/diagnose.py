@@ -12,15 +12,17 @@ from dagefast.auto.prepare import Prepared, Supervision
 from dagefast.auto.solve import Stacked
 from dagefast.auto.transduction import Transduction
 from dagefast.base import Prediction
-from dagefast.core.folds import NO_FOLD
+from dagefast.core.labeled import NO_FOLD
 from dagefast.diagnostics.accuracy import BaselineComparison
-from dagefast.diagnostics.calibration import TemperatureScaling
-from dagefast.diagnostics.class_report import HeldOutLabels
-from dagefast.diagnostics.decision import Decision
-from dagefast.diagnostics.label_issues import rank_label_issues
+from dagefast.diagnostics.calibration import Decision, TemperatureScaling
+from dagefast.diagnostics.class_report import HeldOutLabels, rank_label_issues
 from dagefast.diagnostics.novelty import flagged_clusters, is_novel
-from dagefast.diagnostics.priors import ClassPriors, estimate_priors
-from dagefast.diagnostics.shares import bounded_by_labels, without_intervals
+from dagefast.diagnostics.shares import (
+    ClassPriors,
+    bounded_by_labels,
+    estimate_priors,
+    without_intervals,
+)
 from dagefast.graph.classifier import shrink_to_uniform
 from dagefast.store.schema import stored
 

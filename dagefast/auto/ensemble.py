@@ -16,19 +16,18 @@ from dagefast.auto.given_graph import GivenGraphStage
 from dagefast.auto.multi_view import FeatureView, GraphView, QueryViews, ViewTransformer
 from dagefast.auto.stacking import LogitScaler, centred_logits
 from dagefast.auto.user_stage import UserStage
-from dagefast.core.context import FitContext, Progress, no_progress
-from dagefast.core.parallel import thread_pool
+from dagefast.core.context import FitContext, Progress, no_progress, thread_pool
 from dagefast.diagnostics.novelty import NoveltyDetector
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import as_matrix
+from dagefast.encode.scaling import Standardizer
 from dagefast.exceptions import InputError
-from dagefast.features.scaling import Standardizer
 from dagefast.graph.adjacency import SelfLoopGraph, check_graph
 from dagefast.graph.classifier import GraphClassifier
-from dagefast.graph.index import NeighbourIndex
+from dagefast.graph.knn_graph import NeighbourIndex
 from dagefast.graph.neighbours import recall
 from dagefast.matrix import Matrix
-from dagefast.ops.runtime.threads import kernel_threads
+from dagefast.ops.runtime.devices import kernel_threads
 from dagefast.store.schema import stored
 
 # Novelty is scored on the graphs of these views, and isolation on that of the plain one.

@@ -17,20 +17,19 @@ from dagefast.auto.state import FitState, Table, checksum_of
 from dagefast.auto.targets import encode_targets, positive_code, with_classes_to_fit
 from dagefast.auto.user_stage import check_estimators
 from dagefast.base import STORED_NAMES, SemiSupervisedClassifier
-from dagefast.core.class_list import check_class_list
 from dagefast.core.context import FitContext, Progress, fit_context
 from dagefast.core.labeled import LabeledSet
 from dagefast.core.labels import (
     UNLABELED,
     Labels,
+    check_class_list,
     encode_groups,
     encode_priors,
     index_of,
     require_same_order,
 )
 from dagefast.dage.estimator import DAGE
-from dagefast.diagnostics.drift import DriftProfile
-from dagefast.diagnostics.evidence import Evidence
+from dagefast.diagnostics.drift import DriftProfile, Evidence
 from dagefast.diagnostics.leakage import find_leakage
 from dagefast.encode.encoder import Encoder
 from dagefast.exceptions import DagefastWarning, InputError

@@ -12,18 +12,16 @@ from dagefast.auto.prepare import Supervision
 from dagefast.auto.recipe import Recipe
 from dagefast.auto.stacking import StackedLogits
 from dagefast.auto.transduction import Transduction
-from dagefast.core.folds import NO_FOLD
-from dagefast.core.labeled import LabeledSet
+from dagefast.core.labeled import NO_FOLD, LabeledSet
 from dagefast.diagnostics.accuracy import (
     AccuracyEstimate,
     BaselineComparison,
     Confidences,
     ValidationSet,
 )
-from dagefast.diagnostics.calibration import TemperatureScaling
+from dagefast.diagnostics.calibration import Decision, TemperatureScaling, decide
 from dagefast.diagnostics.class_report import HeldOutLabels
-from dagefast.diagnostics.decision import Decision, decide
-from dagefast.diagnostics.label_shift import class_offsets
+from dagefast.diagnostics.shares import class_offsets
 
 
 class Evaluation(NamedTuple):

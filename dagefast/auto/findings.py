@@ -9,7 +9,7 @@ import pandas as pd
 from dagefast.auto.diagnose import Diagnostics
 from dagefast.auto.pipeline import Fit
 from dagefast.diagnostics.class_report import HeldOutLabels, hardly_found
-from dagefast.diagnostics.near_duplicates import near_duplicate_fraction
+from dagefast.diagnostics.leakage import near_duplicate_fraction
 
 _MAX_NAMED = 3
 

@@ -22,10 +22,9 @@ from dagefast.description import (
     GraphDescription,
 )
 from dagefast.diagnostics.accuracy import coverage_table
+from dagefast.diagnostics.calibration import decide
 from dagefast.diagnostics.certificate import Certificate, Forecast, forecast
-from dagefast.diagnostics.decision import decide
-from dagefast.diagnostics.drift import DriftMonitor, DriftProfile
-from dagefast.diagnostics.evidence import Evidence
+from dagefast.diagnostics.drift import DriftMonitor, DriftProfile, Evidence
 from dagefast.diagnostics.novelty import is_novel
 from dagefast.diagnostics.shares import as_frame
 from dagefast.encode.encoder import Encoded

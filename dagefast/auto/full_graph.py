@@ -9,17 +9,15 @@ from torch import Tensor
 from dagefast.auto.multi_view import QueryViews
 from dagefast.auto.recipe import Recipe
 from dagefast.auto.stacking import ScaledLogits, StackedLogits, StageCombiner
-from dagefast.core.folds import CrossValidation
-from dagefast.core.labeled import LabeledSet
+from dagefast.core.labeled import CrossValidation, LabeledSet
 from dagefast.core.priors import class_factors
-from dagefast.graph.index import NeighbourIndex
+from dagefast.graph.classifier import deduplicate
+from dagefast.graph.knn_graph import NeighbourIndex, WeightedGraph
 from dagefast.graph.neighbours import Search
-from dagefast.graph.nodes import deduplicate
 from dagefast.graph.propagation import scores_to_proba, spread_labels_in_turn
-from dagefast.graph.weighted import WeightedGraph
 from dagefast.matrix import Matrix
 from dagefast.store.schema import stored
-from dagefast.utils.memory import release_freed_memory
+from dagefast.utils.system import release_freed_memory
 
 FullGraphView = Literal["narrow", "shaped", "whitened"]
 

@@ -17,8 +17,8 @@ from dagefast.auto.candidates.predictors import LinearPredictor
 from dagefast.auto.candidates.supervised import fit_logistic
 from dagefast.auto.recipe import Recipe
 from dagefast.auto.stacking import LogitScaler, ScaledLogits, StackedLogits, stack_onto
-from dagefast.core.folds import CrossValidation
-from dagefast.features.transforms import MIN_FEATURES_TO_NORMALIZE
+from dagefast.core.labeled import CrossValidation
+from dagefast.encode.scaling import MIN_FEATURES_TO_NORMALIZE
 from dagefast.graph.adjacency import SelfLoopGraph
 from dagefast.graph.propagation import scores_to_proba, spread_in_folds
 from dagefast.store.schema import stored

@@ -10,12 +10,9 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from dagefast.auto.prepare import Prepared
-from dagefast.core.context import FitContext, no_progress
-from dagefast.core.folds import NO_FOLD, CrossValidation
-from dagefast.core.parallel import thread_pool
-from dagefast.core.sampling import subsample
-from dagefast.graph.classifier import GraphClassifier
-from dagefast.graph.configured import ConfiguredGraph, PrunedGraph
+from dagefast.core.context import FitContext, no_progress, thread_pool
+from dagefast.core.labeled import NO_FOLD, CrossValidation, subsample
+from dagefast.graph.classifier import ConfiguredGraph, GraphClassifier, PrunedGraph
 from dagefast.graph.knn_graph import unit_mass
 from dagefast.graph.propagation import scores_to_proba, spread_in_folds
 from dagefast.pglearn.fit import choose_mu, search_graph

@@ -15,14 +15,15 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from dagefast.features.pca import PCA
-from dagefast.features.scaling import Standardizer
-from dagefast.features.statistics import FeatureStatistics
-from dagefast.features.transforms import MIN_FEATURES_TO_NORMALIZE, FeatureTransform, normalize_rows
-from dagefast.graph.index import QueryEdges
-from dagefast.graph.knn_graph import RBFAffinity
+from dagefast.encode.scaling import (
+    MIN_FEATURES_TO_NORMALIZE,
+    FeatureTransform,
+    Standardizer,
+    normalize_rows,
+)
+from dagefast.encode.statistics import PCA, FeatureStatistics
+from dagefast.graph.knn_graph import QueryEdges, RBFAffinity, WeightedGraph
 from dagefast.graph.neighbours import Neighbours, nearest_rows
-from dagefast.graph.weighted import WeightedGraph
 from dagefast.matrix import Matrix
 from dagefast.store.schema import stored
 

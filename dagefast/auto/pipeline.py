@@ -32,13 +32,18 @@ from dagefast.auto.solve import solve, stack
 from dagefast.auto.state import FitState, Learned
 from dagefast.auto.transduction import Transduction
 from dagefast.core.context import FitContext
-from dagefast.core.folds import NO_FOLD, CrossValidation, assign_folds, extend_folds
-from dagefast.core.labeled import LabeledSet
+from dagefast.core.labeled import (
+    NO_FOLD,
+    CrossValidation,
+    LabeledSet,
+    Subsample,
+    assign_folds,
+    extend_folds,
+)
 from dagefast.core.labels import UNLABELED
 from dagefast.core.priors import initial_priors, with_class_weights
-from dagefast.core.sampling import Subsample
 from dagefast.dage.estimator import DAGE
-from dagefast.diagnostics.near_duplicates import near_duplicate_fraction
+from dagefast.diagnostics.leakage import near_duplicate_fraction
 from dagefast.encode.inputs import as_matrix
 from dagefast.exceptions import InputError
 from dagefast.graph.adjacency import SelfLoopGraph

@@ -12,20 +12,17 @@ from dagefast.auto.given_graph import SmoothedRows
 from dagefast.auto.multi_view import TrainingViews
 from dagefast.auto.recipe import Recipe
 from dagefast.auto.row_map import RowMap
-from dagefast.core.folds import CrossValidation
-from dagefast.core.labeled import LabeledSet
-from dagefast.core.sampling import Subsample, subsample
-from dagefast.diagnostics.near_duplicates import Clusters
-from dagefast.diagnostics.outliers import OutlierDetector
-from dagefast.features.scaling import Standardizer
-from dagefast.features.statistics import FeatureStatistics
-from dagefast.graph.configured import ConfiguredGraph
-from dagefast.graph.nodes import deduplicate
+from dagefast.core.labeled import CrossValidation, LabeledSet, Subsample, subsample
+from dagefast.diagnostics.leakage import Clusters
+from dagefast.diagnostics.novelty import OutlierDetector
+from dagefast.encode.scaling import Standardizer
+from dagefast.encode.statistics import FeatureStatistics
+from dagefast.graph.classifier import ConfiguredGraph, deduplicate
 from dagefast.matrix import Matrix
 from dagefast.pglearn.starts import likeliest_start
 from dagefast.pglearn.trial import TrialConfig
 from dagefast.store.schema import stored
-from dagefast.utils.memory import require_memory
+from dagefast.utils.system import require_memory
 
 _BYTES_PER_PROBABILITY = 20  # of one candidate
 _BYTES_PER_FEATURE = 3000  # for the principal components

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dagefast.features.statistics import FeatureStatistics
-from dagefast.graph.weighted import WeightedGraph
+from dagefast.encode.statistics import FeatureStatistics
+from dagefast.graph.knn_graph import WeightedGraph
 from dagefast.matrix import row_of_each_entry
 
 _MAX_NODES = 2000  # evenly spaced, on which the candidates' labelings are compared

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dagefast.core.sampling import Subsample
+from dagefast.core.labeled import Subsample
 
 
 @dataclass(frozen=True)

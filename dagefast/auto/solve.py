@@ -21,8 +21,7 @@ from dagefast.auto.stacking import (
     cross_fit_weights,
     disagreement,
 )
-from dagefast.core.context import FitContext
-from dagefast.core.parallel import thread_pool
+from dagefast.core.context import FitContext, thread_pool
 from dagefast.diagnostics.novelty import NoveltyDetector, distance_features, standardized_features
 
 

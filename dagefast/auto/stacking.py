@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dagefast.core.folds import CrossValidation
+from dagefast.core.labeled import CrossValidation
 from dagefast.core.priors import class_factors, normalize_classes_
 from dagefast.ops.runtime.devices import moved_to, on_host_if_small
 from dagefast.store.schema import stored

@@ -12,8 +12,7 @@ from torch import Tensor
 from dagefast.auto.dage_stage import TrainedNetworks
 from dagefast.auto.learn import LearnedGraphs
 from dagefast.auto.prepare import Prepared, TrainingNodes
-from dagefast.core.folds import UNASSIGNED
-from dagefast.core.labeled import LabeledSet
+from dagefast.core.labeled import UNASSIGNED, LabeledSet
 from dagefast.core.labels import UNLABELED, Labels
 from dagefast.encode.columns import UNINFORMATIVE
 from dagefast.encode.encoder import Encoded

@@ -10,10 +10,10 @@ from dagefast.auto.multi_view import ViewTransformer
 from dagefast.diagnostics.active_learning import MAX_ROWS, fill_up, select_nodes, uncertainty
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import as_matrix
+from dagefast.encode.scaling import Standardizer
+from dagefast.encode.statistics import FeatureStatistics
 from dagefast.exceptions import InputError
-from dagefast.features.scaling import Standardizer
-from dagefast.features.statistics import FeatureStatistics
-from dagefast.graph.nodes import deduplicate
+from dagefast.graph.classifier import deduplicate
 
 _MIN_DISAGREEMENT = 0.002  # candidates that agree far from any label may all be wrong
 # Disagreement counts for more than uncertainty: where classes overlap, no label removes the latter.

@@ -6,8 +6,13 @@ from typing import Any
 import numpy as np
 
 from dagefast.auto.positive_only import with_other_class
-from dagefast.core.class_list import check_class_list, nearest_class, within_class_list
-from dagefast.core.labels import Labels, encode_labels
+from dagefast.core.labels import (
+    Labels,
+    check_class_list,
+    encode_labels,
+    nearest_class,
+    within_class_list,
+)
 from dagefast.exceptions import DagefastWarning, InputError
 
 _MAX_NAMED = 10

@@ -21,8 +21,7 @@ from dagefast.auto.solve import Stacked
 from dagefast.auto.stacking import StackedLogits
 from dagefast.auto.user_stage import UserStage
 from dagefast.core.context import FitContext
-from dagefast.core.folds import NO_FOLD, CrossValidation
-from dagefast.core.labeled import LabeledSet
+from dagefast.core.labeled import NO_FOLD, CrossValidation, LabeledSet
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import as_matrix
 from dagefast.graph.neighbours import APPROXIMATE_FROM, Search, search_seconds

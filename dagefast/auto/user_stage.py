@@ -13,9 +13,9 @@ from torch import Tensor
 
 from dagefast.auto.recipe import Recipe
 from dagefast.auto.stacking import LogitScaler, ScaledLogits, StackedLogits, stack_onto
-from dagefast.core.folds import CrossValidation
+from dagefast.core.labeled import CrossValidation
+from dagefast.encode.scaling import Standardizer
 from dagefast.exceptions import InputError
-from dagefast.features.scaling import Standardizer
 from dagefast.store.schema import pickled
 
 _BLOCK_VALUES = 2**24  # of the rows that a classifier is given at once

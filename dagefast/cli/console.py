@@ -20,7 +20,7 @@ from dagefast.base import SemiSupervisedClassifier
 from dagefast.exceptions import InputError
 from dagefast.io.predictions import print_csv
 from dagefast.jobs.callbacks import Callbacks, ShowProgress
-from dagefast.utils.process import launched_ranks
+from dagefast.utils.system import launched_ranks
 
 _SECONDS_BETWEEN_LINES = 60
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

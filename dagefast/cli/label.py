@@ -52,7 +52,7 @@ def label(port: int, audit_rows: int, target: float, confidence: float, **flags:
         from dagefast.cli.console import reporting
         from dagefast.io.options import FileOptions, ReadOptions
         from dagefast.jobs.config import TrainConfig
-        from dagefast.utils.extras import require
+        from dagefast.utils.validation import require
 
     read = take_flags(ReadOptions, flags, file=take_flags(FileOptions, flags))
     config = TrainConfig(read=read, **flags)

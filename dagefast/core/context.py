@@ -1,14 +1,25 @@
-"""The threads, deadline, progress callback and cluster of one fit."""
+"""What a fit may use: its threads, device, seed, deadline, progress callback and cluster."""
 
 import math
+import numbers
+import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+import torch
+from sklearn.utils import check_random_state
+
 from dagefast.exceptions import InputError
-from dagefast.utils.extras import require
+from dagefast.ops.runtime import gpu_backend
+from dagefast.ops.runtime.devices import kernel_threads, only_kernels_threaded, using_threads
+from dagefast.ops.runtime.gpu_backend import current_stream, launching_threads, on_stream
+from dagefast.utils.system import is_forked
+from dagefast.utils.validation import as_input_error, require, require_real
 
 Progress = Callable[[int, int], None]  # takes the work done, and the work in all
 
@@ -89,3 +100,114 @@ def dask_client(scheduler: Any) -> Iterator[Any]:
         raise ConnectionError(f"no Dask scheduler answers at {scheduler}: {error}") from None
     with client:
         yield client
+
+
+# Takes a function and items, and yields the results in order, as the built-in `map` does.
+Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
+
+
+@contextmanager
+def thread_pool(
+    context: FitContext, device: torch.device, report: bool = False
+) -> Iterator[Mapper]:
+    """Yield a parallel `map`, whose results do not depend on the number of workers.
+
+    With `report`, each result counts as progress. An error or Ctrl-C cancels the context, so that
+    it need not wait for whole tasks.
+    """
+    stream = current_stream(device)
+    threads = launching_threads(context.workers, device)
+    pool = ThreadPoolExecutor(threads)
+
+    def parallel_map(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+        def run(item: Any) -> Any:
+            with only_kernels_threaded(max(1, context.workers // len(items))), on_stream(stream):
+                return function(item)
+
+        results = pool.map(run, items) if min(threads, len(items)) > 1 else map(run, items)
+        for done, result in enumerate(results, 1):
+            if report:
+                context.progress(done, len(items))
+            yield result
+
+    try:
+        yield parallel_map
+    except BaseException:
+        context.cancel()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+_MAX_THREADS = 256  # unless there are more cores: OpenMP ends the process if it cannot start one
+
+
+def draw_seed(random_state: Any) -> int:
+    """Draw the seed of one fit from None, an integer, a RandomState or a Generator."""
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    with as_input_error():
+        return int(check_random_state(random_state).randint(2**31))
+
+
+def deadline_after(time_limit: Any) -> float:
+    """Return when the time limit ends, on time.monotonic()."""
+    if time_limit is None:
+        return math.inf
+    return time.monotonic() + require_real(time_limit, "time_limit", 0, math.inf, "(]")
+
+
+def count_workers(n_jobs: Any) -> int:
+    """Read `n_jobs` as scikit-learn does, except that None means torch's thread count."""
+    if n_jobs is None:
+        return kernel_threads()
+    if not isinstance(n_jobs, numbers.Integral) or n_jobs == 0:
+        raise InputError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}")
+    if is_forked():
+        return 1
+    if int(n_jobs) < 0:
+        return max(1, _cores() + 1 + int(n_jobs))
+    return min(int(n_jobs), max(_cores(), _MAX_THREADS))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def find_device(name: Any) -> torch.device:
+    """Return the CPU or one numbered GPU."""
+    if name == "auto":
+        return gpu_backend.automatic_device()
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise InputError(f"device must be 'auto', 'cpu' or 'cuda', not {name!r}")
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"device is {name!r}, but torch finds no such GPU")
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+def on_the_cpu_by_default() -> AbstractContextManager[Any]:
+    """Undo the caller's `torch.set_default_device`. Such a context slows each call of torch."""
+    return nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+
+
+@contextmanager
+def isolated_torch(workers: int, torch_threads: int) -> Iterator[None]:
+    """Shield the work from the caller's autograd mode, autocast, default device and threads."""
+    with (
+        on_the_cpu_by_default(),
+        using_threads(workers, torch_threads),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False),
+        gpu_backend.explaining_lack_of_memory(
+            "pass device='cpu', or for DAGE a smaller batch_size"
+        ),
+    ):
+        yield

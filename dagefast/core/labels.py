@@ -1,9 +1,12 @@
-"""Turns labels of any type, some of them missing, into class codes; likewise groups and priors."""
+"""A user's labels, list of classes, groups and priors: their checks, and their codes."""
 
 import numbers
+import re
 import warnings
 from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -209,3 +212,93 @@ def encode_priors(priors: Any, classes: np.ndarray) -> np.ndarray:
     if values.shape != classes.shape or not (np.isfinite(values) & (values > 0)).all():
         raise InputError(f"priors must be a positive number for each of {names}, not {priors!r}")
     return np.asarray(values / values.sum())
+
+
+def nearest_class(name: Any, classes: Sequence[Any]) -> Any:
+    """Return the class whose spelling is most like this name."""
+    by_text = {str(each).casefold(): each for each in classes}
+    return by_text[get_close_matches(str(name).casefold(), by_text, n=1, cutoff=0)[0]]
+
+
+def check_class_list(classes: Any, unlabeled: Any) -> dict[Any, str]:
+    """Return each class's description, or "", in the sorted order of the classes."""
+    if isinstance(classes, str) or not isinstance(classes, Iterable):
+        raise InputError(f"classes must be a list, or a mapping to descriptions, not {classes!r}")
+    names = list(classes)
+    descriptions = list(classes.values()) if isinstance(classes, Mapping) else [""] * len(names)
+    if not all(each is None or isinstance(each, str) for each in descriptions):
+        raise InputError("a class's description must be a text")
+    listed = encode_labels(np.array(names, dtype=object), None, len(names), min_classes=0)
+    if marker := [
+        n for n, code in zip(names, listed.codes, strict=True) if code < 0 or n == unlabeled
+    ]:
+        raise InputError(f"classes holds {marker[0]!r}, which means no label")
+    if len(listed.classes) < len(names):
+        raise InputError(f"classes holds {listed.classes.tolist()[listed.counts.argmax()]!r} twice")
+    if len(names) < 2:
+        raise InputError("classes must list at least two classes")
+    ordered = (descriptions[place] or "" for place in np.argsort(listed.codes))
+    return dict(zip(listed.classes.tolist(), ordered, strict=True))
+
+
+def within_class_list(labels: Labels, names: Sequence[Any]) -> Labels:
+    """Return the labels with all these sorted classes, if each label is one of them."""
+    code_of = {name: code for code, name in enumerate(names)}
+    for code, name in enumerate(labels.classes.tolist()):
+        if name not in code_of:
+            raise InputError(
+                f"the label {name!r} of row {np.argmax(labels.codes == code)} is not among the "
+                f"classes; the nearest is {nearest_class(name, names)!r}"
+            )
+    new_codes = np.array([*(code_of[name] for name in labels.classes.tolist()), UNLABELED])
+    dtype = object if isinstance(names[0], str) else None
+    return Labels(np.array(names, dtype=dtype), new_codes[labels.codes])
+
+
+_NUMBER = re.compile(
+    r"[$€£¥]?\s?([-+]?\d[\d,]*(?:[.\s']\d{3})*(?:[.,]\d+)?)\s?(?:[$€£%]|[a-z]{1,3}|[A-Z]{3})?"
+)
+_SEPARATOR = re.compile(r"\s*[,;|#]\s*")
+# Numbers are measurements from so many distinct ones on, if most labels have a value of their own.
+_MIN_VALUES = 12
+# Whole numbers may well be the codes of many classes: up to this one, or in a range that they fill.
+_MAX_CODE, _MAX_RANGE_PER_VALUE = 1000, 5
+
+
+def require_classes(counts: Mapping[str, int], way_out: str) -> None:
+    """Take each label's count. `way_out` says how to declare that they are classes."""
+    if _are_measurements(counts):
+        examples = ", ".join(list(counts)[:3])
+        raise InputError(
+            f"the labels look like measurements ({len(counts):,} values such as {examples}), and "
+            f"dagefast does no regression: group them into a few classes. {way_out}"
+        )
+    if example := _list_of_tags(counts):
+        raise InputError(
+            f"the labels look like lists of tags, such as {example!r}, but a row has one class: "
+            f"keep one tag for each row, or fit each tag on its own. {way_out}"
+        )
+
+
+def _are_measurements(counts: Mapping[str, int]) -> bool:
+    if len(counts) < _MIN_VALUES or 2 * len(counts) <= sum(counts.values()):
+        return False
+    numbers = [match[1] for match in map(_NUMBER.fullmatch, counts) if match]
+    if len(numbers) < 0.9 * len(counts):
+        return False
+    if not all(re.fullmatch(r"\d+(\.0+)?", number) for number in numbers):
+        return True
+    values = np.array(numbers, float)
+    return bool(values.max() > _MAX_CODE and np.ptp(values) > _MAX_RANGE_PER_VALUE * len(values))
+
+
+def _list_of_tags(counts: Mapping[str, int]) -> str | None:
+    """A tag also stands alone, or at another place. The parts of "Adult, male" do neither."""
+    parts = {name: _SEPARATOR.split(name) for name in counts if not _NUMBER.fullmatch(name)}
+    places: dict[str, set[int]] = {}
+    for each in parts.values():
+        for place, part in enumerate(each):
+            places.setdefault(part, set()).add(place if len(each) > 1 else -1)
+    lists = [name for name, each in parts.items() if len(each) > 1 and all(each)]
+    of_tags = [name for name in lists if all(len(places[part]) > 1 for part in parts[name])]
+    return of_tags[0] if len(of_tags) >= max(2, len(lists) / 3) else None

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from dagefast.dage.augment import Augmentation
 from dagefast.dage.backbones import Batch
-from dagefast.encode.images import ImageScaling
+from dagefast.encode.inputs import ImageScaling
 from dagefast.matrix import Matrix
 from dagefast.ops.inputs import as_tensor
 from dagefast.ops.kernels.sparse_product import SparseBatch

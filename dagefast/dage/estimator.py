@@ -31,9 +31,9 @@ from dagefast.dage.runtime.tensorboard import logging_to_tensorboard
 from dagefast.dage.trainer import Trainer, TrainOptions
 from dagefast.description import FitDescription, TrainingDescription
 from dagefast.encode.encoder import Encoded
-from dagefast.encode.images import ImageScaling
+from dagefast.encode.inputs import ImageScaling
+from dagefast.encode.scaling import Standardizer
 from dagefast.exceptions import DagefastWarning, InputError
-from dagefast.features.scaling import Standardizer
 from dagefast.graph.adjacency import check_graph, normalized
 from dagefast.graph.propagation import smooth
 from dagefast.matrix import Matrix

@@ -9,9 +9,9 @@ from torch import Tensor
 from dagefast.dage.batches import FeatureInputs, ImageInputs, Inputs, Scale, StreamedFeatures
 from dagefast.dage.recipes import Recipe
 from dagefast.encode.encoder import Encoded
-from dagefast.encode.images import ImageScaling
-from dagefast.features.scaling import Standardizer
-from dagefast.features.statistics import has_common_unit, unit_variance_weights
+from dagefast.encode.inputs import ImageScaling
+from dagefast.encode.scaling import Standardizer
+from dagefast.encode.statistics import has_common_unit, unit_variance_weights
 from dagefast.matrix import Matrix
 from dagefast.store.schema import stored
 

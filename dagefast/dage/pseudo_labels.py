@@ -22,9 +22,8 @@ from dagefast.dage.batches import ImageInputs, TrainData, centred_unit_rows
 from dagefast.dage.ramps import Position
 from dagefast.dage.recipes import PseudoLabeling, Recipe
 from dagefast.graph.adjacency import normalized
-from dagefast.graph.knn_graph import RBFAffinity
+from dagefast.graph.knn_graph import RBFAffinity, WeightedGraph
 from dagefast.graph.propagation import smooth
-from dagefast.graph.weighted import WeightedGraph
 from dagefast.matrix import Matrix, row_of_each_entry
 from dagefast.ops.kernels.fixed_point import fixed_point
 from dagefast.ops.kernels.power_iterations import Csr

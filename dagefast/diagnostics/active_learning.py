@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dagefast.graph.knn_graph import RBFAffinity
-from dagefast.graph.weighted import WeightedGraph
+from dagefast.graph.knn_graph import RBFAffinity, WeightedGraph
 from dagefast.matrix import Matrix
 from dagefast.ops.kernels.knn import knn
 

@@ -9,7 +9,7 @@ from typing import Any, Final
 from dagefast.encode.cells import fold_case, value_of
 from dagefast.encode.image_files import Levels
 from dagefast.encode.kinds import Kind
-from dagefast.encode.numerals import DecimalMark
+from dagefast.encode.parsing import DecimalMark
 from dagefast.encode.words import Vocabulary
 from dagefast.store.schema import stored
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from dagefast.core.context import Progress, no_progress
-from dagefast.encode.cells import as_arrow, as_list, as_text, fold_name
+from dagefast.encode.cells import as_arrow, as_list, as_text, flattened, fold_name, with_keys
 from dagefast.encode.columns import (
     DEEP_PIXELS,
     UNINFORMATIVE,
@@ -21,18 +21,16 @@ from dagefast.encode.columns import (
     Ready,
 )
 from dagefast.encode.embedder import Embedder
-from dagefast.encode.frames import encode_frame, put_in_common_unit
+from dagefast.encode.frames import encode_frame, put_in_common_unit, respell
 from dagefast.encode.image_files import DATA_URL, Shape, choose_levels, choose_shape, read_stack
 from dagefast.encode.inference import describe_columns
 from dagefast.encode.inputs import is_mapped
-from dagefast.encode.nested import flattened, with_keys
 from dagefast.encode.relevance import find_marks_of_labeled_rows, weigh_texts_and_columns
-from dagefast.encode.spelling import respell
 from dagefast.encode.words import Vocabulary
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.ops.runtime.devices import CPU
 from dagefast.store.schema import stored
-from dagefast.utils.wording import listed
+from dagefast.utils.validation import listed
 
 
 @dataclass(frozen=True)

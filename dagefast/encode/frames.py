@@ -1,4 +1,4 @@
-"""Turns a data frame into a matrix: dates become seconds, and categories are one-hot encoded."""
+"""Turns a data frame into a matrix, however it spells the numbers and dates of a fit's columns."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.sparse as sp
 
+from dagefast.encode import parsing
 from dagefast.encode.cells import (
     TRUTH_VALUES,
     as_arrow,
@@ -25,15 +27,20 @@ from dagefast.encode.cells import (
     read_quantities,
     unreadable,
 )
-from dagefast.encode.columns import Column, Ready
-from dagefast.encode.dates import cycle_of, parse_dates
+from dagefast.encode.columns import Column, ColumnHints, Ready
 from dagefast.encode.inference import find_day_order
-from dagefast.encode.numerals import DURATION, DecimalMark, parse_numbers
-from dagefast.encode.parts import encode_parts
-from dagefast.encode.vectors import as_vector
+from dagefast.encode.parsing import (
+    DURATION,
+    DecimalMark,
+    as_vector,
+    cycle_of,
+    parse_dates,
+    parse_numbers,
+)
+from dagefast.encode.words import encode_parts
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.matrix import row_blocks
-from dagefast.utils.memory import require_memory
+from dagefast.utils.system import require_memory
 
 Embed = Callable[[Sequence[str], Column], np.ndarray]
 
@@ -289,3 +296,48 @@ def _parse(text: pa.Array, column: Column) -> np.ndarray:
     for i in unparsed:
         numbers[i] = TRUTH_VALUES.get(texts[i].lower(), numbers[i])
     return numbers[codes]
+
+
+def respell(
+    frame: pd.DataFrame, columns: list[Column], hints: ColumnHints
+) -> tuple[list[Column], dict[str, str]]:
+    """Return the columns as a file spells them, and a note for each one that is a guess.
+
+    A hint comes first, then what the column shows, then what the other columns show, and then the
+    spelling that `columns` have.
+    """
+    columns, doubts = list(columns), {}
+    shown, unsettled = set(), {}
+    is_spelled = [not is_quantity(dtype) for dtype in frame.dtypes]
+    positions = [i for i, column in enumerate(columns) if column.kind == "number" and is_spelled[i]]
+    has_fitted_comma = any(columns[i].decimal_mark == "," for i in positions)
+    if hints.decimal_mark:
+        for i in positions:
+            columns[i] = replace(columns[i], decimal_mark=hints.decimal_mark)
+    elif has_fitted_comma or hints.refuse_ambiguous_marks or _has_comma(frame.iloc[:, positions]):
+        for i in positions:
+            mark, unsettled[i] = parsing.find_decimal_mark(as_arrow(frame.iloc[:, i]))
+            if mark:
+                columns[i] = replace(columns[i], decimal_mark=mark)
+                shown.add(mark)
+                del unsettled[i]
+    for i, example in unsettled.items():
+        if len(shown) == 1:
+            columns[i] = replace(columns[i], decimal_mark=min(shown))
+        elif example:
+            doubts[columns[i].name] = f"numbers such as {example} are", "--decimal"
+    for i, column in enumerate(columns):
+        if column.kind == "date" and is_spelled[i]:
+            texts = as_arrow(frame.iloc[:, i])
+            day_first = find_day_order(column.name, texts, hints.day_first, column.day_first)
+            columns[i] = replace(column, day_first=day_first)
+            if hints.day_first is None and (example := parsing.day_comes_first(texts)[1]):
+                doubts[column.name] = f"dates such as {example} are", "--dates"
+    note = "in the column {!r}, {} read as in the rows before, or of the fit; else pass {}"
+    return columns, {name: note.format(name, *doubt) for name, doubt in doubts.items()}
+
+
+def _has_comma(frame: pd.DataFrame) -> bool:
+    if all(dtype == "object" for dtype in set(frame.dtypes)):
+        return "," in "".join(map(str, frame.to_numpy().flat))
+    return any(pc.any(pc.match_substring(as_arrow(c), ",")).as_py() for _, c in frame.items())

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api import types
 
-from dagefast.encode import dates, numerals
+from dagefast.encode import parsing
 from dagefast.encode.cells import (
     as_arrow,
     as_list,
@@ -32,10 +32,8 @@ from dagefast.encode.cells import (
 from dagefast.encode.columns import UNINFORMATIVE, Column, ColumnHints, Ready
 from dagefast.encode.image_files import DATA_URL, SUFFIXES
 from dagefast.encode.kinds import Kind
-from dagefast.encode.numerals import DecimalMark
-from dagefast.encode.parts import find_parts
-from dagefast.encode.vectors import vector_width
-from dagefast.encode.words import UNSPACED
+from dagefast.encode.parsing import DecimalMark, vector_width
+from dagefast.encode.words import UNSPACED, find_parts
 from dagefast.exceptions import DagefastWarning, InputError
 
 Counts = Mapping[str, int]  # how many cells hold each text
@@ -107,7 +105,7 @@ def _describe(name: str, cells: "pd.Series[Any]", hints: ColumnHints) -> tuple[C
         if dtype.kind == "M":
             return _with_cycles(Column(name, "date"), values), values
         if dtype.kind == "m":
-            return Column(name, "number", unit=numerals.DURATION), values
+            return Column(name, "number", unit=parsing.DURATION), values
         return _as_plain_numbers(name, values if hints.is_file and not kind else values[:0]), values
     if kind in (None, "vector") and (width := vector_width(name, cells, bool(kind))):
         return Column(name, "vector", width=width), None
@@ -166,7 +164,7 @@ def _as_plain_numbers(name: str, numbers: np.ndarray) -> Column:
 
 def _as_dates(name: str, text: pa.Array, given: bool | None) -> tuple[Column, np.ndarray]:
     day_first = find_day_order(name, text, given)
-    seconds = dates.parse_dates(text, day_first=bool(day_first))
+    seconds = parsing.parse_dates(text, day_first=bool(day_first))
     n_unparsed = int(unreadable(text, seconds).sum())
     column = Column(name, "date", n_unparsed=n_unparsed, day_first=day_first)
     return _with_cycles(column, seconds), seconds
@@ -175,13 +173,13 @@ def _as_dates(name: str, text: pa.Array, given: bool | None) -> tuple[Column, np
 def _with_cycles(column: Column, seconds: np.ndarray) -> Column:
     """Add the hour where it varies, and the day of the week unless the dates are whole months."""
     seconds = seconds[~np.isnan(seconds)]
-    if not len(seconds) or np.ptp(seconds) < dates.DAY:
+    if not len(seconds) or np.ptp(seconds) < parsing.DAY:
         return column
     some = seconds[:: 1 + len(seconds) // _SAMPLE_CELLS]
-    days = (some // dates.DAY).astype("datetime64[D]")
-    has_days = np.ptp(seconds) >= _MIN_DAYS_FOR_WEEKDAY * dates.DAY
+    days = (some // parsing.DAY).astype("datetime64[D]")
+    has_days = np.ptp(seconds) >= _MIN_DAYS_FOR_WEEKDAY * parsing.DAY
     has_days = has_days and (days != days.astype("datetime64[M]")).any()
-    has_hours = np.ptp(some % dates.DAY) > 3600  # local midnight moves by an hour in summer
+    has_hours = np.ptp(some % parsing.DAY) > 3600  # local midnight moves by an hour in summer
     return replace(column, hour_weight=float(has_hours), weekday_weight=float(has_days))
 
 
@@ -207,12 +205,12 @@ def _are_most(some: Counts, filled: Counts) -> bool:
 
 def _are_dates(examples: Counts, may_be_versions: bool) -> bool:
     """Most columns of other things show that in their first few cells."""
-    if not any(map(dates.looks_like_date, islice(examples, _FIRST_VALUES))):
+    if not any(map(parsing.looks_like_date, islice(examples, _FIRST_VALUES))):
         return False
-    texts = list(filter(dates.looks_like_date, examples))
-    if may_be_versions and dates.look_like_versions(texts):
+    texts = list(filter(parsing.looks_like_date, examples))
+    if may_be_versions and parsing.look_like_versions(texts):
         return False
-    seconds = dates.parse_dates(pa.array(texts), day_first=False)  # 45-67-89 only looks like one
+    seconds = parsing.parse_dates(pa.array(texts), day_first=False)  # 45-67-89 only looks like one
     return _are_most(
         {text: examples[text] for text in compress(texts, ~np.isnan(seconds))}, examples
     )
@@ -274,24 +272,24 @@ def _as_numbers(
     weights = np.array([0 if is_missing_word(text) else counts[text] for text in texts])
 
     def read(mark: DecimalMark, unit: str) -> tuple[Column, np.ndarray]:
-        numbers = numerals.parse_numbers(texts, mark, unit)
+        numbers = parsing.parse_numbers(texts, mark, unit)
         n_unparsed = int(weights[np.isnan(numbers)].sum())
         return Column(name, "number", n_unparsed=n_unparsed, decimal_mark=mark, unit=unit), numbers
 
     plain = read(given or ".", "")
     if not plain[0].n_unparsed:
         return plain
-    unit, _ = numerals.common_unit(texts)
+    unit, _ = parsing.common_unit(texts)
     marks: tuple[DecimalMark, ...] = (given,) if given else (".", ",")
     readings = [plain, *(read(mark, unit) for mark in marks if unit or mark != marks[0])]
-    readings += [read(".", numerals.DURATION)] if all(r[0].n_unparsed for r in readings) else []
+    readings += [read(".", parsing.DURATION)] if all(r[0].n_unparsed for r in readings) else []
     return min(readings, key=lambda reading: reading[0].n_unparsed)
 
 
 def _warn_of_partial_unit(column: Column, texts: Collection[str]) -> None:
-    if column.unit not in ("", numerals.DURATION) and numerals.common_unit(texts)[1]:
+    if column.unit not in ("", parsing.DURATION) and parsing.common_unit(texts)[1]:
         problem = f"have the unit {column.unit!r}, and the others are taken to be in it too"
-        if column.unit.endswith(numerals.SCALED):
+        if column.unit.endswith(parsing.SCALED):
             problem = "end in k, M or B, which are read as thousands, millions and billions"
         message = f"only some cells of the column {column.name!r} {problem}"
         warnings.warn(message, DagefastWarning, stacklevel=2)
@@ -301,7 +299,7 @@ def find_day_order(
     name: str, text: pa.Array, given: bool | None, known: bool | None = None
 ) -> bool | None:
     """Return whether the day comes first: as the dates show, or else as `given` or `known`."""
-    shown, example = dates.day_comes_first(text)
+    shown, example = parsing.day_comes_first(text)
     day_first = next((order for order in (shown, given, known) if order is not None), None)
     if day_first is None and example:
         raise InputError(
@@ -321,7 +319,7 @@ def _resolve_decimal_marks(
     for i, (column, dtype) in enumerate(zip(columns, frame.dtypes, strict=True)):
         if column.kind == "number" and not is_quantity(dtype):
             text = as_arrow(frame.iloc[:, i])
-            own_mark, example = numerals.find_decimal_mark(text)
+            own_mark, example = parsing.find_decimal_mark(text)
             if own_mark:
                 shown.add(column.decimal_mark)
             else:  # where all are like 1.234, the two readings differ only in scale

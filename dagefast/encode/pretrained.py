@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dagefast.exceptions import InputError
-from dagefast.utils.extras import require
+from dagefast.utils.validation import require
 
 Medium = Literal["text", "image"]
 

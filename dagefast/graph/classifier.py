@@ -1,21 +1,177 @@
-"""A graph with class probabilities on its nodes, and prediction from it."""
+"""A graph as a classifier: its distinct nodes, its configured edges, and the spread labels."""
 
+import hashlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dagefast.core.labeled import LabeledSet
-from dagefast.features.scaling import Standardizer
-from dagefast.features.transforms import L2Normalizer
-from dagefast.graph.configured import ConfiguredGraph, GraphConfig, PrunedGraph
-from dagefast.graph.index import NeighbourIndex, QueryEdges
-from dagefast.graph.knn_graph import unit_mass
-from dagefast.graph.neighbours import Search
+from dagefast.encode.scaling import L2Normalizer, Standardizer
+from dagefast.graph.knn_graph import (
+    TINY,
+    KNNGraph,
+    NeighbourIndex,
+    QueryEdges,
+    RBFAffinity,
+    unit_mass,
+    winsorized_mean,
+)
+from dagefast.graph.neighbours import Neighbours, Search, nearest_rows
 from dagefast.graph.propagation import spread_without_underflow
-from dagefast.matrix import Matrix
+from dagefast.matrix import Matrix, row_blocks
+from dagefast.ops.kernels.edge_distances import edge_distances
+from dagefast.ops.kernels.power_iterations import Csr
 from dagefast.store.schema import stored
+
+
+@dataclass(frozen=True)
+class GraphData:
+    """The nodes of a graph, and the labels on them."""
+
+    rows: Matrix  # one for each node
+    node_of_row: Tensor  # for each row that the nodes were made from
+    labeled: LabeledSet  # on the nodes
+
+    @classmethod
+    def from_rows(cls, rows: Matrix, labeled_rows: LabeledSet) -> "GraphData":
+        """Merge identical rows, and move their labels to the nodes."""
+        nodes, node_of_row = deduplicate(rows)
+        return cls(nodes, node_of_row, labeled_rows.mapped(node_of_row))
+
+
+def deduplicate(rows: Matrix) -> tuple[Matrix, Tensor]:
+    """Return the distinct rows in the order of their first copies, and each row's place there."""
+    _, which, counts = _checksums(rows).unique(return_inverse=True, return_counts=True)
+    candidates = (counts[which] > 1).nonzero()[:, 0]  # only these can be copies
+    own = torch.arange(len(rows), device=which.device)
+    if len(candidates) == 0:
+        return rows, own
+    firsts: dict[bytes, int] = {}
+    pairs = zip(_digests(rows.take(candidates)), candidates.tolist(), strict=True)
+    found = own.new_tensor([firsts.setdefault(digest, row) for digest, row in pairs])
+    first_copy = own.index_put((candidates,), found)
+    is_first = first_copy == own
+    return rows.take(is_first.nonzero()[:, 0]), (is_first.cumsum(0) - 1)[first_copy]
+
+
+def _checksums(rows: Matrix) -> Tensor:
+    """Sum each row's bits, with a random factor for each column. The sums wrap around."""
+    bits = rows.values.contiguous().view(torch.int32)
+    width = rows.n_features if rows.is_sparse else bits.shape[1]
+    factors = torch.from_numpy(np.random.default_rng(0).integers(2**62, size=width)).to(bits.device)
+    if rows.is_sparse:
+        return rows.with_values(bits).scale_columns(factors).row_sums()
+    sums = factors.new_empty(len(bits))  # sums kept between the blocks would fragment the heap
+    for span in row_blocks(*bits.shape):
+        torch.sum(bits[span] * factors, 1, out=sums[span])
+    return sums
+
+
+def _digests(rows: Matrix) -> Iterator[bytes]:
+    values = rows.values.cpu().numpy()
+    if rows.csr_index is None:
+        contents = (row.data for row in values)
+    else:
+        indptr, columns = (part.cpu().numpy() for part in rows.csr_index)
+        entries = np.stack([columns, values.view(np.int32)], axis=1)
+        contents = (entries[begin:end].data for begin, end in pairwise(indptr))
+    return (hashlib.sha256(content).digest() for content in contents)
+
+
+_MAX_EXPONENT = 300  # keeps every weight above zero in float64
+# An edge is cut if it is 5 times as long as the labeled rows lie apart, and 10 times as long as a
+# typical edge: a far outlier has k neighbours too, but they say nothing of it. Both are squared.
+_MAX_OVER_LABELS = 25
+_MAX_OVER_TYPICAL = 100
+_ROWS_TO_COMPARE = 32
+_SAME_DISTANCE = 1e-4  # relative; the rounding of float32 stays below it
+
+
+@dataclass(frozen=True)
+class GraphConfig:
+    """What defines a kNN graph over standardised rows."""
+
+    weights: Tensor  # (d,) of the features
+    k: int
+    affinity: RBFAffinity
+    normalizer: L2Normalizer | None = None
+
+    def transform(self, rows: Matrix) -> Matrix:
+        """Return the rows as the graph measures them."""
+        return self.normalizer(rows) if self.normalizer else rows
+
+
+class PrunedGraph(NamedTuple):
+    """A graph without its overlong edges, in float64."""
+
+    p: Csr  # D^-1/2 W D^-1/2
+    degrees: Tensor  # (nodes,)
+    max_sq_distance: float  # no edge is longer
+
+
+@dataclass(frozen=True)
+class ConfiguredGraph:
+    """The edges of a configuration's graph, with their lengths and affinities."""
+
+    index: NeighbourIndex  # its rows are standardised, and normalised if there is a normalizer
+    normalizer: L2Normalizer | None
+    knn: KNNGraph
+    sq_distances: Tensor  # (edges,) float64
+    affinities: Tensor  # (edges,) float64
+
+    @classmethod
+    def build(
+        cls, rows: Matrix, config: GraphConfig, search: Search, known: Iterable[Neighbours] = ()
+    ) -> "ConfiguredGraph":
+        """Link standardised rows. If one of the `known` searches had this metric, none is made."""
+        rows, weights = config.transform(rows), config.weights
+        same = (
+            _rescaled(each, rows, weights) for each in known if each.indices.shape[1] == config.k
+        )
+        found = next(filter(None, same), None) or nearest_rows(rows, weights, config.k, search)
+        graph = KNNGraph.from_neighbours(found, config.affinity)
+        sq_distances = graph.distances(rows, weights).double()
+        exponents, factor = graph.exponents(sq_distances)
+        index = NeighbourIndex.from_graph(graph, rows, weights, factor, config.k)
+        affinities = torch.exp(-exponents.clamp(max=_MAX_EXPONENT))
+        return cls(index, config.normalizer, graph, sq_distances, affinities)
+
+    def pruned(self, labeled: LabeledSet) -> PrunedGraph:
+        """Cut the edges that are far longer than the labeled rows lie apart, and normalise."""
+        labeled_rows = self.index.rows.take(labeled.indices)
+        max_sq_distance = max(
+            _MAX_OVER_LABELS * _mean_sq_distance(labeled_rows, self.index.weights),
+            _MAX_OVER_TYPICAL * float(winsorized_mean(self.sq_distances)),
+        )
+        p, degrees = self.knn.normalize(self.affinities * (self.sq_distances <= max_sq_distance))
+        return PrunedGraph(p, degrees, max_sq_distance)
+
+
+def _rescaled(found: Neighbours, rows: Matrix, weights: Tensor) -> Neighbours | None:
+    """Return the neighbours with these rows' distances, if all are one multiple of their own."""
+    n, k = found.indices.shape
+    for count in (min(n, _ROWS_TO_COMPARE), n):  # most metrics differ in the first few rows
+        heads = torch.arange(count, dtype=torch.int32, device=weights.device).repeat_interleave(k)
+        tails, theirs = found.indices[:count].flatten().int(), found.distances[:count].flatten()
+        ours = edge_distances(rows.parts, rows.parts, heads, tails, weights)
+        scaled = theirs * (ours.sum() / theirs.sum())
+        if not ((ours - scaled).abs() <= _SAME_DISTANCE * (scaled + scaled.median())).all():
+            return None
+    return found._replace(distances=ours.view(n, k))
+
+
+def _mean_sq_distance(rows: Matrix, weights: Tensor) -> float:
+    """Return the mean squared distance between two of the rows."""
+    rows = rows.to(torch.float64)
+    means = rows.column_sums() / len(rows)
+    squares = rows.squared().column_sums() / len(rows)
+    return 2 * float((weights * (squares - means.square())).sum()) + TINY
+
 
 _GUESS_WEIGHT = 0.1  # of an unreached row's guess; the rest of its probabilities is uniform
 

@@ -1,13 +1,18 @@
-"""The kNN graph builder: W_ij = exp(-sum_m a_m (x_im - x_jm)^2) on the union of the kNN edges."""
+"""The kNN graph, W_ij = exp(-sum_m a_m (x_im - x_jm)^2), and its edges from new rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from dagefast.graph.neighbours import Neighbours, Search, nearest_rows
+from dagefast.graph.neighbours import Neighbours, Search, nearest_candidates, nearest_rows
 from dagefast.matrix import Matrix
 from dagefast.ops.kernels.edge_distances import edge_distances
+from dagefast.ops.kernels.fixed_point import fixed_point
+from dagefast.ops.kernels.knn import KnnIndex
 from dagefast.ops.kernels.knn_graph import EdgeList, knn_graph
 from dagefast.ops.kernels.normalize_graph import normalize_graph
 from dagefast.ops.kernels.power_iterations import Csr
@@ -105,3 +110,119 @@ def winsorized_mean(distances: Tensor) -> Tensor:
 def unit_mass(degrees: Tensor, nodes: Tensor) -> Tensor:
     """Return source strengths with which each label spreads the same mass, whatever its degree."""
     return (degrees[nodes] / (degrees.detach().mean() + TINY) + 1e-2).rsqrt()
+
+
+class QueryEdges(NamedTuple):
+    """The edges from some new rows to their nearest nodes."""
+
+    neighbours: Tensor  # (rows, k) nodes, the nearest first
+    weights: Tensor  # (rows, k) float64: the affinities, over their sum
+    min_sq_distance: Tensor  # (rows,)
+    radii: Tensor  # (rows,) as the nodes have them
+
+    def mean(self, node_values: Tensor) -> Tensor:
+        """Return each row's weighted mean, (rows, c), of its neighbours' values, (nodes, c)."""
+        weights = self.weights.to(node_values.dtype)
+        return F.embedding_bag(self.neighbours, node_values, mode="sum", per_sample_weights=weights)
+
+
+@stored("Nodes", affinity="kernel")
+@dataclass(frozen=True)
+class NeighbourIndex:
+    """A graph's nodes, and all that a new row needs to be linked to them as they are linked."""
+
+    rows: Matrix
+    weights: Tensor  # (d,) of the features
+    factor: float  # the bandwidths are a = factor * weights
+    k: int
+    affinity: RBFAffinity
+    radii: Tensor  # (nodes,) over `typical_radius`
+    typical_radius: float
+    recall: float | None  # of the search that linked the nodes, if that was approximate
+
+    @classmethod
+    def from_graph(
+        cls, graph: KNNGraph, rows: Matrix, weights: Tensor, factor: Tensor, k: int
+    ) -> "NeighbourIndex":
+        """Keep what `graph` was built from."""
+        return cls(
+            rows=rows,
+            weights=weights,
+            factor=float(factor),
+            k=max(1, min(k, len(rows) - 1)),
+            affinity=graph.affinity,
+            radii=graph.radii,
+            typical_radius=graph.typical_radius,
+            recall=graph.recall,
+        )
+
+    def take(self, nodes: Tensor) -> "NeighbourIndex":
+        """Return the index of those nodes alone."""
+        return replace(self, rows=self.rows.take(nodes), radii=self.radii[nodes])
+
+    def nearest(self, rows: Matrix, k: int) -> Neighbours:
+        """Return each row's k nearest nodes, or all if they are fewer."""
+        return Neighbours(*self._index.search(rows, min(k, len(self.rows))))
+
+    def query(self, rows: Matrix, candidates: Tensor | None = None) -> QueryEdges:
+        """Link each row to its nearest nodes: among all, or among its `candidates`, (rows, m)."""
+        if candidates is None:
+            neighbours, distances, _ = self.nearest(rows, self.k)
+        else:
+            found = nearest_candidates(self.rows, rows, candidates, self.weights, self.k)
+            neighbours, distances, _ = found
+        distances = distances.double()
+        radii = distances.mean(1, keepdim=True) / self.typical_radius
+        scales = self.affinity.local_scale(radii, self.radii[neighbours])
+        weights = torch.softmax(-(self.factor * distances / scales), dim=1)
+        return QueryEdges(neighbours, weights, distances[:, 0], radii[:, 0])
+
+    @cached_property
+    def _index(self) -> KnnIndex:
+        return KnnIndex(self.rows, self.weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_index"}
+
+
+@dataclass(frozen=True)
+class WeightedGraph:
+    """A kNN graph's normalised weights, and the index that links new rows to it."""
+
+    index: NeighbourIndex
+    p: Csr  # D^-1/2 W D^-1/2
+    degrees: Tensor  # (n,) over their mean
+
+    @classmethod
+    def build(
+        cls,
+        rows: Matrix,
+        k: int,
+        affinity: RBFAffinity,
+        search: Search = "exact",
+        weights: Tensor | None = None,
+    ) -> "WeightedGraph":
+        """Link the rows under the feature `weights`, which are all 1 by default."""
+        return cls.from_neighbours(rows, nearest_rows(rows, weights, k, search), affinity, weights)
+
+    @classmethod
+    def from_neighbours(
+        cls, rows: Matrix, found: Neighbours, affinity: RBFAffinity, weights: Tensor | None = None
+    ) -> "WeightedGraph":
+        """Link the rows to the neighbours that were found under those weights."""
+        weights = rows.values.new_ones(rows.n_features) if weights is None else weights
+        graph = KNNGraph.from_neighbours(found, affinity)
+        p, degrees, factor = graph.weigh(rows, weights)
+        index = NeighbourIndex.from_graph(graph, rows, weights, factor, found.indices.shape[1])
+        return cls(index, p, degrees / degrees.mean().clamp(min=1e-30))
+
+    @property
+    def sqrt_degrees(self) -> Tensor:
+        """The degrees' square roots, (n, 1), which are above zero."""
+        return (self.degrees[:, None] + 1e-3).sqrt()
+
+    def average(self, values: Tensor, mu: float, tolerance: float) -> Tensor:
+        """Average the nodes' values, (n, d), by each node's personalised PageRank."""
+        roots = self.sqrt_degrees
+        sums = fixed_point(self.p, torch.cat([values * roots, roots], 1), None, mu, tolerance)[0]
+        return sums[:, :-1] / sums[:, -1:]

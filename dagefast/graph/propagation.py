@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dagefast.core.folds import CrossValidation
+from dagefast.core.labeled import CrossValidation
 from dagefast.core.priors import normalize_classes_
-from dagefast.graph.weighted import WeightedGraph
+from dagefast.graph.knn_graph import WeightedGraph
 from dagefast.matrix import row_of_each_entry
 from dagefast.ops.kernels.fixed_point import fixed_point
 from dagefast.ops.kernels.power_iterations import Csr, power_iterations

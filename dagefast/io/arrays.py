@@ -12,11 +12,11 @@ from dagefast.encode.encoder import Encoder
 from dagefast.exceptions import InputError
 from dagefast.io import limits
 from dagefast.io.keys import ARRAY_KEY, ROW, RowKeys, array_keys
-from dagefast.io.label_column import DEFAULT_LABEL
+from dagefast.io.labels import DEFAULT_LABEL
 from dagefast.io.options import FileOptions, ReadOptions
-from dagefast.io.source import InputData, Source
+from dagefast.io.table import InputData, Source
 from dagefast.matrix import row_blocks
-from dagefast.utils.memory import require_memory
+from dagefast.utils.system import require_memory
 from dagefast.utils.validation import check_sparse, requiring_unicode
 
 FEATURE_NAMES = ("x", "fea", "features", "data", "images", "embeddings", "arr_0")

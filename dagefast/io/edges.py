@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from dagefast.encode.numerals import parse_numbers
+from dagefast.encode.parsing import parse_numbers
 from dagefast.exceptions import InputError
 from dagefast.io.formats import is_delimited, open_table
 from dagefast.io.joins import Join, Lines

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dagefast.encode.cells import fold_name, is_missing_word
-from dagefast.encode.numerals import looks_like_unit
+from dagefast.encode.parsing import looks_like_unit
 from dagefast.exceptions import InputError
 from dagefast.io.options import FileOptions
 

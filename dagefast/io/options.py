@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from dagefast.encode.kinds import Kind
-from dagefast.encode.numerals import DecimalMark
+from dagefast.encode.parsing import DecimalMark
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The predictions, as CSV, Parquet or a workbook: the input's cells, and our columns after them."""
+"""The predictions, as CSV, Parquet or a workbook: the input's cells, and our columns."""
 
 import csv
 import re
@@ -12,14 +12,39 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dagefast.encode.cells import with_text
 from dagefast.exceptions import InputError
-from dagefast.io.column_names import with_unique_names
-from dagefast.io.escapes import escape
+from dagefast.io.keys import with_unique_names
 from dagefast.matrix import row_blocks
 from dagefast.utils.validation import as_input_error, requiring_unicode
+
+_FORMULA = r"^'*(\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r])"
+_HARMLESS = r"^'*\s*([-+]?[\d.,' ]*\d\.?([eE][-+]?\d+)?%?|[-+]+)\s*$"  # numbers, and lone signs
+
+
+def escape(cells: pa.Array) -> pa.Array:
+    """Put a ' before each cell that a spreadsheet would run."""
+    if not pc.any(risky := _is_risky(cells)).as_py():
+        return cells
+    quote = pa.scalar("'", cells.type)
+    separator = pa.scalar("", cells.type)
+    return pc.if_else(risky, pc.binary_join_element_wise(quote, cells, separator), cells)
+
+
+def unescape(cells: pa.Array) -> pa.Array:
+    """Undo `escape`."""
+    if not pc.any(quoted := pc.starts_with(cells, "'")).as_py():
+        return cells
+    return pc.if_else(pc.and_(quoted, _is_risky(cells)), pc.utf8_slice_codeunits(cells, 1), cells)
+
+
+def _is_risky(cells: pa.Array) -> pa.Array:
+    is_formula = pc.match_substring_regex(cells, _FORMULA)
+    return pc.and_not(is_formula, pc.match_substring_regex(cells, _HARMLESS))
+
 
 LABEL = "predicted_label"
 CONFIDENCE = "label_confidence"

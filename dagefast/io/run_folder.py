@@ -19,7 +19,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from dagefast.exceptions import InputError
-from dagefast.store.atomic import replacing
+from dagefast.utils.system import replacing
 
 PREDICTIONS = "predictions.csv"
 WORKBOOK = "predictions.xlsx"

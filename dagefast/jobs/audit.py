@@ -13,10 +13,9 @@ from dagefast.auto.audit import CANNOT_TELL
 from dagefast.core.guarantee import USUAL
 from dagefast.exceptions import InputError
 from dagefast.io import predictions, run_folder
-from dagefast.io.column_names import find_column, has_column
 from dagefast.io.formats import h5ad
-from dagefast.io.keys import RowKeys
-from dagefast.io.label_column import DEFAULT_LABEL, as_known_classes, read_labels
+from dagefast.io.keys import RowKeys, find_column, has_column
+from dagefast.io.labels import DEFAULT_LABEL, as_known_classes, read_labels
 from dagefast.io.reading import read_label_file
 from dagefast.jobs.callbacks import SILENT, Callbacks
 from dagefast.jobs.outputs import prediction_columns

@@ -12,11 +12,11 @@ from dagefast.base import SemiSupervisedClassifier
 from dagefast.dage.estimator import DAGE
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
-from dagefast.io.class_file import read_classes
 from dagefast.io.formats import files_of
 from dagefast.io.options import ReadOptions
+from dagefast.io.reading import read_classes
 from dagefast.pglearn.estimator import PGLearn
-from dagefast.utils.process import launched_ranks
+from dagefast.utils.system import launched_ranks
 from dagefast.utils.validation import require_choice
 
 

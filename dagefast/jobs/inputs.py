@@ -18,17 +18,15 @@ from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.kinds import LEARNED_KINDS
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.io import run_folder
-from dagefast.io.column_names import find_column
 from dagefast.io.edges import read_edges
 from dagefast.io.formats import files_of
-from dagefast.io.keys import ROW, RowKeys
+from dagefast.io.keys import ROW, RowKeys, find_column
 from dagefast.io.options import ReadOptions
 from dagefast.io.reading import read_input
-from dagefast.io.source import InputData, Source
+from dagefast.io.table import InputData, Source
 from dagefast.jobs.callbacks import Callbacks
 from dagefast.jobs.config import TrainConfig
-from dagefast.utils.validation import adding_notes
-from dagefast.utils.wording import listed
+from dagefast.utils.validation import adding_notes, listed
 
 _WHY_LEFT_OUT = {"identifier": "is an identifier (if not, pass --kind)", "empty": "is empty"}
 _MAX_NOTED_COLUMNS = 5  # more share one note

@@ -12,7 +12,7 @@ from typing import Literal
 import pandas as pd
 
 from dagefast.base import Prediction
-from dagefast.encode.numerals import DecimalMark
+from dagefast.encode.parsing import DecimalMark
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.io import predictions, run_folder
 from dagefast.io.edges import read_edges
@@ -25,7 +25,7 @@ from dagefast.jobs.callbacks import SILENT, Callbacks
 from dagefast.jobs.config import require_probabilities
 from dagefast.jobs.outputs import prediction_columns
 from dagefast.loading import load
-from dagefast.store.atomic import replacing
+from dagefast.utils.system import replacing
 
 _MISLEADING_SUFFIXES = (".xlsx", ".xls", ".gz", ".zip", ".json", ".jsonl", ".feather", ".arrow")
 _is_part = re.compile(r"part-\d+\.parquet").fullmatch

@@ -16,7 +16,7 @@ from dagefast.description import DiagnosticsDescription, FitDescription, GraphDe
 from dagefast.diagnostics.certificate import Certificate
 from dagefast.encode.encoder import Encoded
 from dagefast.environment import info
-from dagefast.io.image_paths import image_folders
+from dagefast.io.reading import image_folders
 from dagefast.jobs.config import TrainConfig
 from dagefast.jobs.inputs import TrainingInput
 

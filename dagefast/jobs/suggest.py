@@ -9,10 +9,9 @@ import pandas as pd
 
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
-from dagefast.io.column_names import has_column
 from dagefast.io.formats import open_table
-from dagefast.io.keys import ROW
-from dagefast.io.label_column import DEFAULT_LABEL
+from dagefast.io.keys import ROW, has_column
+from dagefast.io.labels import DEFAULT_LABEL
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.predictions import side_by_side
 from dagefast.io.reading import read_input

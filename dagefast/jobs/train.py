@@ -19,14 +19,14 @@ from dagefast.dage.runtime.checkpoint import is_checkpoint
 from dagefast.description import DiagnosticsDescription
 from dagefast.encode.encoder import Encoded
 from dagefast.io import predictions, run_folder
-from dagefast.io.source import InputData
+from dagefast.io.table import InputData
 from dagefast.jobs.callbacks import SILENT, Callbacks
 from dagefast.jobs.config import METHODS, TrainConfig, make_estimator
 from dagefast.jobs.inputs import TrainingInput, encode_input, read_training_input
 from dagefast.jobs.outputs import prediction_columns
 from dagefast.jobs.record import RunRecord, make_record
 from dagefast.report import page
-from dagefast.utils.process import launched_ranks
+from dagefast.utils.system import launched_ranks
 from dagefast.utils.validation import adding_notes, require_real
 
 _LEAST_SECONDS = 1e-9  # a limit must be positive; this one asks for the least possible fit

@@ -7,8 +7,6 @@ operators of ``dagefast.ops.kernels``. Importing this package registers all of t
 """
 
 from dagefast.ops import kernels as kernels
-from dagefast.ops.anchors import anchor_graph, farthest_anchors, nearest_anchors
-from dagefast.ops.neighbours import knn
-from dagefast.ops.propagation import propagate
+from dagefast.ops.public import anchor_graph, farthest_anchors, knn, nearest_anchors, propagate
 
 __all__ = ["anchor_graph", "farthest_anchors", "knn", "nearest_anchors", "propagate"]

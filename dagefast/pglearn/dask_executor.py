@@ -14,13 +14,12 @@ import torch
 
 from dagefast.core.context import FitContext
 from dagefast.matrix import Matrix
-from dagefast.ops.runtime.devices import CPU, moved_to
-from dagefast.ops.runtime.threads import only_kernels_threaded
+from dagefast.ops.runtime.devices import CPU, moved_to, only_kernels_threaded
 from dagefast.pglearn.candidates import Candidates
 from dagefast.pglearn.executors import Executor
 from dagefast.pglearn.objective import Objective
 from dagefast.pglearn.trial import Trial, TrialConfig
-from dagefast.utils.extras import require
+from dagefast.utils.validation import require
 
 distributed = require("distributed", "cluster", "a search on a cluster")
 

@@ -14,10 +14,10 @@ from dagefast.core.priors import with_class_weights
 from dagefast.description import FitDescription, GraphDescription
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import as_matrix
+from dagefast.encode.scaling import Standardizer
 from dagefast.exceptions import InputError
-from dagefast.features.scaling import Standardizer
+from dagefast.graph.classifier import GraphData
 from dagefast.graph.neighbours import check_search
-from dagefast.graph.nodes import GraphData
 from dagefast.matrix import Matrix
 from dagefast.pglearn.fit import fit_pglearn
 from dagefast.pglearn.recipes import RECIPES, Recipe

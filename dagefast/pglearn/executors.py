@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from dagefast.core.context import FitContext
-from dagefast.core.parallel import thread_pool
+from dagefast.core.context import FitContext, thread_pool
 from dagefast.matrix import Matrix
 from dagefast.pglearn.objective import Objective
 from dagefast.pglearn.trial import Trial

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from dagefast.core.context import FitContext
-from dagefast.core.labeled import LabeledSet, unlabeled_indices
-from dagefast.core.sampling import subsample
-from dagefast.features.scaling import Standardizer
-from dagefast.features.statistics import FeatureStatistics
+from dagefast.core.labeled import LabeledSet, subsample, unlabeled_indices
+from dagefast.encode.scaling import Standardizer
+from dagefast.encode.statistics import FeatureStatistics
 from dagefast.graph.classifier import GraphClassifier
 from dagefast.graph.knn_graph import RBFAffinity
 from dagefast.graph.neighbours import search_seconds

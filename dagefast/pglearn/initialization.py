@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dagefast.core.labeled import LabeledSet
-from dagefast.features.statistics import FeatureStatistics
+from dagefast.encode.statistics import FeatureStatistics
 from dagefast.graph.knn_graph import RBFAffinity
 from dagefast.ops.kernels.edge_distances import edge_distances
 from dagefast.ops.runtime.devices import moved_to

@@ -4,8 +4,8 @@ from functools import cached_property
 
 from torch import Tensor
 
-from dagefast.features.statistics import FeatureStatistics
-from dagefast.features.transforms import L2Normalizer
+from dagefast.encode.scaling import L2Normalizer
+from dagefast.encode.statistics import FeatureStatistics
 from dagefast.matrix import Matrix
 from dagefast.pglearn.candidates import Candidates
 from dagefast.pglearn.starts import unsupervised_starts

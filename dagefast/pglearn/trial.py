@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dagefast.graph.configured import GraphConfig
+from dagefast.graph.classifier import GraphConfig
 from dagefast.graph.knn_graph import TINY
 from dagefast.graph.neighbours import Neighbours, find_neighbours
 from dagefast.matrix import Matrix

@@ -11,8 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dagefast.core.folds import assign_folds
-from dagefast.core.labeled import LabeledSet, rank_in_class
+from dagefast.core.labeled import LabeledSet, assign_folds, rank_in_class
 
 _MAX_PAIRS = 2**18  # in the ranking loss; beyond it, the negatives are a sample of the rows
 _MIN_NEGATIVES = 32

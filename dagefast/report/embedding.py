@@ -7,7 +7,7 @@ edges: from a start by PCA, nearest neighbours attract and random pairs repel.
 import numpy as np
 import torch
 
-from dagefast.features.pca import principal_components
+from dagefast.encode.statistics import principal_components
 from dagefast.matrix import Matrix
 from dagefast.ops.kernels.knn import knn
 

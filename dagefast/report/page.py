@@ -20,13 +20,13 @@ from matplotlib.figure import Figure
 
 from dagefast.base import SemiSupervisedClassifier
 from dagefast.description import FitDescription
+from dagefast.encode.cells import flattened
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import check_input
-from dagefast.encode.nested import flattened
 from dagefast.report import plots
 from dagefast.report.rows import as_jpeg, columns_to_show, image_reader, shorten
 from dagefast.report.verdict import MIN_LABELS_FOR_RATE, verdict_on
-from dagefast.store.atomic import replacing
+from dagefast.utils.system import replacing
 from dagefast.version import __version__
 
 _MAX_LISTED_ROWS = 20

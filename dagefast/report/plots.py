@@ -11,10 +11,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.utils.validation import check_is_fitted
 
 from dagefast.base import SemiSupervisedClassifier
-from dagefast.core.resources import isolated_torch
+from dagefast.core.context import isolated_torch
 from dagefast.encode.encoder import Encoded
 from dagefast.exceptions import InputError
-from dagefast.ops.runtime.threads import kernel_threads
+from dagefast.ops.runtime.devices import kernel_threads
 from dagefast.report.embedding import embed_in_plane
 from dagefast.report.verdict import MIN_LABELS_FOR_RATE
 

@@ -11,7 +11,7 @@ from PIL import Image
 from dagefast.encode.cells import as_text
 from dagefast.encode.encoder import Encoder
 from dagefast.encode.image_files import UnreadableImageError, read_image
-from dagefast.encode.images import check_images, is_images
+from dagefast.encode.inputs import check_images, is_images
 
 ReadImage = Callable[[int, int], Image.Image | None]  # takes a row, and the longest side in pixels
 

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from dagefast.exceptions import InputError
-from dagefast.store.atomic import replacing
+from dagefast.utils.system import replacing
 
 
 class Contents(NamedTuple):

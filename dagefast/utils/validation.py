@@ -1,9 +1,10 @@
-"""Checks of the arguments that users pass."""
+"""Checks of the arguments that users pass and of the optional packages, and their messages."""
 
 import copy
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -92,3 +93,23 @@ def require_row_numbers(rows: Any, n: int) -> np.ndarray:
     if len(beyond := given[(given < 0) | (given >= n)]):
         raise InputError(f"there is no row {beyond[0]}: rows are numbered from 0 to {n - 1}")
     return given.astype(np.int64)
+
+
+def how_to_install(extra: str) -> str:
+    """Return the advice for installing one of pyproject.toml's extras."""
+    return f"""in dagefast's checkout, run: pip install ".[{extra}]\""""
+
+
+def require(module: str, extra: str, purpose: str) -> Any:
+    """Import a module of that extra. `purpose` says in the error what needs it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ImportError(f"{purpose} needs {module}: {how_to_install(extra)}") from error
+
+
+def listed(names: Iterable[str], most: int = 5, *, quoted: bool = True) -> str:
+    """Return the first few names, and the number of any others."""
+    names = list(names)
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr if quoted else str, names[:most])) + more

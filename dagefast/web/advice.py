@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagefast.utils.wording import listed
+from dagefast.utils.validation import listed
 
 _WINDOW = 20  # labels
 _MIN_LABELS_PER_CLASS = 3

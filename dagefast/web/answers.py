@@ -12,11 +12,10 @@ import numpy as np
 import pandas as pd
 
 from dagefast.exceptions import InputError
-from dagefast.io.column_names import find_column, respelled
 from dagefast.io.formats import open_table
 from dagefast.io.joins import UNKNOWN, Join
-from dagefast.io.keys import ROW, RowKeys, row_numbers
-from dagefast.io.label_files import (
+from dagefast.io.keys import ROW, RowKeys, find_column, respelled, row_numbers
+from dagefast.io.labels import (
     BOOKKEEPING,
     COPY,
     STEP,

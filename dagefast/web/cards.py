@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dagefast.encode.encoder import Encoder
-from dagefast.io.source import InputData
+from dagefast.io.table import InputData
 from dagefast.report.rows import as_jpeg, columns_to_show, image_reader, shorten
 from dagefast.web.learner import Snapshot
 

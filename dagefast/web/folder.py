@@ -14,16 +14,14 @@ from typing import Any
 
 import pandas as pd
 
-from dagefast.core.class_list import nearest_class
+from dagefast.core.labels import nearest_class
 from dagefast.exceptions import InputError
-from dagefast.io.class_file import DESCRIPTION, NAME, is_class_table, read_classes
-from dagefast.io.column_names import find_column, has_column, with_unique_names
-from dagefast.io.keys import ROW
-from dagefast.io.label_column import as_classes
-from dagefast.io.label_files import COPY, STEP, stored_name
+from dagefast.io.keys import ROW, find_column, has_column, with_unique_names
+from dagefast.io.labels import COPY, STEP, as_classes, stored_name
+from dagefast.io.reading import DESCRIPTION, NAME, is_class_table, read_classes
 from dagefast.io.run_folder import LABELING
-from dagefast.io.source import InputData
-from dagefast.utils.wording import listed
+from dagefast.io.table import InputData
+from dagefast.utils.validation import listed
 from dagefast.web import migration
 from dagefast.web.answers import Answers, Changes, as_csv, read_table, steps_of
 from dagefast.web.own_file import OwnFile

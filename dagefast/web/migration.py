@@ -15,12 +15,11 @@ import pandas as pd
 
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
-from dagefast.io.column_names import find_column
-from dagefast.io.keys import ROW, RowKeys, row_numbers
-from dagefast.io.label_files import STEP
+from dagefast.io.keys import ROW, RowKeys, find_column, row_numbers
+from dagefast.io.labels import STEP
 from dagefast.io.options import ReadOptions
 from dagefast.io.reading import read_input
-from dagefast.io.source import InputData
+from dagefast.io.table import InputData
 from dagefast.jobs.audit import run_keys
 from dagefast.web.answers import key_columns, steps_of
 

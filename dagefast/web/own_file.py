@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dagefast.io.run_folder import set_aside
-from dagefast.store.atomic import replacing
+from dagefast.utils.system import replacing
 
 
 class OwnFile:

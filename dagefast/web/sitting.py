@@ -20,8 +20,8 @@ from dagefast.core.guarantee import Guarantee
 from dagefast.encode.inputs import is_mapped
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
-from dagefast.io.class_file import read_classes
-from dagefast.io.label_column import read_labels
+from dagefast.io.labels import read_labels
+from dagefast.io.reading import read_classes
 from dagefast.jobs.callbacks import SILENT, Callbacks
 from dagefast.jobs.config import TrainConfig, make_estimator
 from dagefast.jobs.inputs import encode_input, read_training_input

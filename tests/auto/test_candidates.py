@@ -24,8 +24,7 @@ from dagefast.auto.learn import learn_graphs, spread_on_learned
 from dagefast.auto.multi_view import QueryViews
 from dagefast.auto.recipe import DEFAULT
 from dagefast.core.context import FitContext
-from dagefast.core.folds import NO_FOLD, CrossValidation, assign_folds
-from dagefast.core.labeled import LabeledSet
+from dagefast.core.labeled import NO_FOLD, CrossValidation, LabeledSet, assign_folds
 from dagefast.graph.classifier import GraphClassifier
 from dagefast.graph.propagation import spread_labels
 from dagefast.pglearn.fit import choose_mu

@@ -9,8 +9,7 @@ from scipy.stats import binomtest
 
 from dagefast import AutoLabeler, DagefastWarning, InputError, load
 from dagefast.diagnostics.accuracy import wilson
-from dagefast.diagnostics.certificate import certified_places, exact_interval, forecast
-from dagefast.diagnostics.sequential_tests import NestedTests
+from dagefast.diagnostics.certificate import NestedTests, certified_places, exact_interval, forecast
 from dagefast.diagnostics.shares import audited_shares
 from tests.samples import clusters, hide_labels
 

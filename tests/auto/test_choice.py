@@ -12,9 +12,8 @@ from sklearn.utils import shuffle
 from dagefast import AutoLabeler
 from dagefast.auto import pipeline
 from dagefast.auto.stacking import disagreement, fit_weights
-from dagefast.core.folds import assign_folds
-from dagefast.core.labeled import LabeledSet
-from dagefast.diagnostics.label_shift import shifted_priors
+from dagefast.core.labeled import LabeledSet, assign_folds
+from dagefast.diagnostics.shares import shifted_priors
 from tests.samples import accuracy, citations, clusters, digits, hide_labels
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows are unreached")

@@ -5,9 +5,8 @@ import pytest
 from sklearn.metrics import f1_score, precision_score, recall_score, roc_auc_score
 
 from dagefast import AutoLabeler, DagefastWarning, InputError, load
-from dagefast.diagnostics.class_report import HeldOutLabels
-from dagefast.diagnostics.decision import Decision, decide
-from dagefast.diagnostics.label_issues import rank_label_issues
+from dagefast.diagnostics.calibration import Decision, decide
+from dagefast.diagnostics.class_report import HeldOutLabels, rank_label_issues
 from tests.samples import clusters
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows are unreached")

@@ -6,7 +6,7 @@ import torch
 from sklearn.metrics import recall_score
 
 from dagefast import AutoLabeler
-from dagefast.diagnostics.priors import estimate_priors
+from dagefast.diagnostics.shares import estimate_priors
 
 pytestmark = pytest.mark.filterwarnings("ignore::dagefast.DagefastWarning")
 

@@ -12,10 +12,9 @@ from sklearn.preprocessing import StandardScaler, normalize
 from dagefast import AutoLabeler
 from dagefast.auto.multi_view import ViewTransformer
 from dagefast.auto.stacking import ScaledLogits, cross_fit_weights, fit_weights
-from dagefast.core.folds import NO_FOLD, CrossValidation
-from dagefast.core.labeled import LabeledSet
-from dagefast.features.scaling import Standardizer
-from dagefast.features.statistics import FeatureStatistics
+from dagefast.core.labeled import NO_FOLD, CrossValidation, LabeledSet
+from dagefast.encode.scaling import Standardizer
+from dagefast.encode.statistics import FeatureStatistics
 from tests.samples import clusters, hide_labels
 
 

@@ -13,8 +13,7 @@ from dagefast.auto.candidates import trees
 from dagefast.auto.candidates.forest import Trees
 from dagefast.auto.candidates.protocol import TrainingData
 from dagefast.auto.recipe import DEFAULT
-from dagefast.core.folds import CrossValidation
-from dagefast.core.labeled import LabeledSet
+from dagefast.core.labeled import CrossValidation, LabeledSet
 from dagefast.core.priors import balance
 
 pytestmark = pytest.mark.filterwarnings("ignore::dagefast.DagefastWarning")

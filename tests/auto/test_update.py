@@ -12,7 +12,7 @@ import pytest
 
 from dagefast import AutoLabeler, InputError, load
 from dagefast.auto import dage_stage, pipeline
-from dagefast.core.folds import NO_FOLD
+from dagefast.core.labeled import NO_FOLD
 from tests.compatibility.kept import KEPT
 from tests.samples import accuracy, citations, clusters, digits, hide_labels
 

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from dagefast import load
-from dagefast.io.class_file import read_classes
 from dagefast.io.predictions import write_workbook
+from dagefast.io.reading import read_classes
 from dagefast.jobs.audit import certify
 from tests.command import QUICK, dagefast, record
 from tests.samples import clusters, hide_labels

@@ -132,7 +132,7 @@ def test_what_a_killed_write_has_left_goes_with_the_next(python):
     script = """
 import os, signal, sys
 from pathlib import Path
-from dagefast.store.atomic import replacing
+from dagefast.utils.system import replacing
 with replacing(Path(sys.argv[1])) as draft:
     draft.write_text("half")
     os.kill(os.getpid(), signal.SIGKILL)

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from dagefast import info, ops
-from dagefast.ops.runtime import cpu_backend, gpu_backend, modules, operation
+from dagefast.ops.runtime import cpu_backend, gpu_backend, operation
 from tests import tools
 from tests.cuda.devices import EmulatedGpu
 
@@ -97,7 +97,7 @@ def test_the_module_is_built_where_nvcc_is_found():
 
 def test_each_architecture_has_tensor_core_instructions_and_no_local_memory():
     tools.need("nvcc")
-    module, dump = modules.load("cuda")[0], tools.from_nvidia("cuobjdump")
+    module, dump = operation.load("cuda")[0], tools.from_nvidia("cuobjdump")
     finding_nvdisasm = "env", f"NVDISASM_PATH={tools.from_nvidia('nvdisasm').parent}"
     kernels = "dense_minima_kernel", "dense_shortlists_kernel", "anchor_keys_kernelIf"
     usage = tools.run(dump, "--dump-resource-usage", module.__file__)

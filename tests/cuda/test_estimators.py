@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map
 
 from dagefast import DAGE, AutoLabeler, PGLearn, dage, ops
 from dagefast.base import SemiSupervisedClassifier
-from dagefast.core import parallel
+from dagefast.core import context
 from dagefast.dage.recipes import DEFAULT_TEXT, RECIPES
 from dagefast.dage.runtime.cuda_graph import CUDAGraphRunner
 from dagefast.dage.trainer import Trainer
@@ -82,7 +82,7 @@ def test_no_fit_mixes_two_devices(monkeypatch, tmp_path, case):
     mode = SecondDevice()
     monkeypatch.setattr(SemiSupervisedClassifier, "device_for", lambda *_: DEVICE)
     pool = partial(ThreadPoolExecutor, initializer=mode.__enter__)
-    monkeypatch.setattr(parallel, "ThreadPoolExecutor", pool)
+    monkeypatch.setattr(context, "ThreadPoolExecutor", pool)
     with mode:
         settings = {"checkpoint": tmp_path / "state", "resume": True} if case[0] is DAGE else {}
         for _ in range(1 + bool(settings)):

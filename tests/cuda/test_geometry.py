@@ -14,7 +14,7 @@ from dagefast.core.labeled import LabeledSet
 from dagefast.graph.knn_graph import RBFAffinity
 from dagefast.graph.neighbours import find_neighbours
 from dagefast.ops.inputs import as_rows
-from dagefast.ops.kernels.knn_index import KnnIndex
+from dagefast.ops.kernels.knn import KnnIndex
 from dagefast.ops.runtime import cpu_backend, gpu_backend
 from dagefast.ops.runtime.self_test import calls
 from dagefast.pglearn.objective import LossOnNeighbours, Objective

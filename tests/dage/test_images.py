@@ -19,7 +19,7 @@ from dagefast.dage.ramps import augmentation_strength
 from dagefast.dage.recipes import DEFAULT_IMAGES
 from dagefast.dage.runtime.optimizers import orthogonalize
 from dagefast.dage.trainer import Trainer
-from dagefast.encode.images import ImageScaling
+from dagefast.encode.inputs import ImageScaling
 from dagefast.graph.adjacency import normalized
 from tests.samples import digits
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from dagefast import AutoLabeler, InputError, PGLearn
-from dagefast.core.class_kinds import require_classes
+from dagefast.core.labels import require_classes
 from tests.command import QUICK, dagefast
 
 RNG = np.random.default_rng(0)

@@ -14,8 +14,7 @@ import pytest
 
 from dagefast.core.context import no_progress
 from dagefast.encode import embedder
-from dagefast.encode.embedder import Embedder
-from dagefast.encode.embedding_cache import open_cache
+from dagefast.encode.embedder import Embedder, open_cache
 from dagefast.encode.pretrained import identify
 from dagefast.ops.runtime.devices import CPU
 

@@ -4,7 +4,7 @@ import pytest
 
 from dagefast import InputError
 from dagefast.core.labels import encode_labels
-from dagefast.io.label_column import read_labels
+from dagefast.io.labels import read_labels
 
 
 @pytest.mark.parametrize("marker", [-1, None, np.nan, "", pd.NA])

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from dagefast.features.scaling import Standardizer
-from dagefast.features.statistics import has_common_unit
+from dagefast.encode.scaling import Standardizer
+from dagefast.encode.statistics import has_common_unit
 
 rng = np.random.default_rng(0)
 COUNTS = rng.poisson(np.r_[3, 2, np.full(400, 0.08)], (300, 402))  # two words are in most texts

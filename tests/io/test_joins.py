@@ -12,10 +12,10 @@ import scipy.sparse as sp
 
 from dagefast import InputError
 from dagefast.io.edges import read_edges
+from dagefast.io.joins import value_codes
 from dagefast.io.keys import RowKeys, array_keys, key_cells
 from dagefast.io.options import ReadOptions
 from dagefast.io.reading import read_input
-from dagefast.io.same_values import value_codes
 from tests.command import QUICK, dagefast, record
 from tests.io.reading import write
 from tests.tools import ROOT

@@ -13,7 +13,7 @@ from PIL import Image
 
 from dagefast import DagefastWarning, InputError, load
 from dagefast.io import table
-from dagefast.io.label_column import advise_on_classes, read_labels
+from dagefast.io.labels import advise_on_classes, read_labels
 from dagefast.io.options import ReadOptions
 from dagefast.jobs.callbacks import Callbacks
 from dagefast.jobs.config import TrainConfig

@@ -22,7 +22,7 @@ from dagefast.io.formats import open_table
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.predictions import write_csv, write_workbook
 from dagefast.io.reading import read_input
-from dagefast.utils import memory
+from dagefast.utils import system
 from tests.command import dagefast, read
 from tests.tools import ROOT
 
@@ -173,7 +173,7 @@ def test_limits_are_named(tmp_path, monkeypatch):
     with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", b" " * 10**7)
     assert "unpacks to more" in refusal("bomb.xlsx", packed.getvalue())
-    monkeypatch.setattr(memory, "available_bytes", lambda: 0)
+    monkeypatch.setattr(system, "available_bytes", lambda: 0)
     assert "GB of memory" in refusal(
         "long.csv", b"x,y\n" + (b"1," + b"a" * 10**5 + b"\n") * 200, MemoryError
     )

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from dagefast.ops.kernels.convolve import convolve
-from dagefast.ops.runtime.threads import only_kernels_threaded
+from dagefast.ops.runtime.devices import only_kernels_threaded
 
 
 def sample(n, height, width, c, k, dtype=torch.float64):

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from dagefast import InputError, ops
 from dagefast.ops.runtime import cpu_backend
+from dagefast.ops.runtime.devices import only_kernels_threaded
 from dagefast.ops.runtime.self_test import calls
-from dagefast.ops.runtime.threads import only_kernels_threaded
 from tests.tools import ROOT
 
 OPS = torch.ops.dagefast

@@ -14,7 +14,7 @@ from dagefast.graph.neighbours import find_neighbours
 from dagefast.ops.inputs import as_rows
 from dagefast.ops.kernels import edge_distances, fixed_point, normalize_graph, power_iterations
 from dagefast.ops.runtime import cpu_backend
-from dagefast.ops.runtime.threads import only_kernels_threaded
+from dagefast.ops.runtime.devices import only_kernels_threaded
 from dagefast.pglearn import objective
 from dagefast.pglearn.losses import ranking_loss
 from dagefast.pglearn.recipes import RECIPES

@@ -8,11 +8,11 @@ import torch
 from bench.synthetic import manifolds
 from dagefast import DAGE, AutoLabeler, PGLearn, ops
 from dagefast.auto import ensemble
-from dagefast.features.scaling import Standardizer
+from dagefast.encode.scaling import Standardizer
 from dagefast.graph import neighbours
 from dagefast.ops.inputs import as_rows
-from dagefast.ops.runtime.threads import only_kernels_threaded
-from dagefast.utils import memory
+from dagefast.ops.runtime.devices import only_kernels_threaded
+from dagefast.utils import system
 from tests.command import dagefast, record
 from tests.samples import accuracy, clusters, digits, hide_labels
 
@@ -140,7 +140,7 @@ def test_dage_learns_the_same_from_a_memory_map(tmp_path, shape):
 
 
 def test_a_fit_beyond_the_memory_at_hand_is_refused_at_once(monkeypatch):
-    monkeypatch.setattr(memory, "available_bytes", lambda: 10**9)
+    monkeypatch.setattr(system, "available_bytes", lambda: 10**9)
     with pytest.raises(MemoryError, match=r"100,000 rows in 1,000 classes needs about 4\.0 GB"):
         AutoLabeler().fit(np.zeros((100_000, 1)), np.arange(100_000) % 1000)
     with pytest.raises(ValueError, match="limit is 10,000"):

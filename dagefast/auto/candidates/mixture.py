@@ -12,7 +12,7 @@ from torch import Tensor
 from dagefast.auto.candidates.predictors import LinearPredictor, linear_scores
 from dagefast.auto.candidates.protocol import CandidateFit, TrainingData, shared
 from dagefast.auto.recipe import Recipe
-from dagefast.core.folds import CrossValidation
+from dagefast.core.labeled import CrossValidation
 from dagefast.core.priors import balance
 
 _ROWS_FOR_MARGIN = 500

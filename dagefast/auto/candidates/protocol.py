@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dagefast.auto.multi_view import GraphView, QueryViews, TrainingViews
 from dagefast.auto.recipe import Recipe
-from dagefast.core.folds import CrossValidation
+from dagefast.core.labeled import CrossValidation
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -18,8 +18,8 @@ from dagefast.auto.candidates.predictors import (
 from dagefast.auto.candidates.protocol import CandidateFit, TrainingData, shared
 from dagefast.auto.multi_view import FeatureView
 from dagefast.auto.recipe import Recipe
-from dagefast.core.folds import CrossValidation
-from dagefast.features.statistics import eta_squared_of_fits
+from dagefast.core.labeled import CrossValidation
+from dagefast.encode.statistics import eta_squared_of_fits
 from dagefast.ops.runtime.devices import moved_to, on_host_if_small
 
 _ROWS_FOR_BANDWIDTH = 200

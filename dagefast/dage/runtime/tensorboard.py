@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from dagefast.dage.runtime.loop import ProgressCallback
-from dagefast.utils.extras import require
+from dagefast.utils.validation import require
 
 
 @contextmanager

@@ -15,8 +15,7 @@ from dagefast.exceptions import InputError
 
 if TYPE_CHECKING:
     from dagefast.io.options import FileOptions
-    from dagefast.io.source import Source
-    from dagefast.io.table import Table
+    from dagefast.io.table import Source, Table
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from dagefast.encode.cells import as_cell, as_text
 from dagefast.io import limits
-from dagefast.io.column_names import choose_table
 from dagefast.io.formats.parquet import arrow_table
+from dagefast.io.keys import choose_table
 from dagefast.io.options import FileOptions
 from dagefast.io.table import Table, batch_rows
-from dagefast.utils.extras import require
+from dagefast.utils.validation import require
 
 _TABLES = (
     "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"

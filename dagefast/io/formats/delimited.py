@@ -20,10 +20,10 @@ import pyarrow.csv
 from dagefast.exceptions import InputError
 from dagefast.io import limits
 from dagefast.io.dialects import detect_dialect
-from dagefast.io.escapes import unescape
-from dagefast.io.label_column import DEFAULT_LABEL
+from dagefast.io.labels import DEFAULT_LABEL
 from dagefast.io.layout import Layout, Row
 from dagefast.io.options import FileOptions
+from dagefast.io.predictions import unescape
 from dagefast.io.table import Batch, Table, as_batch, batch_rows
 from dagefast.io.text_files import TextFile
 from dagefast.utils.validation import requiring_unicode

@@ -15,14 +15,13 @@ from openpyxl.utils import range_boundaries
 from openpyxl.utils.escape import unescape
 
 from dagefast.io import limits, run_folder
-from dagefast.io.column_names import choose_table
+from dagefast.io.keys import choose_table
 from dagefast.io.layout import Layout, Row
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.predictions import is_confidence, write_workbook
-from dagefast.io.source import InputData
-from dagefast.io.table import Table, batch_rows
-from dagefast.utils.extras import require
-from dagefast.utils.memory import require_memory
+from dagefast.io.table import InputData, Table, batch_rows
+from dagefast.utils.system import require_memory
+from dagefast.utils.validation import require
 
 _ROWS_FOR_HEADER = 60
 _DAMAGED = "is no xlsx workbook, is damaged, or has a password"

@@ -18,12 +18,11 @@ from dagefast.exceptions import InputError
 from dagefast.io import run_folder
 from dagefast.io.formats import is_table, suffix_of
 from dagefast.io.formats.parts import read_parts
-from dagefast.io.label_column import DEFAULT_LABEL
+from dagefast.io.labels import DEFAULT_LABEL
 from dagefast.io.options import FileOptions, ReadOptions
-from dagefast.io.source import InputData
-from dagefast.io.table import Table, batch_rows
+from dagefast.io.table import InputData, Table, batch_rows
 from dagefast.io.text_files import TextFile
-from dagefast.utils.wording import listed
+from dagefast.utils.validation import listed
 
 _PATH, _TEXT = "path", "text"
 _UNLABELED = {"", "unlabeled", "unlabelled", "unsup"}

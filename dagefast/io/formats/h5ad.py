@@ -15,13 +15,12 @@ from dagefast.encode.cells import as_text
 from dagefast.encode.encoder import Encoder
 from dagefast.exceptions import InputError
 from dagefast.io import limits, run_folder
-from dagefast.io.column_names import has_column, with_unique_names
+from dagefast.io.keys import has_column, with_unique_names
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.predictions import drop_own_columns, typed_cells
-from dagefast.io.source import InputData, Source
+from dagefast.io.table import InputData, Source
 from dagefast.matrix import row_blocks
-from dagefast.utils.extras import require
-from dagefast.utils.validation import check_sparse
+from dagefast.utils.validation import check_sparse, require
 
 _NAMES = "obs_names"  # the column for an index of `obs` that has no name
 _COUNTS_PER_CELL = 10_000  # as in Seurat's LogNormalize

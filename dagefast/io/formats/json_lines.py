@@ -13,7 +13,7 @@ from dagefast.io.formats.exports import Paths, bookkeeping_keys, flat_record, re
 from dagefast.io.options import FileOptions
 from dagefast.io.table import Table, batch_rows
 from dagefast.io.text_files import TextFile
-from dagefast.utils.memory import require_memory
+from dagefast.utils.system import require_memory
 
 _MAX_LONE_KEYS = 100  # with more keys that occur once, the table would be almost all empty cells
 

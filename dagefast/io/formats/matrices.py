@@ -12,7 +12,7 @@ from dagefast.exceptions import InputError
 from dagefast.io import limits, text_files
 from dagefast.io.arrays import LABEL_NAMES, Arrays
 from dagefast.io.options import FileOptions
-from dagefast.utils.memory import require_memory
+from dagefast.utils.system import require_memory
 
 
 def read_npy(path: Path, options: FileOptions, expected: tuple[str, ...]) -> Arrays:

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from dagefast.io import limits
 from dagefast.io.options import FileOptions
 from dagefast.io.table import CELLS_IN_BATCH, Batch, Table, as_batch
-from dagefast.utils.memory import require_memory
+from dagefast.utils.system import require_memory
 
 _TEXTS = pa.string(), pa.large_string(), pa.string_view(), pa.null()
 

@@ -15,11 +15,11 @@ import pyarrow as pa
 
 from dagefast.exceptions import InputError
 from dagefast.io import limits, run_folder
-from dagefast.io.column_names import choose_table, with_unique_names
 from dagefast.io.formats import is_table, open_table
+from dagefast.io.keys import choose_table, with_unique_names
 from dagefast.io.options import FileOptions
 from dagefast.io.table import Batch, Table, as_batch
-from dagefast.utils.wording import listed
+from dagefast.utils.validation import listed
 
 _PARTITION = re.compile(r"([^/=]+)=([^/]*)/")  # Hive's folders, such as year=2024
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from dagefast.matrix import Matrix
-from dagefast.ops.kernels.edge_products import edge_products
-from dagefast.ops.kernels.power_iterations import Csr
+from dagefast.ops.kernels.power_iterations import Csr, edge_products
 from dagefast.ops.runtime.registry import register
 
 # Conjugate gradients gain a bit of accuracy in at most about sqrt(condition number) steps.

@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any
 
 from dagefast.exceptions import InputError
-from dagefast.ops.runtime import modules
+from dagefast.ops.runtime import operation
+from dagefast.ops.runtime.devices import kernel_threads
 from dagefast.ops.runtime.operation import Arguments, Operation, fall_back, run_twin
-from dagefast.ops.runtime.threads import kernel_threads
 
 REFERENCE = "reference"
 
-_module, _why_missing = modules.load("cpu")
+_module, _why_missing = operation.load("cpu")
 _requested = os.environ.get("DAGEFAST_CPU") or None
 
 

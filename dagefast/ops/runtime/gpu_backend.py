@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 
-from dagefast.ops.runtime import modules, self_test
+from dagefast.ops.runtime import self_test
 from dagefast.ops.runtime.devices import CPU, moved_to
-from dagefast.ops.runtime.operation import Arguments, Operation, fall_back, run_twin
-from dagefast.utils.process import is_forked
+from dagefast.ops.runtime.operation import Arguments, Operation, fall_back, load, run_twin
+from dagefast.utils.system import is_forked
 
 # Small scratch arrays share allocations of this many bytes, unless torch's own sharing is off too,
 # as it is for compute-sanitizer.
@@ -99,7 +99,7 @@ in_use: dict[torch.device, Gpu] = {}
 
 def run(operation: Operation, arguments: Arguments, device: torch.device) -> Any:
     """Run the operation on tensors that are all on `device`."""
-    module, why_missing = modules.load("cuda")
+    module, why_missing = load("cuda")
     if module is None:
         fall_back(why_missing)
         return run_twin(operation, arguments)
@@ -114,7 +114,7 @@ def run(operation: Operation, arguments: Arguments, device: torch.device) -> Any
 
 def is_built() -> bool:
     """Return whether the CUDA module is installed."""
-    return modules.load("cuda")[0] is not None
+    return load("cuda")[0] is not None
 
 
 def automatic_device() -> torch.device:

@@ -1,10 +1,33 @@
-"""The process's memory: work that it cannot hold is refused, before the system would end it."""
+"""What is asked of the operating system: this process's rank and memory, and atomic writes."""
 
 import ctypes
-from contextlib import suppress
+import glob
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+
+from dagefast.exceptions import InputError
+
+_IMPORTED_IN = os.getpid()
+
+
+def is_forked() -> bool:
+    """Return whether this process is a fork of the one that imported dagefast."""
+    return os.getpid() != _IMPORTED_IN
+
+
+def launched_ranks() -> tuple[int, int]:
+    """Return this process's rank and the number of ranks, as torchrun sets them."""
+    rank, size = os.environ.get("RANK", "0"), os.environ.get("WORLD_SIZE", "1")
+    try:
+        return int(rank), int(size)
+    except ValueError:
+        message = f"RANK and WORLD_SIZE must be integers, not {rank!r} and {size!r}"
+        raise InputError(message) from None
+
 
 # A container's limit, and its use that cannot be reclaimed: cgroup v2, and v1.
 _CGROUPS = (
@@ -40,3 +63,20 @@ def release_freed_memory() -> None:
     """Hand freed heap memory back to the system. glibc keeps it, and large arrays cannot use it."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` if the block succeeds."""
+    for left in path.parent.glob(f".{glob.escape(path.name)}.*.part"):  # by a killed process
+        process = left.name.split(".")[-2]
+        if process.isdecimal() and len(process) < 10 and not psutil.pid_exists(int(process)):
+            left.unlink(missing_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        yield draft
+        with draft.open("rb") as written:
+            os.fsync(written.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

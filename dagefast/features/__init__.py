@@ -1,1 +1,0 @@
-"""Standardisation, principal components and column statistics of a feature matrix."""
