@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.store import moved as _moved
-from dagefast.store import schema as _schema
 from dagefast.utils import system as _system  # noqa: F401  (notes the process before any fork)
 from dagefast.version import __version__ as __version__
 
@@ -59,4 +58,4 @@ def __dir__() -> list[str]:
 
 def _unpickle(tag: str) -> Any:
     """Create an empty object of the class with this tag. Pickles hold this function's name."""
-    return object.__new__(_schema.class_for(tag))
+    return object.__new__(import_module("dagefast.store.schema").class_for(tag))

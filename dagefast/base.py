@@ -6,7 +6,6 @@ import os
 import warnings
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -29,70 +28,23 @@ from dagefast.core.labels import (
     split_labels,
 )
 from dagefast.description import FitDescription
-from dagefast.diagnostics.active_learning import query_by_probability
-from dagefast.diagnostics.calibration import Decision, decide
+from dagefast.diagnostics.calibration import Prediction
 from dagefast.diagnostics.drift import DriftMonitor
+from dagefast.diagnostics.suggestions import query_by_probability
 from dagefast.encode.columns import ColumnHints
 from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.inputs import check_input, is_mapped
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.matrix import Matrix
 from dagefast.ops.runtime.devices import CPU
-from dagefast.store import model_file
+from dagefast.store import objects
 from dagefast.utils.system import require_memory
-from dagefast.utils.validation import require_integer
+from dagefast.utils.validation import listed, require_integer
 
 _BYTES_PER_PROBABILITY = 40  # a fit holds about five float64 arrays of rows by classes at once
 # Below both, two cores finish a fit in a few seconds, and a GPU's start alone takes seconds.
 _MIN_ROWS_FOR_GPU = 3000
 _MIN_VALUES_FOR_GPU = 2**18
-
-_KEPT_IN_DOUBT = 0.1  # of a row's lead, as for one that no label reaches
-
-# Each estimator passes these to `stored`, beside its own.
-STORED_NAMES = {"encoder_": "_encoder", "labeled_indices_": "_labeled"}
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """Class probabilities for some rows, and which of those rows not to trust."""
-
-    proba: np.ndarray  # (n, c)
-    unreached: np.ndarray  # (n,) whose probabilities are a guess
-    novel: np.ndarray  # (n,) unlike any labeled class
-    decision: Decision | None = None  # None: a row gets its likeliest class
-
-    @property
-    def codes(self) -> np.ndarray:
-        """Each row's class code."""
-        return decide(self.proba, self.decision)
-
-    @property
-    def confidence(self) -> np.ndarray:
-        """The probability of each row's class."""
-        return np.asarray(self.proba[np.arange(len(self.proba)), self.codes])
-
-    @classmethod
-    def from_proba(cls, proba: np.ndarray, unreached: Any = False, novel: Any = False) -> Self:
-        """Take each flag as an array, or as one value for all rows."""
-        return cls(proba, np.full(len(proba), unreached), np.full(len(proba), novel))
-
-    def runners_up(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the codes and probabilities, (n, count), of the likeliest other classes."""
-        is_own = np.arange(self.proba.shape[1]) == self.codes[:, None]
-        codes = np.argsort(-(self.proba + is_own), axis=1, kind="stable")[:, 1 : 1 + count]
-        return codes, np.take_along_axis(self.proba, codes, axis=1)
-
-    def doubt(self, rows: list[int] | slice, undecided: np.ndarray | float) -> None:
-        """Flag rows with a cell that could not be read, and draw them close to `undecided`."""
-        self.proba[rows] = undecided + _KEPT_IN_DOUBT * (self.proba[rows] - undecided)
-        self.novel[rows] = True
-
-    def blank_out(self, rows: list[int]) -> None:
-        """Give rows that could not be read equal probabilities, and mark them as unreached."""
-        self.proba[rows] = 1 / self.proba.shape[1]
-        self.unreached[rows] = True
-        self.novel[rows] = False
 
 
 class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
@@ -158,7 +110,7 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         The file of a graph model contains the features of its training rows.
         """
         check_is_fitted(self)
-        model_file.write(Path(path), self)
+        objects.write_model(Path(path), self)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -190,7 +142,7 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         data = self.encode(X)
         with self._computing():
             prediction = self._predict_encoded(data, graph)
-        prediction.doubt(data.unread_rows, self._undecided())
+        prediction.doubt(data.unread_rows)
         prediction.blank_out(list(data.image_errors))
         if not np.isfinite(prediction.proba).all():
             raise InputError("the probabilities are NaN: the model is damaged, or X is too large")
@@ -259,10 +211,6 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
     def _predict_encoded(self, data: Encoded, graph: Any) -> Prediction:
         raise NotImplementedError
 
-    def _undecided(self) -> np.ndarray | float:
-        """Return the probabilities of a row of which nothing is known."""
-        return 1 / len(self.classes_)
-
     def _latent_rows(self, data: Encoded) -> Matrix:
         raise NotImplementedError
 
@@ -326,7 +274,7 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
     ) -> None:
         """Warn of classes that could not be validated, and of rows that no label reaches."""
         if not has_names and (alone := labels.classes[labels.counts == 1].tolist()):
-            names = ", ".join(map(repr, alone[:10])) + (", ..." if len(alone) > 10 else "")
+            names = listed(alone, 10)
             effect = "" if has_learned else ", so the graph is not learned"
             warnings.warn(
                 f"nothing could be validated for the classes with only one label ({names}){effect}",

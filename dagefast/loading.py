@@ -1,25 +1,37 @@
-"""Opens a model file. Importing the three estimators registers every class that a file may hold."""
+"""Opens a model file. Only the modules of the estimator that it holds are imported."""
 
+import copy
+import math
 import os
+import warnings
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
+import torch
 from torch import nn
 
-from dagefast.auto.estimator import AutoLabeler
 from dagefast.base import SemiSupervisedClassifier
-from dagefast.dage.estimator import DAGE
+from dagefast.core.context import count_workers, isolated_torch
+from dagefast.encode.encoder import Encoded
 from dagefast.exceptions import InputError
 from dagefast.io.run_folder import find_model
-from dagefast.loading_checks import check_sizes, try_prediction
-from dagefast.pglearn.estimator import PGLearn
-from dagefast.store import model_file
+from dagefast.model.checks import check_sizes, encoded_shape
+from dagefast.store import objects
+
+if TYPE_CHECKING:
+    from dagefast.auto.estimator import AutoLabeler
+    from dagefast.dage.estimator import DAGE
+    from dagefast.pglearn.estimator import PGLearn
+
+_MAX_TRIAL_PIXELS = 2**20  # a larger image is not worth a pass through the network at each load
 
 
 def load(
     path: str | os.PathLike[str], backbone: nn.Module | None = None, *, embed: Any = None
-) -> AutoLabeler | PGLearn | DAGE:
+) -> "AutoLabeler | PGLearn | DAGE":
     """Load the fitted estimator that `save` wrote. No code in the file is ever run.
 
     Parameters
@@ -43,16 +55,31 @@ def load(
         If the file is cut short, altered, or from a newer dagefast, or if the model has no use for
         `backbone` or `embed`.
     """
-    model = model_file.read(find_model(Path(path)), {"backbone": backbone}, check_sizes)
+    with isolated_torch(count_workers(None), torch_threads=1):  # as in a fit, for the same views
+        model = objects.read_model(find_model(Path(path)), {"backbone": backbone}, check_sizes)
     if not isinstance(model, SemiSupervisedClassifier):
         raise InputError(f"{path} is damaged: it holds no estimator")
     if backbone is not None and "backbone" not in model.get_params(deep=False):
         raise InputError(f"{path} holds a {type(model).__name__}, which takes no backbone")
-    with model_file.blaming(Path(path)):
-        try_prediction(model)
+    with objects.blaming(Path(path)):
+        _try_prediction(model)
     if embed is not None:
         if model.encoder_.embedder is None:
             raise InputError(f"the model in {path} uses no pretrained encoder")
         embedder = replace(model.encoder_.embedder, name=os.fspath(embed))
         model.encoder_ = replace(model.encoder_, embedder=embedder)
-    return cast(AutoLabeler | PGLearn | DAGE, model)
+    return cast("AutoLabeler | PGLearn | DAGE", model)
+
+
+def _try_prediction(model: SemiSupervisedClassifier) -> None:
+    """Label one blank row, which takes every tensor that a prediction does, and so its shape."""
+    shape = encoded_shape(model.encoder_)
+    if len(shape) > 1 and math.prod(shape) > _MAX_TRIAL_PIXELS:
+        return
+    x = torch.zeros(1, *shape, dtype=torch.uint8) if len(shape) > 1 else np.zeros((1, *shape))
+    trial = copy.copy(model)
+    trial.n_jobs, trial.device = 1, "cpu"
+    with suppress(ImportError), warnings.catch_warnings(action="ignore"):  # of a missing extra
+        proba = trial.predict_details(Encoded(model.encoder_, x)).proba
+        if proba.shape != (1, len(model.classes_)):
+            raise ValueError("its classes and its probabilities do not agree")

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from dagefast.store.schema import stored
+
+# Dense rows are packed without their zeros where that saves room. The lower bound keeps the size of
+# what a file unpacks to in proportion to its own.
+_PACKED_DENSITIES = 1 / 64, 1 / 2
 
 
 def row_of_each_entry(indptr: Tensor) -> Tensor:
@@ -16,7 +23,7 @@ def row_of_each_entry(indptr: Tensor) -> Tensor:
     return torch.repeat_interleave(indptr.diff())
 
 
-@stored("Rows", n_features="width", csr_index="pattern")
+@stored
 @dataclass(frozen=True)
 class Matrix:
     """An (n, n_features) matrix. Sparse rows are CSR, with ascending columns that do not repeat."""
@@ -47,6 +54,20 @@ class Matrix:
         lengths = torch.cat([indptr.diff() for indptr in indptrs])
         indptr = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
         return cls(torch.cat(values), sparse[0].n_features, (indptr, torch.cat(columns)))
+
+    def checked(self) -> Matrix:
+        """Return a matrix from a file, or raise a ValueError if its parts do not agree."""
+        if self.csr_index is None:
+            is_valid = self.values.shape[1:] == (self.n_features,)
+        else:
+            indptr, columns, values = (part.numpy() for part in self.parts)
+            rows = sp.csr_array((values, columns, indptr), shape=(len(self), self.n_features))
+            rows.check_format(full_check=True)
+            is_typed = indptr.dtype == np.int64 and columns.dtype == np.int32
+            is_valid = is_typed and rows.nnz == len(values) and bool((np.diff(indptr) >= 0).all())
+        if not is_valid or type(self.n_features) is not int:
+            raise ValueError("its rows and their width do not agree")
+        return self
 
     @property
     def parts(self) -> list[Tensor]:
@@ -161,6 +182,47 @@ class Matrix:
     def squared(self) -> Matrix:
         """Square each value."""
         return self.with_values(self.values.square())
+
+
+@stored
+@dataclass(frozen=True)
+class PackedMatrix:
+    """A matrix in a model file, without loss and in few bytes. `load` gives the `Matrix` back."""
+
+    values: Tensor
+    n_features: int
+    # As `Matrix.csr_index`, but with the columns in the narrowest type, and for dense rows too.
+    csr_index: tuple[Tensor, np.ndarray] | None
+    is_dense: bool
+
+    @classmethod
+    def pack(cls, rows: Matrix) -> PackedMatrix:
+        """Leave out the zeros, if they are many."""
+        rows, is_dense = rows.to(torch.device("cpu")), not rows.is_sparse
+        if is_dense:
+            is_filled, (least, most) = rows.values != 0, _PACKED_DENSITIES
+            if not least <= int(is_filled.count_nonzero()) / is_filled.numel() <= most:
+                return cls(rows.values, rows.n_features, None, is_dense)
+            indptr = torch.nn.functional.pad(is_filled.sum(1).cumsum(0), (1, 0))
+            columns, values = is_filled.nonzero()[:, 1], rows.values[is_filled]
+        else:
+            indptr, columns, values = rows.parts
+        narrow = columns.numpy().astype(np.min_scalar_type(rows.n_features))
+        return cls(values, rows.n_features, (indptr, narrow), is_dense)
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any], supplied: dict[str, Any]) -> Matrix:
+        """Undo `pack`."""
+        packed = cls(**fields)
+        if packed.csr_index is None:
+            return Matrix(packed.values, packed.n_features).checked()
+        indptr, columns = packed.csr_index[0], packed.csr_index[1].astype(np.int32)
+        rows = Matrix(packed.values, packed.n_features, (indptr, torch.from_numpy(columns)))
+        if not packed.is_dense:
+            return rows.checked()
+        if len(columns) < _PACKED_DENSITIES[0] * len(rows) * rows.n_features:
+            raise ValueError("its rows have too few values for their width")
+        return Matrix(rows.checked().tensor().to_dense(), rows.n_features)
 
 
 def row_blocks(count: int, width: int) -> list[slice]:

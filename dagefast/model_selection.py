@@ -13,7 +13,7 @@ from dagefast.store.schema import pickled
 from dagefast.utils.validation import as_input_error
 
 
-@pickled("LabeledKFold")
+@pickled
 class LabeledKFold(BaseCrossValidator):
     """Stratified folds that test on labeled rows only, and train on all the other rows.
 

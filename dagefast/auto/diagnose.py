@@ -1,160 +1,226 @@
-"""Calibrates one fit, and applies the other diagnostics to it."""
+"""Calibrates a stack, measures it on the labels that were held out, and finds what looks wrong."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dagefast.auto.ensemble import RawPrediction
-from dagefast.auto.evaluate import Evaluator
-from dagefast.auto.prepare import Prepared, Supervision
-from dagefast.auto.solve import Stacked
-from dagefast.auto.transduction import Transduction
-from dagefast.base import Prediction
-from dagefast.core.labeled import NO_FOLD
-from dagefast.diagnostics.accuracy import BaselineComparison
-from dagefast.diagnostics.calibration import Decision, TemperatureScaling
+from dagefast.auto.learners.learned_graph import Spreading
+from dagefast.auto.problem import Problem
+from dagefast.auto.stacking import Scores
+from dagefast.core.labeled import NO_FOLD, LabeledSet
+from dagefast.diagnostics.accuracy import (
+    AccuracyEstimate,
+    BaselineComparison,
+    Confidences,
+    ValidationSet,
+)
+from dagefast.diagnostics.calibration import Decision, TemperatureScaling, decide
 from dagefast.diagnostics.class_report import HeldOutLabels, rank_label_issues
+from dagefast.diagnostics.drift import DriftProfile, Evidence
+from dagefast.diagnostics.leakage import find_leakage, near_duplicate_fraction
 from dagefast.diagnostics.novelty import flagged_clusters, is_novel
 from dagefast.diagnostics.shares import (
-    ClassPriors,
     bounded_by_labels,
+    class_offsets,
     estimate_priors,
     without_intervals,
 )
-from dagefast.graph.classifier import shrink_to_uniform
-from dagefast.store.schema import stored
+from dagefast.diagnostics.suggestions import LabelingNeeds
+from dagefast.model.ensemble import Ensemble, RawPrediction
+from dagefast.model.model import Model, is_unreached
 
 
-@stored(
-    "Assessment",
-    disconnection_is_common="islands_are_usual",
-    comparison="audit",
-    label_issues="suspects",
-    sample_rows="heard",
-    sample_nodes="nodes",
-    disagreement="dissent",
-)
 @dataclass(frozen=True)
-class Diagnostics:
-    """The calibration of a fit, and all that is said about trusting it."""
+class Solution:
+    """The stacked learners, and their results on all rows."""
 
-    priors: np.ndarray  # (c,)
-    shares: np.ndarray  # (c, 3) of all rows, with the ends of their intervals
-    calibration: TemperatureScaling
-    disconnection_is_common: bool  # held-out labels often had no path to a label either
-    comparison: BaselineComparison
-    label_issues: np.ndarray  # rows, the most suspect first
-    novelty: np.ndarray  # (rows,)
-    sample_rows: np.ndarray  # as in `RowMap`
-    sample_nodes: np.ndarray
-    clusters: list[np.ndarray]  # of unreached or novel nodes, the largest first
-    disagreement: np.ndarray  # (nodes,) among the candidates
-    decision: Decision | None = None
-    held_out: HeldOutLabels | None = None  # None in models of format versions 1 and 2
+    problem: Problem  # of the last round, whose labels are on the rows
+    is_given: Tensor  # (labels,) which are the user's own, and no guesses
+    is_sampled: Tensor  # (labels,) which are in the sample, as all that were held out are
+    on_nodes: LabeledSet  # those
+    ensemble: Ensemble
+    stacked: Scores
+    raw: RawPrediction
+    baseline: Scores  # of the supervised learners alone, on the sample's rows and labels
+    spreading: Spreading
+    disagreement: Tensor  # (nodes,) among the learners
 
     @property
-    def cluster_rows(self) -> list[np.ndarray]:
-        """The rows of each of the `clusters`."""
-        return [np.sort(self.sample_rows[np.isin(self.sample_nodes, c)]) for c in self.clusters]
+    def labeled(self) -> LabeledSet:
+        """The labels and the guesses, on the rows."""
+        return self.problem.validation.labeled
 
-    def calibrate(self, raw: RawPrediction) -> Prediction:
-        """Return calibrated probabilities, and the rows not to trust."""
-        # A threshold below 1 / c would give every doubtful row to the positive class.
-        rates = (
-            None if self.decision is None else torch.from_numpy(self.priors).to(raw.logits.device)
-        )
-        proba = self.calibration(raw.logits, raw.novelty, rates)
-        unreached = _is_unreached(raw, self.disconnection_is_common)
-        if rates is None:
-            proba[unreached] = shrink_to_uniform(self.calibration(raw.logits[unreached]))
-        novel = is_novel(raw.novelty)
-        return Prediction(_numpy(proba), _numpy(unreached), _numpy(novel), self.decision)
-
-    def guess(self, prediction: Prediction, rows: np.ndarray) -> None:
-        """Give rows without evidence the commonest class, at nearly equal probabilities."""
-        priors = torch.from_numpy(self.priors)[None]
-        prediction.proba[rows] = _numpy(priors if self.decision else shrink_to_uniform(priors))
-        prediction.unreached[rows] = True
+    @property
+    def is_held_out(self) -> Tensor:
+        """Which of those every learner has held out."""
+        return self.stacked.folds != NO_FOLD
 
 
-def diagnose(
-    prepared: Prepared,
-    supervision: Supervision,
-    stacked: Stacked,
-    result: Transduction,
-    given_priors: np.ndarray | None,
-    positive: int | None,
-    min_recall: float | None,
-) -> Diagnostics:
-    """Estimate the priors, calibrate, estimate the accuracy, and find what looks wrong."""
-    row_map, recipe = supervision.row_map, prepared.recipe
-    priors, shares, are_selected = _estimate_priors(result, supervision)
-    if given_priors is not None:
-        priors = torch.from_numpy(given_priors).to(supervision.priors.device, torch.float64)
-    if supervision.assumed and supervision.assumed.are_held_out:  # of one class, they tell nothing
-        shares = without_intervals(_numpy(priors))
-    counts = _numpy(supervision.labeled_rows.take(supervision.is_given).counts)
-    # Labels from the classes' borders have shown where those are, which tempering would move.
-    tempers = prepared.is_table and given_priors is None and positive is None and not are_selected
-    evaluator = Evaluator(supervision, result, priors, tempers, positive, min_recall, recipe)
-    ours, comparison = evaluator.compare(stacked.baseline)
-
-    n_validation = int((result.logits.folds != NO_FOLD).sum())
-    min_disconnected = max(recipe.common_disconnection * n_validation, 2)
-    disconnection_is_common = bool(int(stacked.spreading.oof_unreached.sum()) >= min_disconnected)
-    is_flagged = _is_unreached(result.raw, disconnection_is_common) | is_novel(result.novelty)
-    flagged_nodes = row_map.rows_to_nodes(
-        is_flagged, is_flagged.new_zeros(len(prepared.nodes.rows))
-    )
-    flagged_nodes[supervision.validation.labeled.indices] = False
-    return Diagnostics(
-        priors=_numpy(priors),
-        shares=bounded_by_labels(shares, counts, len(result.reached)),
-        calibration=ours.calibration,
-        disconnection_is_common=disconnection_is_common,
-        comparison=comparison,
-        label_issues=_find_label_issues(supervision, result, ours.calibration, priors),
-        novelty=_numpy(result.novelty.float()),
-        sample_rows=_numpy(row_map.sample_rows),
-        sample_nodes=_numpy(row_map.sample_nodes),
-        clusters=flagged_clusters(prepared.views.graphs["plain"], flagged_nodes),
-        disagreement=_numpy(stacked.disagreement),
-        decision=ours.decision,
-        held_out=ours.held_out,
-    )
+class _Evaluation(NamedTuple):
+    calibration: TemperatureScaling
+    decision: Decision | None
+    estimate: AccuracyEstimate
+    held_out: HeldOutLabels
 
 
-def _estimate_priors(result: Transduction, supervision: Supervision) -> ClassPriors:
-    logits, labeled = result.logits, supervision.labeled_rows
-    is_used = labeled.group_subsample & (logits.folds != NO_FOLD)
+def diagnose(solution: Solution, earlier: Model | None) -> Model:
+    """Return the model. Without the encoded rows, the `earlier` model's findings on them stand."""
+    problem, stacked, raw = solution.problem, solution.stacked, solution.raw
+    settings, nodes = problem.settings, problem.prepared.nodes
+    labeled, given = solution.labeled, solution.labeled.take(solution.is_given)
+
+    # The classes' proportions.
+    is_used = labeled.group_subsample & solution.is_held_out
     counts = labeled.take(labeled.group_subsample).counts
-    return estimate_priors(
-        logits.logits, logits.oof_logits[is_used], labeled.classes[is_used], counts
+    priors, shares, are_selected = estimate_priors(
+        raw.logits, stacked.oof_logits[is_used], labeled.classes[is_used], counts
+    )
+    if (known := problem.weak.priors if settings.priors is None else settings.priors) is not None:
+        priors = torch.from_numpy(known).to(raw.logits.device, torch.float64)
+    if problem.weak.are_held_out:  # labels of one class tell nothing of them
+        shares = without_intervals(_numpy(priors))
+
+    # The stack and the baseline, in the same way and on the same labels. Labels from the classes'
+    # borders have shown where those are, which tempering would move.
+    is_free = settings.priors is None and settings.positive is None and not are_selected
+    evaluate = partial(_evaluate, solution, priors, problem.prepared.is_table and is_free)
+    baseline, is_held_out = solution.baseline, solution.is_held_out
+    ours = evaluate(raw.logits, raw.logits[nodes.sample_rows], stacked.oof_logits[is_held_out])
+    on_sample = baseline.logits.T
+    alone = evaluate(on_sample, on_sample, baseline.oof_logits[is_held_out[solution.is_sampled]])
+    held_out = ours.held_out
+    wins, losses = held_out.wins_and_losses(alone.held_out.predicted)
+    n_held_out = np.bincount(held_out.classes, minlength=len(priors))
+
+    # The rows that no label speaks for.
+    min_disconnected = max(problem.recipe.common_disconnection * int(is_held_out.sum()), 2)
+    disconnection_is_common = bool(int(solution.spreading.oof_unreached.sum()) >= min_disconnected)
+    is_flagged = nodes.from_rows(is_unreached(raw, disconnection_is_common) | is_novel(raw.novelty))
+    is_flagged[solution.on_nodes.indices] = False
+    clusters = flagged_clusters(problem.prepared.graphs["plain"], is_flagged)
+    sample = _numpy(nodes.sample_rows), _numpy(nodes.sample_nodes)
+
+    if (data := problem.data) is not None:
+        rows, classes = _numpy(given.indices), _numpy(given.classes)
+        evidence = Evidence.fit(data, nodes.standardizer, rows, problem.inputs.edges)
+        drift_profile, leaks = DriftProfile.fit(data), find_leakage(data, rows, classes)
+    else:
+        assert earlier is not None
+        evidence, drift_profile = earlier.evidence, earlier.drift_profile
+        leaks = earlier.leaking_columns
+    return Model(
+        inputs=problem.inputs,
+        ensemble=solution.ensemble,
+        search=solution.spreading.search,
+        priors=_numpy(priors),
+        calibration=ours.calibration,
+        decision=ours.decision,
+        disconnection_is_common=disconnection_is_common,
+        evidence=evidence,
+        drift_profile=drift_profile,
+        shares=bounded_by_labels(shares, _numpy(given.counts), len(raw.logits)),
+        comparison=BaselineComparison(ours.estimate, alone.estimate, n_held_out, wins, losses),
+        held_out=held_out,
+        label_issues=_label_issues(solution, ours.calibration, priors),
+        leaking_columns=leaks,
+        novelty=_numpy(raw.novelty.float()),
+        needs=LabelingNeeds(*sample, clusters, _numpy(solution.disagreement)),
     )
 
 
-def _find_label_issues(
-    supervision: Supervision, result: Transduction, calibration: TemperatureScaling, priors: Tensor
+def caveats(solution: Solution) -> Iterator[str]:
+    """Yield what a user must know of their labels before they rely on the estimate."""
+    problem, labeled = solution.problem, solution.on_nodes
+    is_plain = problem.inputs.groups is None and len(problem.weak.rows) == 0
+    if is_plain and (fraction := near_duplicate_fraction(problem.prepared.clusters, labeled)):
+        effect = "will not hold for new subjects"
+        effect = effect if labeled.groups is None else "is for rows that have none"
+        yield (
+            f"{fraction:.0%} of the labels have a labeled near-duplicate, as repeated measurements "
+            f"of one subject do, so the estimated accuracy {effect}: name the subjects with "
+            "groups= or --group"
+        )
+    if problem.weak.are_held_out:
+        yield (
+            "all labels are of the positive class, so its probabilities only rank the rows, and no "
+            "accuracy is estimated: label some other rows too"
+        )
+
+
+def _evaluate(
+    solution: Solution,
+    priors: Tensor,
+    tempers: bool,
+    logits: Tensor,
+    on_sample: Tensor,
+    oof_logits: Tensor,
+) -> _Evaluation:
+    """Calibrate on all that was held out, and measure on the given labels among it.
+
+    The logits are those of all rows that have them, of the sample, and of the held-out labels.
+    """
+    problem, labeled, is_held_out = solution.problem, solution.labeled, solution.is_held_out
+    positive, sample_rows = problem.settings.positive, problem.prepared.nodes.sample_rows
+    held_out, tested = labeled.take(is_held_out), labeled.take(is_held_out & solution.is_given)
+    offsets = class_offsets(logits, priors, len(labeled) if tempers else None)
+    everything = _validation_set(held_out, priors)
+    weights = everything.weights / everything.group_size**problem.recipe.group_discount
+    calibration = TemperatureScaling.fit(
+        offsets, oof_logits, held_out.classes, torch.from_numpy(weights).to(priors)
+    )
+
+    is_unlabeled = ~torch.isin(sample_rows, labeled.indices[solution.is_given])
+    on_unlabeled, novelty = on_sample[is_unlabeled], solution.raw.novelty[sample_rows[is_unlabeled]]
+    rates = None if positive is None else priors
+    proba = _numpy(calibration(on_unlabeled, novelty, rates))
+    if_familiar = _numpy(calibration(on_unlabeled, None, rates))
+    oof_proba = _numpy(calibration(oof_logits[solution.is_given[is_held_out]], None, rates))
+    validation, decision = _validation_set(tested, priors), None
+    if positive is not None:
+        own = oof_proba[validation.classes == positive, positive]
+        rows = proba if len(proba) else _numpy(calibration(logits, None, rates))
+        decision = Decision.fit(positive, rows[:, positive], own, problem.settings.min_recall)
+
+    predicted, codes = decide(oof_proba, decision), decide(proba, decision)
+    confidences = Confidences(
+        held_out=oof_proba[np.arange(len(predicted)), predicted],
+        unlabeled=proba[np.arange(len(codes)), codes],
+        if_familiar=if_familiar[np.arange(len(codes)), codes],
+    )
+    estimate = AccuracyEstimate.fit(
+        validation,
+        predicted,
+        confidences,
+        _numpy(labeled.take(solution.is_given & solution.is_sampled).counts),
+        has_groups=labeled.groups is not None,
+        has_all_classes=len(problem.weak.rows) > 0,
+    )
+    results = HeldOutLabels(
+        _numpy(tested.indices), validation.classes, predicted, validation.groups
+    )
+    return _Evaluation(calibration, decision, estimate, results)
+
+
+def _validation_set(labeled: LabeledSet, priors: Tensor) -> ValidationSet:
+    groups = None if labeled.groups is None else _numpy(labeled.groups)
+    return ValidationSet.from_labels(_numpy(labeled.classes), groups, _numpy(priors))
+
+
+def _label_issues(
+    solution: Solution, calibration: TemperatureScaling, priors: Tensor
 ) -> np.ndarray:
-    """Test the labels that a fold held out, and those outside the sample."""
-    outside = torch.ones_like(supervision.row_map.label_is_sampled)
-    is_tested = supervision.row_map.to_all_labels(supervision.validation.folds != NO_FOLD, outside)
-    is_tested &= supervision.is_given
-    tested = supervision.labeled_rows.take(is_tested)
-    logits = result.logits.oof_logits[is_tested]
-    is_outside = ~supervision.row_map.label_is_sampled[is_tested]
-    if is_outside.any() and not is_outside.all():  # the later stages have added nothing to those
-        sizes = logits.amax(1)
-        logits[is_outside] *= sizes[~is_outside].mean() / sizes[is_outside].mean().clamp(min=1e-6)
-    oof_proba = replace(calibration, label_noise=0)(logits)
+    """Test the given labels that the nodes' learners held out, or never saw."""
+    is_unseen = (solution.problem.validation.folds != NO_FOLD) | ~solution.is_sampled
+    is_tested = is_unseen & solution.is_given
+    tested = solution.labeled.take(is_tested)
+    oof_proba = replace(calibration, label_noise=0)(solution.stacked.oof_logits[is_tested])
     issues = rank_label_issues(_numpy(oof_proba), _numpy(tested.classes), _numpy(priors))
     return _numpy(tested.indices)[issues]
-
-
-def _is_unreached(raw: RawPrediction, disconnection_is_common: bool) -> Tensor:
-    return ~raw.reached & is_novel(raw.novelty) if disconnection_is_common else ~raw.reached
 
 
 def _numpy(tensor: Tensor) -> np.ndarray:

@@ -1,23 +1,32 @@
-"""AutoLabeler as a scikit-learn classifier."""
+"""AutoLabeler as a scikit-learn classifier.
+
+The modules that train are imported by the methods that need them, so that a loaded model can
+predict without them.
+"""
 
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from dagefast.auto import audit, class_names, findings, pipeline, positive_only
-from dagefast.auto.dage_stage import should_train
-from dagefast.auto.fitted import FittedEnsemble
-from dagefast.auto.recipe import DEFAULT, Recipe
-from dagefast.auto.state import FitState, Table, checksum_of
-from dagefast.auto.targets import encode_targets, positive_code, with_classes_to_fit
-from dagefast.auto.user_stage import check_estimators
-from dagefast.base import STORED_NAMES, SemiSupervisedClassifier
+from dagefast.auto import explain
+from dagefast.auto.settings import (
+    Recipe,
+    Settings,
+    check_estimators,
+    encode_targets,
+    positive_code,
+    text_features,
+    with_classes_to_fit,
+)
+from dagefast.base import SemiSupervisedClassifier
 from dagefast.core.context import FitContext, Progress, fit_context
+from dagefast.core.guarantee import USUAL
 from dagefast.core.labeled import LabeledSet
 from dagefast.core.labels import (
     UNLABELED,
@@ -28,24 +37,45 @@ from dagefast.core.labels import (
     index_of,
     require_same_order,
 )
-from dagefast.dage.estimator import DAGE
-from dagefast.diagnostics.drift import DriftProfile, Evidence
-from dagefast.diagnostics.leakage import find_leakage
-from dagefast.encode.encoder import Encoder
+from dagefast.description import (
+    DiagnosticsDescription,
+    EnsembleDescription,
+    FitDescription,
+    GraphDescription,
+)
+from dagefast.diagnostics import audit
+from dagefast.diagnostics.accuracy import coverage_table
+from dagefast.diagnostics.calibration import Prediction, decide
+from dagefast.diagnostics.certificate import Certificate, Forecast, forecast
+from dagefast.diagnostics.class_report import hardly_found
+from dagefast.diagnostics.drift import DriftMonitor
+from dagefast.diagnostics.novelty import is_novel
+from dagefast.diagnostics.shares import as_frame
+from dagefast.encode.encoder import Encoded
+from dagefast.encode.inputs import as_matrix
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.graph.adjacency import check_graph
 from dagefast.graph.neighbours import check_search
+from dagefast.matrix import Matrix
+from dagefast.model.model import FitInputs, Model
+from dagefast.model.predictors import AllRowsPredictor, NetworkPredictor, UserPredictor
 from dagefast.ops.inputs import as_rows
 from dagefast.ops.runtime.devices import moved_to
 from dagefast.store.schema import stored
 from dagefast.utils.validation import (
+    listed,
     require_choice,
+    require_integer,
     require_real,
+    require_row_numbers,
 )
 
+if TYPE_CHECKING:
+    from dagefast.auto.training_rows import TrainingRows
 
-@stored("AutoLabeler", **STORED_NAMES, _ensemble="_blend", _diagnostics="_assessment")
-class AutoLabeler(FittedEnsemble):
+
+@stored
+class AutoLabeler(SemiSupervisedClassifier):
     """A stacked ensemble of graph methods, supervised models and DAGE, with its own diagnostics.
 
     Parameters
@@ -68,7 +98,7 @@ class AutoLabeler(FittedEnsemble):
         With `positive`: the fraction of that class's rows to find, in place of the best F1.
     time_limit : float, optional
         Seconds for the whole of `fit` or `update`. Learning a graph, the graph of all rows and the
-        network are cut short or left out. The encoding and the quick candidates always run.
+        network are cut short or left out. The encoding and the quick learners always run.
     neighbours, embed, unlabeled, n_jobs, device, random_state
         As for `PGLearn`.
 
@@ -113,7 +143,7 @@ class AutoLabeler(FittedEnsemble):
     summary_ : str
         What was chosen, and how well it did.
     weights_ : dict
-        Each candidate's fraction of the stacking weights, the largest first.
+        Each learner's fraction of the stacking weights, the largest first.
     priors_ : (c,)
         The classes' proportions that the labels are drawn to, given or estimated.
 
@@ -126,13 +156,14 @@ class AutoLabeler(FittedEnsemble):
     (['low', 'high'], ['high'])
     """
 
-    _STORED = (
-        *SemiSupervisedClassifier._STORED,
-        *("_ensemble", "_diagnostics", "_state", "giveaways_", "search_"),
-        *("_evidence", "_drift_profile", "certificate_", "_audit_seed"),
-    )
-    _RECIPE: ClassVar[Recipe] = DEFAULT
+    _STORED = (*SemiSupervisedClassifier._STORED, "_model", "_audit_seed", "certificate_")
+    _RECIPE: ClassVar[Recipe] = Recipe()
     _USES_N_GRAMS = True
+
+    _model: Model
+    _audit_seed: list[int]
+    _rows: "TrainingRows | None"  # which is never stored
+    certificate_: Certificate | None
 
     def __init__(
         self,
@@ -175,7 +206,7 @@ class AutoLabeler(FittedEnsemble):
         scheduler: Any = None,
         progress: Progress | None = None,
     ) -> Self:
-        """Fit and stack the candidates, and label every row.
+        """Fit and stack the base learners, and label every row.
 
         Parameters
         ----------
@@ -186,6 +217,8 @@ class AutoLabeler(FittedEnsemble):
         graph : sparse matrix of shape (n, n), optional
             Weights of edges between the rows of X.
         """
+        from dagefast.auto.training_rows import TrainingRows
+
         deadline, seed = self._deadline(), self._seed()
         self._check_settings()
         require_same_order(index_of(X), groups, "groups")
@@ -194,24 +227,16 @@ class AutoLabeler(FittedEnsemble):
             self._computing(),
         ):
             data, labels = self._encode_for_fit(X, y)
-            state = FitState(
+            n = len(data)
+            inputs = FitInputs(
                 seed=seed,
-                groups=None
-                if groups is None
-                else torch.from_numpy(encode_groups(groups, len(data))),
-                graph=None if graph is None else as_rows(check_graph(graph, len(data)), "graph"),
+                groups=None if groups is None else torch.from_numpy(encode_groups(groups, n)),
+                graph=None if graph is None else as_rows(check_graph(graph, n), "graph"),
                 unreadable_rows=list(data.image_errors),
-                data=data,
-                checksum=checksum_of(data),
-                table=Table.of(X, data, labels),
-                index=index_of(X),
             )
-            uses_network = self.network
-            if uses_network is None:
-                uses_network = should_train(data, context.seconds_left, self._RECIPE)
-            model, device = self._snapshot(), self.device_for(data)
-            model._fit_labels(labels, state, data.encoder, device, uses_network, context)
-        self.__dict__ = model.__dict__
+            fitted, rows = self._snapshot(), TrainingRows.of(X, data, labels, inputs)
+            fitted._fit_labels(labels, rows, self.device_for(data), self.network, context, None)
+        self.__dict__ = fitted.__dict__
         return self
 
     def update(self, y: Any, *, progress: Progress | None = None) -> Self:
@@ -236,19 +261,224 @@ class AutoLabeler(FittedEnsemble):
             it was.
         """
         check_is_fitted(self)
-        deadline, state = self._deadline(), self._state
+        deadline, model, rows = self._deadline(), self._model, self._training_rows()
         self._check_settings()
-        if state is None:
-            raise InputError("this model was saved by a release without update: call fit(X, y)")
-        require_same_order(state.index, y, "y")
-        labels = self.encode_labels(y, len(self.transduction_))
-        device, uses_network = self._ensemble.base.weights.device, bool(self._ensemble.network)
+        require_same_order(rows.index, y, "y")
+        labels = self.encode_labels(y, rows.n_rows)
+        has_network = bool(model.ensemble.predictors(NetworkPredictor))
         with fit_context(self._workers(), deadline, progress, None) as context, self._computing():
-            model, state = self._snapshot(), self._encoded_anew(state.if_unchanged(), labels)
-            encoder = self.encoder_ if state.data is None else state.data.encoder
-            model._fit_labels(labels, state, encoder, device, uses_network, context)
-        self.__dict__ = model.__dict__
+            rows = rows.encoded_anew(labels, self._RECIPE.learn_again_at, self.encode_training_data)
+            fitted, device = self._snapshot(), model.ensemble.views.device
+            fitted._fit_labels(labels, rows, device, has_network, context, model)
+        self.__dict__ = fitted.__dict__
         return self
+
+    def predict_proba(self, X: Any, graph: Any = None) -> np.ndarray:
+        """Return calibrated class probabilities, (n, c), for rows taken as new.
+
+        A model that was fitted with a graph also takes `graph`, the edges between these rows.
+        A warning says if the rows as a whole are unlike those of the fit, and in which columns.
+        """
+        return self._snapshot()._predict_and_compare(X, graph).proba
+
+    def predict(self, X: Any, graph: Any = None) -> np.ndarray:
+        """Return the likeliest class of each row by `predict_proba`, or decide for `positive`."""
+        model = self._snapshot()
+        codes = model._predict_and_compare(X, graph).codes
+        return np.asarray(model.classes_[codes])
+
+    def novelty(self, X: Any) -> np.ndarray:
+        """Score how unlike any labeled class each row is. 0 is typical, and above 1 is flagged."""
+        data = self.encode(X)
+        with self._computing():
+            return self._model.ensemble.predict(data).novelty.cpu().numpy()
+
+    def suggest(self, n: int = 20, X: Any = None) -> np.ndarray:
+        """Return the numbers of the `n` rows most worth labeling next, the best first.
+
+        They reach unfamiliar clusters first, and are then spread over the uncertain rows. With
+        `X`, they are the first rows to label in that data, and a fit is neither needed nor used.
+        """
+        n = require_integer(n, "n", minimum=0)
+        if X is not None:
+            from dagefast.auto.prepare import first_rows_to_label
+
+            data = self.encode_training_data(X)
+            with self._computing():
+                return first_rows_to_label(data, n, self._seed())
+        check_is_fitted(self, msg="suggest needs a fitted model or, to choose the first labels, X=")
+        model, proba = self._model, self.label_distributions_
+        nodes = model.ensemble.views.index("whitened").rows
+        positive = None if model.decision is None else model.decision.positive
+        with self._computing():
+            return model.needs.query(nodes, proba, self.labeled_indices_, positive, n)
+
+    def explain(self, rows: Any, n: int = 3, X: Any = None) -> pd.DataFrame:
+        """Return what lies behind the labels of some fitted rows, for the ensemble as a whole.
+
+        Parameters
+        ----------
+        rows : row numbers
+            The rows to explain.
+        n : int
+            The most labeled rows, and the most columns, to name for each.
+        X : optional
+            The rows of the fit. Only a saved model that was fitted on images or on a sample needs
+            them.
+
+        Returns
+        -------
+        DataFrame
+            For each `row`, its `label` and `confidence`; the `labeled_rows` of that class that are
+            most like it; the `columns` or words that speak most for the label; and their `effects`
+            on its log-odds. Pixels and the numbers of an embedding are not listed.
+        """
+        prediction = self.transduction_details()
+        rows, n = require_row_numbers(rows, len(prediction.proba)), require_integer(n, "n", 1)
+        data = self._fitted_rows(X)
+        effects = self.column_effects(data, np.unique(rows)).query("effect > 0")
+        best = effects.sort_values("effect", ascending=False, kind="stable").groupby("row").head(n)
+        by_row = [best[best.row == row] for row in rows]
+        columns = {
+            "row": rows,
+            "label": self.transduction_[rows],
+            "confidence": prediction.confidence[rows],
+            "labeled_rows": self.supporting_rows(data, rows, n),
+            "columns": [each["name"].tolist() for each in by_row],
+            "effects": [each["effect"].tolist() for each in by_row],
+        }
+        return pd.DataFrame(columns)
+
+    def audit_rows(self, n: int = USUAL.n) -> np.ndarray:
+        """Return `n` of the unlabeled rows, drawn at random, to be checked for `certify`.
+
+        A list begins with every shorter list, so an audit can be extended.
+        """
+        check_is_fitted(self)
+        order = audit.audit_order(len(self.transduction_), self.labeled_indices_, self._audit_seed)
+        if len(order) == 0:
+            raise InputError("every row was given a label, so there is nothing to audit")
+        return order[: require_integer(n, "n", minimum=1)]
+
+    def certify(
+        self,
+        rows: Any,
+        answers: Any,
+        target: float = USUAL.target,
+        confidence: float = USUAL.confidence,
+    ) -> Certificate:
+        """Return the largest set of rows that an audit shows to be at least `target` right.
+
+        The guarantee rests on the answers alone, and not on the model or on how its labels were
+        chosen. It holds however often this is called as the answers grow, for one target. The
+        result is also kept as `certificate_`, until the next fit or update.
+
+        Parameters
+        ----------
+        rows : row numbers
+            A random sample of the unlabeled rows, as from `audit_rows`.
+        answers : (rows,)
+            Their true classes, found without a look at the model's. A row that was skipped counts
+            as wrong, unless it comes after the last answer in the order of `audit_rows`.
+        target : float
+            The least fraction of right labels.
+        confidence : float
+            The probability that the guarantee holds.
+        """
+        prediction = self.transduction_details()
+        self.certificate_ = audit.certify_answers(
+            prediction,
+            self.classes_,
+            self.audit_rows(len(prediction.proba)),
+            rows,
+            answers,
+            self.unlabeled,
+            require_real(target, "target", 0, 1, "()"),
+            require_real(confidence, "confidence", 0, 1, "()"),
+        )
+        return self.certificate_
+
+    def coverage(self) -> pd.DataFrame:
+        """Return the unlabeled rows kept at some least confidences, and their expected error."""
+        confidence = self.transduction_details().confidence
+        return coverage_table(np.delete(confidence, self.labeled_indices_))
+
+    def runners_up(self, n: int = 1, X: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the `n` classes after the likeliest, and their probabilities.
+
+        They are those of the fitted rows, or of the new rows `X`.
+        """
+        prediction = self.transduction_details() if X is None else self.predict_details(X)
+        codes, proba = prediction.runners_up(require_integer(n, "n", minimum=1))
+        return self.classes_[codes], proba
+
+    # For dagefast's own jobs, report and store.
+
+    def audit_forecast(self, n: int, target: float, confidence: float) -> Forecast:
+        """Return what an audit of `n` answers can be expected to give."""
+        unlabeled = np.delete(self.transduction_details().confidence, self.labeled_indices_)
+        return forecast(np.sort(1 - unlabeled), n, target, confidence)
+
+    def transduction_details(self) -> Prediction:
+        """Return the probabilities and flags of the rows that were fitted."""
+        check_is_fitted(self)
+        novel, decision = is_novel(self.novelty_), self._model.decision
+        return Prediction(self.label_distributions_, self.unreached_, novel, decision)
+
+    def drift_monitor(self) -> DriftMonitor:
+        """Return what compares batches of new rows with the training rows."""
+        usual_novel = float(is_novel(self.novelty_).mean())
+        return DriftMonitor(self._model.drift_profile, self.encoder_, usual_novel)
+
+    def supporting_rows(self, data: Encoded, rows: np.ndarray, n: int) -> list[list[int]]:
+        """Return the labeled rows of `explain`, where `data` has the rows of the fit."""
+        codes, labeled = self.transduction_details().codes, self.labeled_indices_
+        with self._computing():
+            return explain.supporting_rows(self._model, data, rows, codes, labeled, n)
+
+    def column_effects(
+        self, data: Encoded, rows: np.ndarray, n_background: int = 8
+    ) -> pd.DataFrame:
+        """Return the effects of `explain` for all columns and words of some rows of the fit."""
+        codes = self.transduction_details().codes
+        with self._computing():
+            return explain.column_effects(self._model, data, rows, codes, n_background)
+
+    def describe(self) -> FitDescription:
+        """Return the learned graph, the stacking weights and the diagnostics."""
+        check_is_fitted(self)
+        model, decision = self._model, self._model.decision
+        index = model.ensemble.views.index("learned")
+        return FitDescription(
+            {"blend": {}},
+            graph=GraphDescription(
+                feature_names=self.feature_weight_names_,
+                bandwidths=self.feature_weights_,
+                standardized_weights=index.weights.cpu().numpy(),
+                k=index.k,
+                mu=None,
+                search=self.search_,
+                neighbour_recall=self.neighbour_recall_,
+            ),
+            ensemble=EnsembleDescription(self.summary_, self.weights_, self.priors_),
+            diagnostics=DiagnosticsDescription(
+                accuracy=self.accuracy_,
+                accuracy_interval=self.accuracy_interval_,
+                accuracy_table=self.accuracy_table_,
+                unlabeled_helped=self.unlabeled_helped_,
+                coverage=self.coverage(),
+                label_issues=self.suspect_labels_,
+                leaking_columns=self.giveaways_,
+                unfamiliar_clusters=self.unfamiliar_clusters_,
+                class_report=self.class_report_,
+                class_shares=self.class_shares_,
+                confusions=model.held_out.confusions(self.classes_),
+                commonest=model.commonest(self.classes_),
+                positive=None if decision is None else self.classes_.tolist()[decision.positive],
+                threshold=self.threshold_,
+                certificate=self.certificate_,
+            ),
+        )
 
     def encode_labels(self, y: Any, n: int) -> Labels:
         """Check the labels against `classes` and `positive`. Some classes may have none."""
@@ -256,8 +486,8 @@ class AutoLabeler(FittedEnsemble):
 
     def to_fields(self) -> dict[str, Any]:
         """Return what a model file holds."""
-        if self._ensemble.user is not None:
-            names = ", ".join(map(repr, self._ensemble.user.fractions))
+        if own := self._model.ensemble.predictors(UserPredictor):
+            names = listed(each.name for each in own)
             raise InputError(
                 f"this model cannot be saved, because it holds estimators of your own ({names}): a "
                 "model file holds only numbers, so that opening one never runs code. Use pickle or "
@@ -269,6 +499,14 @@ class AutoLabeler(FittedEnsemble):
             classes = np.array(list(classes), dtype=object).tolist()
         return fields | {"settings": fields["settings"] | {"estimators": None, "classes": classes}}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_rows"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_model" in state:
+            self._derive_attributes()
+
     def _check_settings(self) -> None:
         check_search(self.neighbours)
         check_estimators(self.estimators)
@@ -279,79 +517,128 @@ class AutoLabeler(FittedEnsemble):
         if self.network is not None:
             require_choice(self.network, "network", (True, False))
 
-    def _encoded_anew(self, state: FitState, labels: Labels) -> FitState:
-        """Judge a table's texts again, once its labels have grown as they must to learn again."""
-        table, count = state.table, int(labels.counts.sum())
-        if table is None or count < (1 + self._RECIPE.learn_again_at) * table.n_labels:
-            return state
-        data, table = self.encode_training_data(table.frame, labels), table._replace(n_labels=count)
-        old, new = (
-            [(c.kind, c.weight) for c in e.columns or []] for e in (self.encoder_, data.encoder)
-        )
-        if old != new:
-            state = replace(state, data=data, checksum=checksum_of(data))
-            state = replace(state, nodes=None, prepared=None, learned=None)
-        return replace(state, table=table)
-
     def _fit_labels(
         self,
         labels: Labels,
-        state: FitState,
-        encoder: Encoder,
+        rows: "TrainingRows",
         device: torch.device,
-        uses_network: bool,
+        network: bool | None,
         context: FitContext,
+        earlier: Model | None,
     ) -> None:
-        """Run the pipeline, and set the fitted attributes."""
-        listed = None if self.classes is None else check_class_list(self.classes, self.unlabeled)
-        uses_names = listed is not None and bool(class_names.text_features(encoder))
-        labels = labels if uses_names else with_classes_to_fit(labels, self.positive)
-        if state.learned and labels.classes.tolist() != self.classes_.tolist():
-            state = replace(state, learned=None)
-        priors = None if self.priors is None else encode_priors(self.priors, labels.classes)
-        codes = torch.from_numpy(labels.without_rows(state.unreadable_rows).codes)
-        labeled = moved_to(device, LabeledSet.from_codes(codes, len(labels.classes), state.groups))
-        network = DAGE(priors=priors, n_jobs=self.n_jobs, device=device, random_state=state.seed)
-        task = pipeline.Task(
-            n_rows=len(codes),
-            labeled_rows=labeled,
-            given_priors=priors,
-            search=check_search(self.neighbours),
-            network=network if uses_network else None,
-            estimators=check_estimators(self.estimators),
-            recipe=self._RECIPE,
+        """Fit, and set the fitted attributes."""
+        from dagefast.auto.fit import fit
+
+        encoder, inputs = self.encoder_ if rows.data is None else rows.data.encoder, rows.inputs
+        descriptions = None
+        if self.classes is not None and text_features(encoder):
+            descriptions = check_class_list(self.classes, self.unlabeled)
+        else:
+            labels = with_classes_to_fit(labels, self.positive)
+        if rows.learned and labels.classes.tolist() != self.classes_.tolist():
+            rows = replace(rows, learned=None)
+        settings = Settings(
+            priors=None if self.priors is None else encode_priors(self.priors, labels.classes),
             positive=positive_code(self.positive, labels.classes),
             min_recall=self.min_recall,
+            descriptions=descriptions,
+            search=check_search(self.neighbours),
+            network=network,
+            estimators=check_estimators(self.estimators),
+            n_jobs=self.n_jobs,
+            recipe=self._RECIPE,
         )
-        if uses_names and listed is not None:
-            fit = class_names.fit(task, state, listed, context)
-        else:
-            fit = (pipeline if labels.counts.all() else positive_only).fit(task, state, context)
+        codes = torch.from_numpy(labels.without_rows(inputs.unreadable_rows).codes)
+        given = moved_to(device, LabeledSet.from_codes(codes, len(labels.classes), inputs.groups))
 
-        prediction = fit.diagnostics.calibrate(fit.result.raw)
-        given, classes = labeled.indices.cpu().numpy(), labeled.classes.cpu().numpy()
-        if state.data is not None:  # a loaded model keeps its findings
-            standardizer = fit.result.ensemble.standardizer
-            self._evidence = Evidence.fit(state.data, standardizer, given, state.scipy_graph)
-            self._drift_profile = DriftProfile.fit(state.data)
-            has_two = np.count_nonzero(labels.counts) > 1
-            self.giveaways_ = find_leakage(state.data, given, classes) if has_two else []
-        if self._evidence is not None:
-            fit.diagnostics.guess(prediction, np.setdiff1d(self._evidence.lacking, given))
-        self._ensemble = fit.result.ensemble
-        self._diagnostics = fit.diagnostics
-        self._state = fit.state
-        self.search_ = fit.search
-        self.certificate_ = None
-        self._set_labels(encoder, state.unreadable_rows, labels, prediction)
-        self._audit_seed = audit.order_seed(state.seed, self.labeled_indices_, prediction.codes)
-        for message in findings.warnings_of(fit, self.class_report_):
+        self._model, prediction, rows, caveats = fit(rows, given, settings, context, earlier)
+
+        self._set_labels(encoder, inputs.unreadable_rows, labels, prediction)
+        self._rows, self.certificate_ = rows, None
+        self._audit_seed = audit.order_seed(inputs.seed, self.labeled_indices_, prediction.codes)
+        if self.positive is None and len(missed := hardly_found(self.class_report_)):
+            caveats.append(_describe_missed(missed))
+        for message in caveats:
             warnings.warn(message, DagefastWarning, stacklevel=3)
-        self._warn_of_gaps(
-            labels, has_learned=bool(self.search_), has_names=uses_names, stacklevel=4
-        )
+        self._warn_of_gaps(labels, bool(self.search_), descriptions is not None, stacklevel=4)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_ensemble" in state and "class_shares_" not in state:  # of an older version
-            self._derive_attributes()
+    def _training_rows(self) -> "TrainingRows":
+        from dagefast.auto.training_rows import TrainingRows
+
+        return (self._rows or TrainingRows.of_stored(self._model)).if_unchanged()
+
+    def _snapshot(self) -> Self:
+        """Return a shallow copy. A fit works on one, and then replaces all attributes at once."""
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__)
+        return other
+
+    def _predict_encoded(self, data: Encoded, graph: Any) -> Prediction:
+        return self._model.predict(data, graph)
+
+    def _predict_and_compare(self, X: Any, graph: Any) -> Prediction:
+        data, monitor = self.encode(X), self.drift_monitor()
+        prediction = self.predict_details(data, graph)
+        monitor.add(data, prediction.novel)
+        if finding := monitor.finding():
+            warnings.warn(finding, DagefastWarning, stacklevel=3)
+        return prediction
+
+    def _fitted_rows(self, X: Any) -> Encoded:
+        if X is None:
+            rows, encoder = self._training_rows(), self.encoder_
+            if rows.data is not None:
+                return rows.data
+            if (nodes := rows.nodes) is None or len(encoder.image_shape or encoder.shape) > 1:
+                raise InputError(
+                    "this model does not hold its rows, as it was saved or they were overwritten: "
+                    "pass the rows of its fit as X="
+                )
+            x = nodes.standardizer.inverse_transform(nodes.rows.take(nodes.sample_nodes))
+            return Encoded(encoder, x)
+        data = self.encode(X)
+        if len(data) != (n := len(self.transduction_)):
+            raise InputError(f"X has {len(data):,} rows, but the model was fitted on {n:,}")
+        return data
+
+    def _latent_rows(self, data: Encoded) -> Matrix:
+        return self._model.ensemble.views.transform(as_matrix(data.x))[0]["whitened"]
+
+    def _derive_attributes(self) -> None:
+        super()._derive_attributes()
+        model, views, classes = self._model, self._model.ensemble.views, self.classes_
+        comparison, codes = model.comparison, decide(self.label_distributions_, model.decision)
+        has_unlabeled = len(self.labeled_indices_) < len(codes)
+        of_all_rows = model.ensemble.predictors(AllRowsPredictor)
+        self._rows = None
+        self.transduction_ = classes[codes]
+        self.weights_ = model.ensemble.fractions
+        self.search_ = model.search
+        self.feature_weights_ = views.learned.bandwidths(views.standardizer)
+        self.feature_weight_names_ = self.encoder_.feature_names
+        self.neighbour_recall_ = of_all_rows[0].index.recall if of_all_rows else None
+        self.priors_ = model.priors
+        self.threshold_ = model.decision.threshold if model.decision else None
+        self.class_shares_ = as_frame(model.shares, classes)
+        self.novelty_ = model.novelty
+        self.suspect_labels_ = model.label_issues
+        self.giveaways_ = model.leaking_columns
+        self.unfamiliar_clusters_ = model.needs.cluster_rows
+        self.accuracy_ = comparison.ensemble.overall[0]
+        self.accuracy_interval_ = comparison.ensemble.overall[1:]
+        self.accuracy_table_ = comparison.table(classes)
+        self.unlabeled_helped_ = comparison.helped if has_unlabeled else None
+        self.baseline_accuracy_ = model.commonest(classes)[1]
+        self.class_report_ = model.class_report(classes, codes)
+        self.summary_ = model.summary(classes, has_unlabeled)
+
+
+def _describe_missed(missed: pd.DataFrame) -> str:
+    missed = missed.sort_values("recall", kind="stable")
+    counts = zip(missed.index.tolist(), missed.correct, missed.held_out, strict=True)
+    names = (f"{name!r} ({found} of {total})" for name, found, total in counts)
+    return (
+        "of their held-out labels, these classes are hardly found: "
+        f"{listed(names, 3, quoted=False)}. Label more of their rows, or look for one class with "
+        "positive= and min_recall= (--positive, --min-recall)"
+    )

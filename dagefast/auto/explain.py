@@ -5,7 +5,7 @@ Both are of the ensemble as a whole. A column's effect is found by occlusion (Ze
 cut.
 """
 
-from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +14,18 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from dagefast.auto.candidates import CANDIDATES
-from dagefast.auto.candidates.forest import ForestPredictor, dense_columns
-from dagefast.auto.ensemble import StackedEnsemble
-from dagefast.auto.state import FitState
 from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.inputs import as_matrix
-from dagefast.exceptions import InputError
 from dagefast.graph.adjacency import SelfLoopGraph
 from dagefast.matrix import Matrix
+from dagefast.model.model import Model
+from dagefast.model.predictors import (
+    BatchPredictor,
+    ForestPredictor,
+    GivenGraphPredictor,
+    KNNPredictor,
+    dense_columns,
+)
 
 _MAX_PARTS = 64  # of a row; of more, those that are furthest from the background
 _MAX_TABLE_FEATURES = 256  # a wider dense array holds pixels or an embedding, which have no names
@@ -30,62 +33,35 @@ _WALK_MU = 0.9
 _BLOCK_ROWS = 64
 
 
-def fitted_rows(state: FitState | None, encoder: Encoder) -> Encoded:
-    """Return the encoded rows of a fit, from memory or from the nodes of a saved model."""
-    state = state and state.if_unchanged()
-    if state is not None and state.data is not None:
-        return state.data
-    if state is None or state.nodes is None or len(encoder.image_shape or encoder.shape) > 1:
-        raise InputError(
-            "this model does not hold its rows, as it was saved or they were overwritten: pass "
-            "the rows of its fit as X="
-        )
-    standardizer, z = state.nodes.standardizer, state.nodes.rows.take(state.nodes.node_of_row)
-    if not z.is_sparse:
-        x = z.values.cpu().numpy() * standardizer.scale + standardizer.centre
-        return Encoded(encoder, np.where(np.abs(x) > 1e-6 * standardizer.scale, x, 0))
-    indptr, columns, values = (part.cpu().numpy() for part in z.parts)
-    parts = values * standardizer.scale[columns], columns, indptr
-    centres = sp.csr_array(np.ones((len(z), 1))) @ sp.csr_array(standardizer.centre[None])
-    return Encoded(encoder, sp.csr_array(parts, shape=(len(z), z.n_features)) + centres)
-
-
-def likeness(
-    ensemble: StackedEnsemble, data: Encoded, rows: np.ndarray, labeled: np.ndarray, graph: Any
-) -> np.ndarray:
+def _likeness(model: Model, data: Encoded, rows: np.ndarray, labeled: np.ndarray) -> np.ndarray:
     """Return how alike the rows and the labeled rows are, (rows, labels), from 0 to 1.
 
-    It is a mean over the candidates, by their weights, of each one's own measure: the fraction of
-    shared leaves, or the nearness in its view. A given graph adds personalised PageRank.
+    It is a mean over the members, by their weights, of each one's own measure: the fraction of
+    shared leaves, the nearness in its view, or personalised PageRank over a given graph.
     """
-    base, x = ensemble.base, as_matrix(data.x)
-    standardized = ensemble.standardizer.transform(x[np.r_[rows, labeled]])
-    in_view, features = base.in_views(standardized.to(base.weights.device))
-    by_view = {
-        view: _nearness(each, len(rows))
-        for view, each in {
-            "learned": in_view["learned"].scale_columns(base.pglearn.index.weights.sqrt()),
-            "shaped": in_view["shaped"],
-            "whitened": Matrix(features["whitened"], features["whitened"].shape[1]),
-        }.items()
-    }
-    view_of = {candidate.key: candidate.graph_view for candidate in CANDIDATES}
-    total = torch.zeros_like(by_view["shaped"])
-    for (key, (predictor, _)), weight in zip(base.predictors.items(), base.weights, strict=True):
+    views, edges = model.ensemble.views, model.inputs.edges
+    in_view, features = views.transform(as_matrix(data.x)[np.r_[rows, labeled]])
+    in_view["learned"] = in_view["learned"].scale_columns(views.learned.index.weights.sqrt())
+    in_view["whitened"] = Matrix(features["whitened"], features["whitened"].shape[1])
+    nearness = cache(lambda view: _nearness(in_view[view], len(rows)))
+    total, of_graph = torch.zeros_like(nearness("whitened")), 0.0
+    for member in model.ensemble.members:
+        predictor = member.predictor
         if isinstance(predictor, ForestPredictor):
-            leaves = predictor.trees.leaves(
-                dense_columns(in_view[predictor.view], predictor.columns)
-            )
-            own = (leaves[: len(rows), None] == leaves[len(rows) :]).float().mean(2)
-        else:
-            own = by_view.get(view_of.get(key) or "whitened", by_view["shaped"])
-        total += own * (weight / base.weights.sum())
-    if graph is not None and ensemble.given_graph is not None:
+            x = dense_columns(in_view[predictor.view], predictor.columns)
+            leaves = predictor.trees.leaves(x)
+            is_shared = leaves[: len(rows), None] == leaves[len(rows) :]
+            total += member.fraction * is_shared.float().mean(2)
+        elif predictor is None or isinstance(predictor, GivenGraphPredictor):
+            of_graph += member.fraction
+        elif not isinstance(predictor, BatchPredictor):
+            view = predictor.view if isinstance(predictor, KNNPredictor) else "whitened"
+            total += member.fraction * nearness(view)
+    if edges is not None:
         starts = total.new_zeros(len(data), len(rows))
         starts[rows, np.arange(len(rows))] = 1
-        walks = SelfLoopGraph.build(graph, total.device).average(starts, _WALK_MU, 1e-4)[labeled].T
-        walks = walks.clamp(min=0) / walks.amax(1, keepdim=True).clamp(min=1e-6)
-        total = total.lerp(walks, ensemble.given_graph.fraction)
+        walks = SelfLoopGraph.build(edges, total.device).average(starts, _WALK_MU, 1e-4)[labeled].T
+        total += of_graph * walks.clamp(min=0) / walks.amax(1, keepdim=True).clamp(min=1e-6)
     return total.cpu().numpy()
 
 
@@ -99,12 +75,11 @@ def _nearness(rows: Matrix, n_first: int) -> Tensor:
 
 
 def supporting_rows(
-    ensemble: StackedEnsemble,
+    model: Model,
     data: Encoded,
     rows: np.ndarray,
     codes: np.ndarray,
     labeled: np.ndarray,
-    graph: Any,
     count: int,
 ) -> list[list[int]]:
     """Return the other labeled rows of each row's class, the most alike first."""
@@ -114,7 +89,7 @@ def supporting_rows(
         if len(labeled) == 0:
             found += [[] for _ in block]
             continue
-        orders = np.argsort(-likeness(ensemble, data, block, labeled, graph), axis=1, kind="stable")
+        orders = np.argsort(-_likeness(model, data, block, labeled), axis=1, kind="stable")
         for row, order in zip(block, labeled[orders], strict=True):
             found.append(order[(codes[order] == codes[row]) & (order != row)][:count].tolist())
     return found
@@ -155,19 +130,14 @@ def _is_within(term: str, word: str) -> bool:
 
 
 def column_effects(
-    logits_of: Callable[[Encoded], Tensor],
-    data: Encoded,
-    is_sparse: bool,
-    rows: np.ndarray,
-    codes: np.ndarray,
-    n_background: int,
+    model: Model, data: Encoded, rows: np.ndarray, codes: np.ndarray, n_background: int
 ) -> pd.DataFrame:
     """Return what each part of each row adds to the log-odds of its class in `codes`.
 
     A column takes the values of `n_background` evenly spaced rows in turn. The frame has the
     columns row, name, column and effect.
     """
-    x = as_matrix(data.x)
+    x, is_sparse = as_matrix(data.x), model.ensemble.views.standardizer.sparse
     records: list[tuple[int, str, str]] = []
     variants, owners = [], []  # each variant's record, or -1 for a row as it is
     for place, row in enumerate(rows.tolist()):
@@ -194,7 +164,10 @@ def column_effects(
         return frame.assign(effect=np.empty(0))
 
     stacked = sp.vstack(variants, format="csr") if sp.issparse(x) else np.vstack(variants)
-    logits = logits_of(Encoded(data.encoder, stacked)).cpu()
+    logits = (
+        model.ensemble.predict(Encoded(data.encoder, stacked)).logits + model.calibration.offsets
+    )
+    logits = logits.cpu() * model.calibration.inverse_temperature
     is_own = np.array(owners) < 0
     place = is_own.cumsum() - 1
     classes = torch.from_numpy(codes[rows][place])[:, None]

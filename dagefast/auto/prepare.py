@@ -1,139 +1,182 @@
-"""The work that a fit does before it looks at the labels, and the labels' place in it."""
+"""The work that needs no label: the sample, its nodes, their views and their graphs.
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+A *row* is a row of X. The *sample* is the rows that most learners are fitted on: all of them,
+unless they are many. A *node* is a distinct row of the sample.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dagefast.auto.candidates import CANDIDATES
-from dagefast.auto.given_graph import SmoothedRows
-from dagefast.auto.multi_view import TrainingViews
-from dagefast.auto.recipe import Recipe
-from dagefast.auto.row_map import RowMap
-from dagefast.core.labeled import CrossValidation, LabeledSet, Subsample, subsample
+from dagefast.auto.settings import Recipe
 from dagefast.diagnostics.leakage import Clusters
 from dagefast.diagnostics.novelty import OutlierDetector
-from dagefast.encode.scaling import Standardizer
-from dagefast.encode.statistics import FeatureStatistics
-from dagefast.graph.classifier import ConfiguredGraph, deduplicate
+from dagefast.diagnostics.suggestions import MAX_ROWS, fill_up, first_rows, select_nodes
+from dagefast.encode.encoder import Encoded
+from dagefast.encode.inputs import as_matrix
+from dagefast.encode.standardize import MIN_FEATURES_TO_NORMALIZE, FeatureTransform, Standardizer
+from dagefast.encode.statistics import PCA, FeatureStatistics
+from dagefast.exceptions import InputError
+from dagefast.graph.classifier import deduplicate
+from dagefast.graph.knn_graph import WeightedGraph
+from dagefast.graph.neighbours import Neighbours, nearest_rows
 from dagefast.matrix import Matrix
-from dagefast.pglearn.starts import likeliest_start
-from dagefast.pglearn.trial import TrialConfig
-from dagefast.store.schema import stored
-from dagefast.utils.system import require_memory
+from dagefast.model.views import RANK, FeatureView, GraphView, ViewTransformer
 
-_BYTES_PER_PROBABILITY = 20  # of one candidate
-_BYTES_PER_FEATURE = 3000  # for the principal components
-_SAMPLE_STREAM = 2  # with the fit's seed, it seeds the sample
-
-
-def draw_sample(n: int, labeled_rows: LabeledSet, recipe: Recipe, seed: int) -> Subsample:
-    """Take all rows or, where they are many, a sample that keeps the labels."""
-    c = labeled_rows.n_classes
-    size = max(recipe.sample_probabilities // c, recipe.min_sample_rows_per_class * c)
-    size = min(recipe.sample_rows, size)
-    rng = np.random.default_rng([seed, _SAMPLE_STREAM])
-    return subsample(n, labeled_rows, size if n > 2 * size else None, rng)
+_CELLS_TO_INSPECT = 100_000
+# Dense counts have few binary columns, at least a tenth of zeros, and a largest value far above the
+# median one that is not zero.
+_MAX_BINARY_FRACTION = 0.25
+_MAX_FILLED_FRACTION = 0.9
+_HEAVY_TAIL = 20.0
 
 
-def require_memory_for(n_sampled: int, n_features: int, c: int) -> None:
-    """Raise an error unless the candidates fit into the memory that is free."""
-    for_candidates = _BYTES_PER_PROBABILITY * len(CANDIDATES) * n_sampled * c
-    require_memory(
-        for_candidates + _BYTES_PER_FEATURE * n_features,
-        f"a fit on {n_features:,} features in {c:,} classes",
-    )
-
-
-@stored("TrainingNodes")
 @dataclass(frozen=True)
-class TrainingNodes:
+class Nodes:
     """The distinct rows of the sample, standardised."""
 
     standardizer: Standardizer
     rows: Matrix
-    node_of_row: Tensor  # for each row of the sample
+    sample_rows: Tensor  # (sample,) the row of each
+    sample_nodes: Tensor  # (sample,) the node of each
 
     @classmethod
-    def from_sample(cls, x: Any, common_unit: bool, sample: Subsample) -> "TrainingNodes":
-        """Standardise by all rows of x, on the device that the labels are on."""
-        standardizer = Standardizer.fit(x, common_unit)
-        sampled = x if sample.rows is None else x[sample.rows.cpu().numpy()]
-        rows = standardizer.transform(sampled).to(sample.has_label.device)
-        return cls(standardizer, *deduplicate(rows))
+    def of(cls, data: Encoded, sample_rows: Tensor | None, device: torch.device) -> "Nodes":
+        """Standardise by all rows, and merge the identical ones of the sample. None is all rows."""
+        x = as_matrix(data.x)
+        standardizer = Standardizer.fit(x, data.encoder.common_unit)
+        if sample_rows is None:
+            sample_rows = torch.arange(len(data), device=device)
+        else:
+            x = x[sample_rows.cpu().numpy()]
+        rows, sample_nodes = deduplicate(standardizer.transform(x).to(device))
+        return cls(standardizer, rows, sample_rows, sample_nodes)
+
+    def from_rows(self, values: Tensor) -> Tensor:
+        """Return each node's value, from those of all rows."""
+        out = values.new_empty(len(self.rows), *values.shape[1:])
+        out[self.sample_nodes] = values[self.sample_rows]
+        return out
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """The nodes with their views and graphs, which serve for any labels."""
+    """The nodes in each view, with the graphs that all learners, folds and updates share."""
 
-    recipe: Recipe
-    seed: int
-    nodes: TrainingNodes
+    nodes: Nodes
     statistics: FeatureStatistics
-    views: TrainingViews
-    start: TrialConfig  # the one of PG-Learn's starts that serves where no graph is learned
-    start_graph: ConfiguredGraph
+    is_table: bool  # single columns have a meaning, as words, pixels and embeddings' do not
+    transformer: ViewTransformer
+    features: dict[FeatureView, Tensor]
+    neighbours: dict[GraphView, Neighbours]  # by the canonical views
+    graphs: dict[GraphView, WeightedGraph]
     clusters: Clusters | None  # of near-duplicates
     outliers: tuple[OutlierDetector, Tensor]  # with the nodes' scores
-    smoothed: SmoothedRows | None = None  # over a given graph
-
-    @property
-    def is_table(self) -> bool:
-        """Whether single columns have a meaning, as words, pixels and embeddings' do not."""
-        rows, recipe = self.nodes.rows, self.recipe
-        if not self.statistics.common_unit:
-            return True
-        if not rows.is_sparse:
-            return rows.n_features <= recipe.max_table_columns
-        has_words = self.nodes.standardizer.common_unit or self.statistics.count_unit is not None
-        return not has_words and rows.n_features <= recipe.max_sparse_table_columns
-
-    @property
-    def balance(self) -> float:
-        """How firmly a candidate's class proportions are drawn to the priors."""
-        return self.recipe.balance if self.statistics.common_unit else self.recipe.balance_in_tables
+    memo: dict[str, Any]  # for a learner's own work that needs no label
 
 
-def prepare(nodes: TrainingNodes, recipe: Recipe, seed: int) -> Prepared:
-    """Build the nodes' views and graphs."""
+def prepare(nodes: Nodes, recipe: Recipe, seed: int) -> Prepared:
+    """Compute the nodes' views, and make one neighbour search for each distinct view."""
     statistics = FeatureStatistics.fit(nodes.rows, nodes.standardizer, seed)
-    views = TrainingViews.fit(statistics, recipe.k, recipe.affinity)
-    config = likeliest_start(statistics)
-    graph = ConfiguredGraph.build(nodes.rows, config, "exact", views.neighbours.values())
-    plain_rows = views.graphs["plain"].index.rows
-    clusters = Clusters.find(plain_rows, views.neighbours["plain"], nodes.node_of_row)
-    outliers = OutlierDetector.fit(
-        views.features["narrow"],
-        views.graphs["plain"].index.radii,
-        views.neighbours["plain"].indices,
+    transformer = fit_views(statistics)
+    rows, features = transformer(nodes.rows)
+    distinct = dict.fromkeys(map(transformer.canonical, rows))
+    found = {view: nearest_rows(rows[view], None, recipe.k, "exact") for view in distinct}
+    built = {v: WeightedGraph.from_neighbours(rows[v], found[v], recipe.affinity) for v in distinct}
+    radii = built["plain"].index.radii
+    return Prepared(
+        nodes=nodes,
+        statistics=statistics,
+        is_table=_is_table(statistics, nodes.standardizer, recipe),
+        transformer=transformer,
+        features=features,
+        neighbours=found,
+        graphs={view: built[transformer.canonical(view)] for view in rows},
+        clusters=Clusters.find(rows["plain"], found["plain"], nodes.sample_nodes),
+        outliers=OutlierDetector.fit(features["narrow"], radii, found["plain"].indices),
+        memo={},
     )
-    return Prepared(recipe, seed, nodes, statistics, views, config, graph, clusters, outliers)
 
 
-class Assumed(NamedTuple):
-    """Labels that the user has not given, which no estimate may count."""
+def first_rows_to_label(data: Encoded, count: int, seed: int) -> np.ndarray:
+    """Choose rows that are spread over the whitened view, before any row has a label."""
+    readable = np.setdiff1d(np.arange(len(data)), list(data.image_errors))
+    if len(readable) == 0:
+        raise InputError("none of the images can be read")
+    shuffled = np.random.default_rng(seed).permutation(readable)
+    sample = np.sort(shuffled[:MAX_ROWS])
+    nodes = Nodes.of(data, torch.from_numpy(sample), torch.device("cpu"))
+    transformer = fit_views(FeatureStatistics.fit(nodes.rows, nodes.standardizer, seed))
+    whitened = transformer(nodes.rows)[0]["whitened"]
+    chosen = select_nodes(whitened, count, nodes.sample_nodes.bincount(), seed)
+    return fill_up(first_rows(sample, nodes.sample_nodes.numpy())[chosen], shuffled, count)
 
-    is_assumed: Tensor  # (labels,)
-    are_held_out: bool  # for the stacking weights
+
+def fit_views(statistics: FeatureStatistics) -> ViewTransformer:
+    """Choose the transforms by the kind of data that the statistics show."""
+    plain, shaped = _choose_transforms(statistics)
+    return ViewTransformer(plain, shaped, PCA.fit(plain(statistics.rows), RANK, statistics.seed))
 
 
-@dataclass(frozen=True)
-class Supervision:
-    """One set of labels, on the rows and on the nodes."""
+def _is_table(stats: FeatureStatistics, standardizer: Standardizer, recipe: Recipe) -> bool:
+    if not stats.common_unit:
+        return True
+    if not stats.rows.is_sparse:
+        return stats.rows.n_features <= recipe.max_table_columns
+    has_words = standardizer.common_unit or stats.count_unit is not None
+    return not has_words and stats.rows.n_features <= recipe.max_sparse_table_columns
 
-    labeled_rows: LabeledSet
-    row_map: RowMap
-    validation: CrossValidation  # of the sample's labels, on the nodes
-    priors: Tensor  # (c,) float32: given, or a first estimate
-    assumed: Assumed | None = None
-    name_proba: Tensor | None = None  # (nodes, c) by the likeness to the classes' names
 
-    @property
-    def is_given(self) -> Tensor:
-        """Which of the labels on the rows are the user's own."""
-        if self.assumed is None:
-            return torch.ones_like(self.labeled_rows.classes, dtype=torch.bool)
-        return ~self.assumed.is_assumed
+def _choose_transforms(
+    stats: FeatureStatistics,
+) -> tuple[FeatureTransform, FeatureTransform | None]:
+    rows = stats.rows
+    standardized = FeatureTransform("standardised", stats.unit_variance.sqrt())
+    if log_counts := _as_log_counts(stats):
+        return log_counts, replace(
+            log_counts, name="as log counts at unit length", unit_length=True
+        )
+    if not stats.common_unit:
+        ones = torch.ones_like(stats.raw_variance)
+        log_scale = FeatureTransform("on a log scale", ones, logarithm=True)
+        logs = log_scale(rows)
+        variances = logs.squared().column_sums() / len(rows) - (logs.column_sums() / len(rows)) ** 2
+        after = standardized.before / variances.clamp(min=1e-6).sqrt()
+        return standardized, replace(log_scale, after=after)
+    if rows.is_sparse:
+        return _as_texts(stats), None
+    plain = FeatureTransform("as given", (stats.raw_variance * stats.signal_weight).sqrt())
+    if rows.n_features < MIN_FEATURES_TO_NORMALIZE:
+        return plain, standardized
+    return plain, replace(plain, name="at unit length", origin=stats.origin, unit_length=True)
+
+
+def _as_log_counts(stats: FeatureStatistics) -> FeatureTransform | None:
+    """Recognise many dense columns of amounts: often zero, never negative, with a heavy tail."""
+    rows = stats.rows
+    binary_fraction = (stats.unit_variance < 1)[stats.raw_variance > 0].float().mean()
+    if rows.is_sparse or rows.n_features < MIN_FEATURES_TO_NORMALIZE:
+        return None
+    if binary_fraction > _MAX_BINARY_FRACTION:
+        return None
+    raw = FeatureTransform("as log counts", stats.raw_variance.sqrt(), stats.origin)
+    cells = raw(rows.evenly_spaced(1 + _CELLS_TO_INSPECT // rows.n_features)).values.flatten()
+    amounts = cells[cells.abs() > 1e-6 * cells.abs().max()]  # the rest is the rounding of zeros
+    if not 0 < len(amounts) < _MAX_FILLED_FRACTION * len(cells) or amounts.min() < 0:
+        return None
+    if amounts.max() < _HEAVY_TAIL * amounts.median():
+        return None
+    return replace(raw, before=raw.before / amounts.median(), logarithm=True)
+
+
+def _as_texts(stats: FeatureStatistics) -> FeatureTransform:
+    """Turn sparse counts into TF-IDF. Other sparse values have been weighted already."""
+    scale = stats.raw_variance.sqrt()
+    if stats.count_unit is None:
+        return FeatureTransform("at unit length", scale, unit_length=True)
+    return FeatureTransform(
+        "as TF-IDF", scale / stats.count_unit, logarithm=True, after=stats.idf, unit_length=True
+    )

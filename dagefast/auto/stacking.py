@@ -1,19 +1,19 @@
 """Stacking (Wolpert, 1992): a weighted sum of logits, fitted on out-of-fold predictions."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dagefast.core.labeled import CrossValidation
-from dagefast.core.priors import class_factors, normalize_classes_
+from dagefast.core.labeled import NO_FOLD, CrossValidation, LabeledSet
+from dagefast.graph.knn_graph import WeightedGraph
+from dagefast.matrix import row_of_each_entry
+from dagefast.model.ensemble import Member, centred_logits
+from dagefast.model.predictors import BatchPredictor, ViewPredictor
 from dagefast.ops.runtime.devices import moved_to, on_host_if_small
-from dagefast.store.schema import stored
 
-_PROBABILITY_FLOOR = 0.2  # of 1 / c, so that no single candidate can veto a class
 # A dozen weights need no more labels than this, or labels times classes.
 _MAX_LABELS = 4000
 _MAX_LOGITS = 2**19
@@ -21,69 +21,77 @@ _MAX_LOGITS = 2**19
 _NEWTON_STEPS = 15
 _NEWTON_DAMPING = 0.8
 _NEWTON_TOLERANCE = 0.02
+_MAX_NODES_TO_COMPARE = 2000  # evenly spaced
+# Where one learner cuts the graph cleanly, as between two rings, any that cuts more than this
+# multiple of its edges has missed the clusters.
+_MAX_CUT_RATIO = 3
+_PRIOR_EXPONENT = 1.5  # with less, rings are lost; with more, some tables
 
 
-@stored("Voice", class_factors="factors", scale="loudness")
 @dataclass(frozen=True)
-class LogitScaler:
-    """Turns one candidate's probabilities into centred logits, whose largest is 1 on average."""
+class Scores:
+    """What a base learner returns. A stack of learners has the same form, and can join another."""
 
-    class_factors: Tensor  # (c,) from Sinkhorn balancing
-    scale: float
-
-    def __call__(self, proba: Tensor) -> Tensor:
-        """Return the logits of probabilities, (n, c)."""
-        return centred_logits(proba.T, self.class_factors[:, None]).T / self.scale
-
-
-def centred_logits(proba: Tensor, factors: Tensor) -> Tensor:
-    """Scale probabilities, (..., c, n), by the classes' factors, and return centred logarithms."""
-    balanced = normalize_classes_((proba + 1e-20).mul_(factors))
-    logits = balanced.add_(_PROBABILITY_FLOOR / proba.shape[-2]).log_()
-    return logits.sub_(logits.mean(-2, keepdim=True))
-
-
-class ScaledLogits(NamedTuple):
-    """One candidate's logits."""
-
-    scaler: LogitScaler  # of the fit on all labels
-    logits: Tensor  # (c, nodes) of that fit
-    oof_logits: Tensor  # (labels, c)
+    members: list[Member]  # which predict new rows
+    logits: Tensor  # (c, nodes or rows) of the fit on all labels
+    oof_logits: Tensor  # (labels, c) each from a fit that has not seen the label's fold
+    folds: Tensor  # (labels,) NO_FOLD where a label was not held out
+    prior: float = 1  # its weight beside the others', before any label is held out
+    size: float = 1  # about the mean of a row's largest logit
 
     @classmethod
-    def fit(
-        cls, proba: Tensor, validation: CrossValidation, priors: Tensor, balance: float
-    ) -> "ScaledLogits":
-        """Draw each fit's class proportions to the priors, as firmly as `balance` says.
+    def from_proba(
+        cls,
+        title: str,
+        predictor: ViewPredictor | BatchPredictor | None,
+        proba: Tensor,
+        oof_proba: Tensor,
+        factors: Tensor,
+        validation: CrossValidation,
+        prior: float,
+    ) -> "Scores":
+        """Apply each fit's class factors, (fits, c, 1), to `proba`, (c, n), and to `oof_proba`.
 
-        proba: (fits, c, nodes).
+        The logits are scaled to the size 1. The fits share one scale, so one weight suits them all.
         """
-        factors = class_factors(proba, priors, balance)
-        return cls.from_factors(proba[0], validation.held_out(proba), factors, validation)
-
-    @classmethod
-    def from_factors(
-        cls, proba: Tensor, oof_proba: Tensor, factors: Tensor, validation: CrossValidation
-    ) -> "ScaledLogits":
-        """Apply each fit's class factors, (fits, c, 1), to `proba` (c, nodes) and to `oof_proba`.
-
-        The fits share one scale, so that one weight suits them all.
-        """
-        logits = centred_logits(proba, factors[0])
+        logits, fit_of_label = centred_logits(proba, factors[0]), validation.fit_of_label
         scale = max(float(logits.amax(0).mean()), 1e-2)
-        oof_logits = centred_logits(oof_proba.T, factors[validation.fit_of_label, :, 0].T).T
-        oof_logits = oof_logits * ((validation.fit_of_label[:, None] > 0) / scale)
-        return cls(LogitScaler(factors[0, :, 0].clone(), scale), logits.div_(scale), oof_logits)
+        oof_logits = centred_logits(oof_proba.T, factors[fit_of_label, :, 0].T).T
+        oof_logits = oof_logits * ((fit_of_label[:, None] > 0) / scale)
+        member = Member(title, predictor, factors[0, :, 0].clone(), weight=1 / scale, fraction=1)
+        return cls([member], logits.div_(scale), oof_logits, validation.folds, prior)
 
 
-@dataclass(frozen=True)
-class StackedLogits:
-    """An ensemble's logits for the nodes or the rows, and out of fold for the labels on those."""
+def stack(
+    learners: Sequence[Scores], labeled: LabeledSet, prior_sum: float, prior_strength: float
+) -> Scores:
+    """Weigh the learners on the labels that all have held out, and return their weighted sum.
 
-    logits: Tensor  # (nodes or rows, c)
-    oof_logits: Tensor  # (labels, c) from candidates and weights that did not see the label's fold
-    folds: Tensor  # (labels,) NO_FOLD where `oof_logits` is no fair test
-    weight_sum: float
+    Any other label keeps the out-of-fold logits of the first learner.
+    """
+    first = learners[0]
+    is_tested = torch.stack([each.folds != NO_FOLD for each in learners]).all(0)
+    folds = first.folds.where(is_tested, NO_FOLD)
+    validation = CrossValidation.from_folds(labeled, folds)
+    if len(validation) == 2:  # one fold: each half of it is stacked by weights from the other
+        counter = is_tested.cumsum(0) if labeled.groups is None else labeled.groups
+        validation = CrossValidation.from_folds(labeled, (counter % 2).where(is_tested, NO_FOLD))
+
+    oof_logits = torch.stack([each.oof_logits / each.size for each in learners])
+    prior = oof_logits.new_tensor([each.prior for each in learners])
+    prior *= prior_sum / prior.sum()
+    found, stacked = cross_fit_weights(oof_logits, validation, prior, prior_strength)
+    weights: list[float] = found.tolist()
+    size, logits, members = sum(weights), torch.zeros_like(first.logits), []
+    for weight, each in zip(weights, learners, strict=True):
+        factor = weight / each.size
+        logits.add_(each.logits, alpha=factor)
+        members += [
+            replace(member, weight=member.weight * factor, fraction=member.fraction * weight / size)
+            for member in each.members
+        ]
+    stacked = stacked.where(is_tested[:, None], size * oof_logits[0])
+    return Scores(members, logits, stacked, folds, size=size)
 
 
 def cross_fit_weights(
@@ -91,7 +99,7 @@ def cross_fit_weights(
 ) -> tuple[Tensor, Tensor]:
     """Return the weights from all folds, and each label's logits under the other folds' weights.
 
-    oof_logits: (candidates, labels, c). prior: (candidates,).
+    oof_logits: (learners, labels, c). prior: (learners,).
     """
     device, labeled, fit_of_label = oof_logits.device, validation.labeled, validation.fit_of_label
     is_used = labeled.group_subsample & (fit_of_label > 0)
@@ -114,13 +122,13 @@ def fit_weights(
 ) -> Tensor:
     """Return the positive weights w that minimise the cross-entropy, with a pull towards `prior`.
 
-    logits: (candidates, labels, c). is_in_fit: (fits, labels). The result is (fits, candidates).
+    logits: (learners, labels, c). is_in_fit: (fits, labels). The result is (fits, learners).
     The penalty is prior_strength / sum(prior) times the generalised Kullback-Leibler divergence
     sum(w log(w / prior) - w). A label counts by the inverse square root of its class's size. The
     steps are Newton's, taken on the logarithms.
     """
     fits, penalty = len(is_in_fit), prior_strength / float(prior.sum())
-    # Each label's own logit is taken off, which changes no probability. (candidates, c, labels)
+    # Each label's own logit is taken off, which changes no probability. (learners, c, labels)
     own = logits[:, torch.arange(len(classes), device=classes.device), classes]
     gaps = (logits.mT - own[:, None]).contiguous()
     flat = gaps.flatten(1)
@@ -135,7 +143,7 @@ def fit_weights(
     for _ in range(_NEWTON_STEPS):
         proba = (weights @ flat).view(fits, *gaps.shape[1:]).softmax(1)
         # Negligible terms are dropped, since subnormal products would slow the processor.
-        terms = gaps * F.threshold(proba, 1e-12, 0)[:, None]  # (fits, candidates, c, labels)
+        terms = gaps * F.threshold(proba, 1e-12, 0)[:, None]  # (fits, learners, c, labels)
         expected = terms.sum(2)
         weighted = expected * label_weights
         gradient = weighted.sum(2) + penalty * (weights / prior).log()
@@ -150,72 +158,33 @@ def fit_weights(
     return weights
 
 
-def stack_onto(
-    earlier: StackedLogits,
-    members: Sequence[ScaledLogits],
-    validation: CrossValidation,
-    prior: Sequence[float],
-    prior_strength: float,
-) -> tuple[Tensor, Tensor, StackedLogits]:
-    """Weigh an ensemble beside further members, on the folds of `validation`.
-
-    Return the factors of their logits, their parts of the weight, and the combined logits.
-    """
-    oof_logits = torch.stack(
-        [earlier.oof_logits / earlier.weight_sum, *(m.oof_logits for m in members)]
-    )
-    weights, stacked = cross_fit_weights(
-        oof_logits, validation, oof_logits.new_tensor(prior), prior_strength
-    )
-    weight_sum = float(weights.sum())
-    factors = weights / weights.new_tensor([earlier.weight_sum, *[1] * len(members)])
-    logits = earlier.logits * factors[0]
-    for factor, member in zip(factors[1:], members, strict=True):
-        logits.addcmul_(member.logits.T, factor)
-    return (
-        factors,
-        weights / weight_sum,
-        StackedLogits(logits, stacked, validation.folds, weight_sum),
-    )
-
-
-def disagreement(logits: Iterable[Tensor], weights: Tensor) -> Tensor:
-    """Return the weighted variance of the candidates' probabilities, as in query by committee.
-
-    Their logits, (c, nodes), are first scaled by the sum of the weights, as the ensemble's are.
-    """
-    total = weights.sum()
-    mean = squares = weights.new_zeros(())
-    for weight, each in zip(weights / total, logits, strict=True):
-        proba = (total * each).softmax(0)
-        mean = mean + weight * proba
-        squares = squares + weight * proba.square().sum(0)
-    return (squares - mean.square().sum(0)).clamp(min=0)
-
-
-@stored("Junction", scaler="voice", fraction="share")
-@dataclass(frozen=True)
-class StageCombiner:
-    """A second level of stacking: the ensemble so far, and one stage."""
-
-    scaler: LogitScaler  # of the stage
-    weights: Tensor  # of the earlier logits, and of the stage's
-    fraction: float  # the stage's part of the weight
-
-    @classmethod
-    def fit(
-        cls,
-        earlier: StackedLogits,
-        stage: ScaledLogits,
-        validation: CrossValidation,
-        prior: tuple[float, float],
-        prior_strength: float,
-    ) -> "tuple[StageCombiner, StackedLogits]":
-        """Weigh the two on the folds of `validation`, and return their combined logits too."""
-        factors, fractions, combined = stack_onto(
-            earlier, [stage], validation, prior, prior_strength
+def with_unsupervised_priors(
+    learners: Sequence[Scores], graph: WeightedGraph | None
+) -> list[Scores]:
+    """Lower the prior weights of those that stand alone, or that cut the graph's clusters."""
+    classes = torch.stack([each.logits.max(0).indices for each in learners], 1).int()
+    some = classes[:: -(-len(classes) // _MAX_NODES_TO_COMPARE)]
+    factors = ((some[:, None] != some[..., None]).float().mean((0, 1)) + 1e-2).reciprocal()
+    if graph is not None:
+        indptr, columns, weights = graph.p
+        heads, tails = (
+            classes.index_select(0, ends) for ends in (row_of_each_entry(indptr), columns)
         )
-        return cls(stage.scaler, factors, float(fractions[1])), combined
+        # The parts of the edge weight. Below 0.1%, all are alike.
+        cuts = weights @ (heads != tails).to(weights) / weights.sum().clamp(min=1e-30) + 1e-3
+        factors *= (_MAX_CUT_RATIO * cuts.min() / cuts).clamp(max=1)
+    pairs = zip(learners, factors.pow(_PRIOR_EXPONENT).tolist(), strict=True)
+    return [replace(each, prior=each.prior * factor) for each, factor in pairs]
 
-    def __call__(self, earlier_logits: Tensor, stage_proba: Tensor) -> Tensor:
-        return self.weights[0] * earlier_logits + self.weights[1] * self.scaler(stage_proba)
+
+def disagreement(logits: Iterable[Tensor], stacked: Scores) -> Tensor:
+    """Return the weighted variance of the members' probabilities, as in query by committee.
+
+    Their logits, (c, nodes), are first scaled to the size of the stack's.
+    """
+    mean = squares = stacked.logits.new_zeros(())
+    for member, each in zip(stacked.members, logits, strict=True):
+        proba = (stacked.size * each).softmax(0)
+        mean = mean + member.fraction * proba
+        squares = squares + member.fraction * proba.square().sum(0)
+    return (squares - mean.square().sum(0)).clamp(min=0)

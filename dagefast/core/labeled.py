@@ -56,6 +56,10 @@ class LabeledSet:
         # The seed is fixed, so that every caller gets the same subsample.
         return rank_in_class(pair, np.random.default_rng(0)) + 1 <= sizes[pair] ** _GROUP_EXPONENT
 
+    def codes(self, n: int) -> Tensor:
+        """Undo `from_codes`, for a matrix of `n` rows."""
+        return self.classes.new_full((n,), UNLABELED).index_put_((self.indices,), self.classes)
+
     def take(self, which: Tensor) -> "LabeledSet":
         """Return the labels that a mask or their positions select."""
         which = which.nonzero()[:, 0] if which.dtype == torch.bool else which
@@ -236,6 +240,10 @@ class CrossValidation:
         nodes, node_of_label = self.labeled.indices.unique(return_inverse=True)
         zeros = self.one_hot.new_zeros(len(self), self.labeled.n_classes, len(nodes))
         return nodes, zeros.index_add_(2, node_of_label, self.one_hot)
+
+    def mapped(self, index_map: Tensor) -> "CrossValidation":
+        """Return the same folds, with the labels on another matrix as by `LabeledSet.mapped`."""
+        return replace(self, labeled=self.labeled.mapped(index_map))
 
     def training_set(self, fit: int) -> LabeledSet:
         """Return the labels that one fit trains on."""

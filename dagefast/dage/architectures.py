@@ -44,13 +44,7 @@ class Outputs(NamedTuple):
         return Outputs(self.features.detach(), self.embeddings.detach(), self.logits.detach())
 
 
-@stored(
-    "Blueprint",
-    input_shape="shape",
-    hidden_shape="hidden",
-    n_classes="classes",
-    n_anchors="anchors",
-)
+@stored
 @dataclass(frozen=True)
 class NetworkConfig:
     """All that is needed to rebuild a network, but for its weights and a user's own backbone."""
@@ -74,7 +68,7 @@ class Network(nn.Module):
         return embeddings @ self.contexts.T
 
 
-@pickled("TwoBranches", config="blueprint")
+@pickled
 class TwoBranches(Network):
     """The network of Figure 1, on any backbone.
 
@@ -104,7 +98,7 @@ class TwoBranches(Network):
         return Outputs(f, g, self.classifier(torch.cat([f, self.h(g)], dim=1)))
 
 
-@pickled("TextNetwork", config="blueprint")
+@pickled
 class TextNetwork(Network):
     """The network of Table 3: two linear branches that end in a softmax, and a classifier."""
 
@@ -126,7 +120,7 @@ class TextNetwork(Network):
         return Outputs(f, g, logits, (f_logits, h_logits))
 
 
-@pickled("SummedBranches", config="blueprint")
+@pickled
 class SummedBranches(TextNetwork):
     """Our default for texts: the same branches, whose logits are added up.
 
@@ -143,7 +137,7 @@ class SummedBranches(TextNetwork):
         return Outputs(f_logits.softmax(1), g, f_logits + _TEXT_H_FACTOR * self.h(g))
 
 
-@pickled("AnchorScoreNetwork", config="blueprint")
+@pickled
 class AnchorScoreNetwork(TextNetwork):
     """The network of the authors' Citeseer script, in which g is a score for each anchor."""
 

@@ -17,7 +17,7 @@ _POOLED_WIDTHS = (16, 64, 128)  # of the last layers that pool. Any before them 
 _POOLED_SIDE = 4  # at which the pooling ends
 
 
-@pickled("InputLinear")
+@pickled
 class InputLinear(nn.Module):
     """A linear layer that also takes sparse rows."""
 
@@ -34,7 +34,7 @@ class InputLinear(nn.Module):
         return torch.addmm(self.bias, x, self.weight)
 
 
-@pickled("Convolution3x3")
+@pickled
 class Convolution3x3(nn.Module):
     """A padded 3 × 3 convolution without a bias, and then 2 × 2 max-pooling if `pool`."""
 
@@ -60,7 +60,7 @@ def uses_our_kernel(x: Tensor) -> bool:
     return x.is_cpu and not is_recorded and not torch.is_autocast_enabled("cpu")
 
 
-@pickled("GaussianNoise")
+@pickled
 class GaussianNoise(nn.Module):
     """A layer that adds noise of this standard deviation in training."""
 

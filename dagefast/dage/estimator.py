@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from dagefast.base import STORED_NAMES, Prediction, SemiSupervisedClassifier
+from dagefast.base import SemiSupervisedClassifier
 from dagefast.core.labels import UNLABELED, Labels, encode_priors
 from dagefast.core.priors import likely_class_sizes
 from dagefast.dage.architectures import LINEAR_NETWORKS, Outputs, infer, rebuild_network
@@ -30,9 +30,10 @@ from dagefast.dage.runtime.seeding import seeded
 from dagefast.dage.runtime.tensorboard import logging_to_tensorboard
 from dagefast.dage.trainer import Trainer, TrainOptions
 from dagefast.description import FitDescription, TrainingDescription
+from dagefast.diagnostics.calibration import Prediction
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import ImageScaling
-from dagefast.encode.scaling import Standardizer
+from dagefast.encode.standardize import Standardizer
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.graph.adjacency import check_graph, normalized
 from dagefast.graph.propagation import smooth
@@ -41,13 +42,7 @@ from dagefast.store.schema import stored
 from dagefast.utils.validation import require_choice
 
 
-@stored(
-    "DAGE",
-    **STORED_NAMES,
-    _preprocessor="_preprocess",
-    _smoothing_mu="_smoothing",
-    network_config="blueprint",
-)
+@stored
 class DAGE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SemiSupervisedClassifier):
     """A student and a teacher network, trained with an anchor graph in their latent space.
 

@@ -10,7 +10,7 @@ from dagefast.dage.batches import FeatureInputs, ImageInputs, Inputs, Scale, Str
 from dagefast.dage.recipes import Recipe
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import ImageScaling
-from dagefast.encode.scaling import Standardizer
+from dagefast.encode.standardize import Standardizer
 from dagefast.encode.statistics import has_common_unit, unit_variance_weights
 from dagefast.matrix import Matrix
 from dagefast.store.schema import stored
@@ -19,7 +19,7 @@ _TEXT_LENGTH = 5.0  # about that of the binary rows for which the paper's learni
 _MAX_MAPPED_VALUES = 2**23  # that are read from a memory map to fit an `InputScaler`
 
 
-@stored("FeatureView")
+@stored
 @dataclass(frozen=True)
 class InputScaler:
     """Rescales standardised rows to those that the network sees."""
@@ -65,7 +65,7 @@ def _lengths(rows: Matrix) -> Tensor:
     return rows.squared().row_sums().sqrt()
 
 
-@stored("FeaturePreprocessor", standardizer="scaling", scaler="view")
+@stored
 @dataclass(frozen=True)
 class FeaturePreprocessor:
     """Makes a network's inputs from a matrix of features."""
@@ -98,7 +98,7 @@ class FeaturePreprocessor:
         return FeatureInputs(scaled(data.x), keep_sparse=self.keep_sparse)
 
 
-@stored("ImagePreprocessor")
+@stored
 @dataclass(frozen=True)
 class ImagePreprocessor:
     """Makes a network's inputs from images."""

@@ -75,12 +75,6 @@ class ValidationSet:
         design_effect = np.square(np.bincount(groups, residuals)).sum() / np.square(residuals).sum()
         return float(weights.sum() ** 2 / np.square(weights).sum() / max(design_effect, 1))
 
-    def wins_and_losses(self, predicted: np.ndarray, other: np.ndarray) -> tuple[int, int]:
-        """Count the groups on which the first predictions are better, and on which worse."""
-        is_right, other_is_right = predicted == self.classes, other == self.classes
-        leads = np.bincount(self.groups, is_right.astype(int) - other_is_right)
-        return int((leads > 0).sum()), int((leads < 0).sum())
-
 
 class Confidences(NamedTuple):
     """The calibrated probabilities of the labels that some rows got."""
@@ -90,7 +84,7 @@ class Confidences(NamedTuple):
     if_familiar: np.ndarray  # of the same rows, before novelty has lowered any
 
 
-@stored("Estimate")
+@stored
 @dataclass(frozen=True)
 class AccuracyEstimate:
     """An accuracy, and the ends of its 90% interval."""
@@ -184,7 +178,7 @@ def _overall(
     return accuracy, wilson(low, size)[0], 1.0 if may_be_perfect else wilson(high, size)[1]
 
 
-@stored("Audit", ensemble="ours", baseline="alone", n_validation="judges")
+@stored
 @dataclass(frozen=True)
 class BaselineComparison:
     """The ensemble beside a baseline that learns from the labeled rows alone."""
@@ -227,10 +221,6 @@ class BaselineComparison:
             f"{accuracy:.0%} (90% interval {low:.0%} to {high:.0%})"
             for accuracy, low, high in (self.ensemble.overall, self.baseline.overall)
         )
-        if not self.n_validation.any():  # in a model of format version 1 or 2
-            return (
-                f"No label could be held out, so only the confidences suggest an accuracy: {ours}."
-            )
         if not has_unlabeled:
             return f"Estimated accuracy on new rows: {ours}."
         conclusion = {

@@ -1,12 +1,14 @@
 """From logits to labels: temperature scaling (Guo et al., 2017), and one class's threshold."""
 
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dagefast.diagnostics.novelty import NOVELTY_THRESHOLD
+from dagefast.graph.classifier import GUESS_WEIGHT
 from dagefast.ops.runtime.devices import on_host_if_small
 from dagefast.store.schema import stored
 
@@ -27,9 +29,11 @@ _BLOCK_VALUES = 2**18
 _WEIGHT_AT_THRESHOLD = 0.7
 _WEIGHT_PER_NOVELTY = 1.8
 _MIN_WEIGHT = 0.1
+# What the calibrated probabilities count for beside the held-out labels of the class.
+_PRIOR_LABELS = 3
 
 
-@stored("Calibration", inverse_temperature="sharpness", label_noise="noise")
+@stored
 @dataclass(frozen=True)
 class TemperatureScaling:
     """``(1 - label_noise) softmax(inverse_temperature (logits + offsets)) + label_noise / c``."""
@@ -92,11 +96,7 @@ def _confidence(logits: Tensor, inverse_temperatures: Tensor) -> Tensor:
     return torch.cat(sums).to(logits.dtype).reciprocal()
 
 
-# What the calibrated probabilities count for beside the held-out labels of the class.
-_PRIOR_LABELS = 3
-
-
-@stored("Decision")
+@stored
 @dataclass(frozen=True)
 class Decision:
     """A row is of the `positive` class from this probability on, or else of the likeliest other."""
@@ -136,3 +136,47 @@ def decide(proba: np.ndarray, decision: Decision | None) -> np.ndarray:
     own, others = proba[:, decision.positive], np.delete(proba, decision.positive, axis=1).argmax(1)
     others += others >= decision.positive
     return np.where((own >= decision.threshold) & (own > 0), decision.positive, others)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Class probabilities for some rows, and which of those rows not to trust."""
+
+    proba: np.ndarray  # (n, c)
+    unreached: np.ndarray  # (n,) whose probabilities are a guess
+    novel: np.ndarray  # (n,) unlike any labeled class
+    decision: Decision | None = None  # None: a row gets its likeliest class
+    base_rates: np.ndarray | None = None  # (c,) of a row of which nothing is known; None: equal
+
+    @property
+    def codes(self) -> np.ndarray:
+        """Each row's class code."""
+        return decide(self.proba, self.decision)
+
+    @property
+    def confidence(self) -> np.ndarray:
+        """The probability of each row's class."""
+        return np.asarray(self.proba[np.arange(len(self.proba)), self.codes])
+
+    @classmethod
+    def from_proba(cls, proba: np.ndarray, unreached: Any = False, novel: Any = False) -> Self:
+        """Take each flag as an array, or as one value for all rows."""
+        return cls(proba, np.full(len(proba), unreached), np.full(len(proba), novel))
+
+    def runners_up(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the codes and probabilities, (n, count), of the likeliest other classes."""
+        is_own = np.arange(self.proba.shape[1]) == self.codes[:, None]
+        codes = np.argsort(-(self.proba + is_own), axis=1, kind="stable")[:, 1 : 1 + count]
+        return codes, np.take_along_axis(self.proba, codes, axis=1)
+
+    def doubt(self, rows: list[int] | slice) -> None:
+        """Flag rows with a cell that could not be read, and draw them close to the base rates."""
+        rates = 1 / self.proba.shape[1] if self.base_rates is None else self.base_rates
+        self.proba[rows] = rates + GUESS_WEIGHT * (self.proba[rows] - rates)
+        self.novel[rows] = True
+
+    def blank_out(self, rows: list[int]) -> None:
+        """Give rows that could not be read equal probabilities, and mark them as unreached."""
+        self.proba[rows] = 1 / self.proba.shape[1]
+        self.unreached[rows] = True
+        self.novel[rows] = False

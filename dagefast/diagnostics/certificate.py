@@ -130,7 +130,7 @@ _WORTHWHILE = 0.4
 _USUAL_TARGETS = (0.98, 0.95, 0.9, 0.85, 0.8, 0.75, 0.7, 0.6)
 
 
-@stored("Certificate")
+@stored
 @dataclass(frozen=True)
 class Certificate:
     """The result of an audit, from `AutoLabeler.certify`.

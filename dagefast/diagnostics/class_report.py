@@ -14,9 +14,15 @@ from dagefast.store.schema import stored
 _LOW_RECALL = 0.35
 _MIN_LABELS = 5
 _MIN_OVERALL = 0.6
+# A row must be so many times as likely under another class as under its own: 8 with two classes,
+# and more with more, since a wrong label is then less likely to be a near miss. This lists under 3%
+# of clean labels on the tuning draws.
+_MIN_RATIO, _CLASS_EXPONENT, _MAX_RATIO = 8, 0.6, 30
+# Where that finds so many, the labels are noisy, and weaker evidence is enough.
+_MANY_FRACTION, _MANY_LABELS, _LOOSENING = 0.04, 4, 3
 
 
-@stored("HeldOut")
+@stored
 @dataclass(frozen=True)
 class HeldOutLabels:
     """The given labels that were held out, and what their rows got then."""
@@ -50,6 +56,12 @@ class HeldOutLabels:
             predicted=np.bincount(self.predicted, minlength=c),
             correct=np.bincount(self.classes[is_right], minlength=c),
         )
+
+    def wins_and_losses(self, other: np.ndarray) -> tuple[int, int]:
+        """Count the groups on which these predictions beat the `other` ones, and lose to them."""
+        is_right, other_is_right = self.predicted == self.classes, other == self.classes
+        leads = np.bincount(self.groups, is_right.astype(int) - other_is_right)
+        return int((leads > 0).sum()), int((leads < 0).sum())
 
     def confusions(self, names: np.ndarray) -> pd.DataFrame:
         """Return the pairs of a given and a predicted class that differ, the commonest first."""
@@ -88,14 +100,6 @@ def hardly_found(report: pd.DataFrame) -> pd.DataFrame:
     overall = report.correct.sum() / max(report.held_out.sum(), 1)
     is_missed = report.recall < min(_LOW_RECALL, overall / 2)
     return report[is_missed & (report.held_out >= _MIN_LABELS) & (overall >= _MIN_OVERALL)]
-
-
-# A row must be so many times as likely under another class as under its own: 8 with two classes,
-# and more with more, since a wrong label is then less likely to be a near miss. This lists under 3%
-# of clean labels on the tuning draws.
-_MIN_RATIO, _CLASS_EXPONENT, _MAX_RATIO = 8, 0.6, 30
-# Where that finds so many, the labels are noisy, and weaker evidence is enough.
-_MANY_FRACTION, _MANY_LABELS, _LOOSENING = 0.04, 4, 3
 
 
 def rank_label_issues(oof_proba: np.ndarray, classes: np.ndarray, priors: np.ndarray) -> np.ndarray:

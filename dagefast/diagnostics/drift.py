@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 
 from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.inputs import as_matrix
-from dagefast.encode.scaling import Standardizer
+from dagefast.encode.standardize import Standardizer
 from dagefast.store.schema import stored
 from dagefast.utils.validation import listed
 
@@ -30,7 +30,7 @@ _FALSE_ALARMS = 0.001
 _MIN_NOVEL = 0.15
 
 
-@stored("DriftProfile")
+@stored
 @dataclass(frozen=True)
 class DriftProfile:
     """The distributions of some features among the training rows."""
@@ -67,7 +67,7 @@ class DriftProfile:
 class DriftMonitor:
     """Collects batches of new rows, so that a file is judged as a whole."""
 
-    def __init__(self, profile: DriftProfile | None, encoder: Encoder, usual_novel: float) -> None:
+    def __init__(self, profile: DriftProfile, encoder: Encoder, usual_novel: float) -> None:
         self._profile, self._encoder, self._usual_novel = profile, encoder, usual_novel
         self._n_rows = self._n_sampled = self._n_novel = 0
         self._sums: Any = 0
@@ -76,7 +76,7 @@ class DriftMonitor:
         """Count one batch."""
         self._n_rows += len(data)
         self._n_novel += int(is_novel.sum())
-        if self._profile is not None and len(data):
+        if len(data):
             values = _dense(_sample(data), self._profile.features)
             self._sums += len(data) * _fractions(values, self._profile.deciles)
             self._n_sampled += len(values)
@@ -98,12 +98,11 @@ class DriftMonitor:
 
     def _moved_columns(self) -> list[str]:
         """Return the user's columns that have moved, the furthest first."""
-        if (profile := self._profile) is None:
-            return []
+        profile = self._profile
         angles = np.arcsin(np.sqrt(np.clip([self._sums / self._n_rows, profile.fractions], 0, 1)))
         distances = np.abs(angles[0] - angles[1]).max(axis=0)
         variance = (1 / self._n_sampled + 1 / profile.n_rows) / 4
-        chance = np.sqrt(2 * variance * np.log(2 * profile.fractions.size / _FALSE_ALARMS))
+        chance = np.sqrt(2 * variance * np.log1p(2 * profile.fractions.size / _FALSE_ALARMS))
         order = np.argsort(-distances, kind="stable")
         moved = profile.features[order[distances[order] > np.hypot(_MIN_DISTANCE, chance)]]
         names = self._encoder.column_of_feature if len(moved) else []
@@ -135,7 +134,7 @@ _LABELS_FOR_EMPTY = 3  # with so many labels on empty rows, being empty says som
 _MIN_FEATURES, _MAX_DENSITY = 32, 0.125  # of an array in which a zero is the lack of a value
 
 
-@stored("Evidence")
+@stored
 @dataclass(frozen=True)
 class Evidence:
     """Tells which rows have something to go on: in their own features, or in a linked row's."""

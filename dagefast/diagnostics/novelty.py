@@ -33,7 +33,7 @@ _MIN_GAPS = (0.7, 0.5)  # from the median, in the logarithms of squared distance
 _MAX_ROWS = 10_000  # for the quantiles
 
 
-@stored("Outliers")
+@stored
 @dataclass(frozen=True)
 class OutlierDetector:
     """Its score is about -1 for a typical node, and above 1 for under one node in a hundred."""
@@ -112,12 +112,7 @@ def is_novel(novelty: Any) -> Any:
     return novelty > NOVELTY_THRESHOLD
 
 
-@stored(
-    "Novelty",
-    scores="strangeness",
-    log_radius_median="usual_radius",
-    log_radius_std="radius_deviation",
-)
+@stored
 @dataclass(frozen=True)
 class NoveltyDetector:
     """Novelty is the score of the nodes around a row plus its isolation, or its outlier score."""
@@ -125,7 +120,7 @@ class NoveltyDetector:
     scores: Tensor  # (nodes, 1): 0 for a typical held-out label
     log_radius_median: float  # of the nodes' mean squared distances to their neighbours
     log_radius_std: float
-    outliers: OutlierDetector | None = None  # None in models of format versions 1 and 2
+    outliers: OutlierDetector
 
     @classmethod
     def fit(

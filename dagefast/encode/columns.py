@@ -20,7 +20,7 @@ DEEP_PIXELS: Final = "levels"  # the unit of images whose pixels the offset and 
 Ready = dict[int, Any]  # by a column's position: its numbers or features, or None if not known yet
 
 
-@stored("Column", n_unparsed="unreadable")
+@stored
 @dataclass(frozen=True)
 class Column:
     """A column's kind, and all that is needed to turn its cells into features."""

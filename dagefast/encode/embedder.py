@@ -64,7 +64,7 @@ def open_cache(name: str) -> Iterator[EmbeddingCache]:
 _BATCH_SIZE = {"text": 64, "image": 16}
 
 
-@stored("Embedder")
+@stored
 @dataclass(frozen=True)
 class Embedder:
     """A reference to one revision of a pretrained network, which is loaded only when needed."""

@@ -60,7 +60,7 @@ class Encoded:
         return Encoded(self.encoder, self.x[rows], image_errors=errors, empty_texts=empty)
 
 
-@stored("Encoder", image_shape="picture")
+@stored
 @dataclass(frozen=True)
 class Encoder:
     """What a fit has learned of X's layout, so that new rows are encoded in the same way."""

@@ -56,7 +56,7 @@ def check_images(X: Any) -> Tensor:
     return images.float() if images.dtype == torch.bfloat16 else images
 
 
-@stored("ImageScaling")
+@stored
 @dataclass(frozen=True)
 class ImageScaling:
     """The images' shape, and the statistics that standardise each channel."""

@@ -1,6 +1,6 @@
 """Principal components of standardised rows, and the statistics that weigh their columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dagefast.core.labeled import LabeledSet
-from dagefast.encode.scaling import Standardizer
+from dagefast.encode.standardize import Standardizer
 from dagefast.matrix import Matrix, row_blocks
 from dagefast.ops.kernels.sparse_product import SparseBatch, sparse_product, sparse_product_gradient
 from dagefast.store.schema import stored
@@ -21,7 +21,15 @@ _MIN_RELATIVE_DEVIATION = 0.02  # of the first component's, so that whitening am
 
 
 def principal_components(rows: Matrix, rank: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the columns' means (d,), the directions (d, at most rank) and their singular values.
+    """Return the columns' means (d,), the directions (d, at most rank) and the singular values."""
+    means, basis = _subspace(rows, rank, seed)
+    loadings = _loadings(rows, means, basis).double()
+    rotation, singular_values = _rotation(loadings, rank)
+    return means, (loadings @ rotation).to(means), singular_values.to(means)
+
+
+def _subspace(rows: Matrix, rank: int, seed: int) -> tuple[Tensor, Tensor]:
+    """Return the columns' means (d,), and a basis (n, m) of the leading components' scores.
 
     This is randomised subspace iteration (Halko, Martinsson and Tropp, 2011). Unlike
     `torch.pca_lowrank`, it takes its own seed, and leaves torch's generator alone.
@@ -30,16 +38,26 @@ def principal_components(rows: Matrix, rank: int, seed: int) -> tuple[Tensor, Te
     means = rows.column_sums() / n
     start = np.random.default_rng(seed).standard_normal((d, min(rank + _OVERSAMPLING, d, n)))
     loadings = torch.from_numpy(start).to(means)
-    for _ in range(_ITERATIONS):  # the products are centred, so that the rows stay sparse
+    for left in reversed(range(_ITERATIONS)):  # the products are centred, so the rows stay sparse
         basis = torch.linalg.qr(_product(rows, loadings) - means @ loadings).Q
-        loadings = _transposed_product(rows, basis).addr_(means, basis.sum(0), alpha=-1)
-    # The loadings' left singular vectors, from their small Gram matrix.
-    loadings = loadings.double()
+        if left:
+            loadings = _loadings(rows, means, basis)
+    return means, basis
+
+
+def _loadings(rows: Matrix, means: Tensor, basis: Tensor) -> Tensor:
+    """Return the product of the centred rows' transpose and the basis, in the basis's type."""
+    product = _transposed_product(rows.to(basis.dtype), basis)
+    return product.addr_(means.to(basis), basis.sum(0), alpha=-1)
+
+
+def _rotation(loadings: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """Return what turns float64 loadings into their left singular vectors, and those values."""
     squares, rotation = (part.flip(-1) for part in torch.linalg.eigh(loadings.T @ loadings))
     singular_values = squares[:rank].clamp(min=0).sqrt()
     is_resolved = singular_values > _MIN_RELATIVE_SINGULAR_VALUE * singular_values[0]
-    directions = loadings @ (rotation[:, :rank] / singular_values).where(is_resolved, 0)
-    return means, directions.to(means), singular_values.to(means)
+    rotation = (rotation[:, :rank] / singular_values).where(is_resolved, 0)
+    return rotation.contiguous(), singular_values
 
 
 def _all_rows(rows: Matrix) -> SparseBatch:
@@ -61,7 +79,7 @@ def _transposed_product(rows: Matrix, dense: Tensor) -> Tensor:
     return sparse_product_gradient(dense, rows.n_features, *_all_rows(rows))
 
 
-@stored("Projection")
+@stored
 @dataclass(frozen=True)
 class PCA:
     """The projection onto the leading principal components."""
@@ -69,15 +87,35 @@ class PCA:
     means: Tensor  # (d,) float64, so that a row's result does not depend on its batch
     directions: Tensor  # (d, rank) float64
     deviations: Tensor  # (rank,) the standard deviations along them
+    # Where sparse rows are fewer than their columns, these give the directions from the rows in
+    # far fewer bytes: a basis of the scores, (rows, m) float16, and a rotation, (m, rank).
+    dual: tuple[np.ndarray, Tensor] | None = None
 
     @classmethod
     def fit(cls, rows: Matrix, rank: int, seed: int) -> "PCA":
         """Find the components of evenly spaced rows."""
         sample = rows.evenly_spaced(_MAX_SAMPLE)
-        means, directions, singular_values = principal_components(sample, rank, seed)
-        deviations = (singular_values / len(sample) ** 0.5).clamp(min=1e-15)
+        means, basis = _subspace(sample, rank, seed)
+        is_dual = rows.is_sparse and len(sample) < rows.n_features
+        if is_dual:  # rounded first, and then in float64, so that any processor finds the same
+            basis = basis.half().double().contiguous()
+        loadings = _loadings(sample, means, basis).double()
+        rotation, singular_values = _rotation(loadings, rank)
+        deviations = (singular_values.to(means) / len(sample) ** 0.5).clamp(min=1e-15)
         deviations = deviations.clamp(min=_MIN_RELATIVE_DEVIATION * deviations[0])
-        return cls(means.double(), directions.double().contiguous(), deviations)
+        dual = (basis.half().cpu().numpy(), rotation) if is_dual else None
+        return cls(means.double(), (loadings @ rotation).contiguous(), deviations, dual)
+
+    def in_dual_form(self) -> "PCA":
+        """Return the same without the directions, if `in_primal_form` can restore them."""
+        return self if self.dual is None else replace(self, directions=self.directions[:0])
+
+    def in_primal_form(self, rows: Matrix) -> "PCA":
+        """Restore the directions from `dual`, and from the rows that `fit` was given."""
+        assert self.dual is not None
+        basis, rotation = torch.from_numpy(self.dual[0]).to(self.means), self.dual[1]
+        loadings = _loadings(rows.evenly_spaced(_MAX_SAMPLE), self.means, basis)
+        return replace(self, directions=(loadings @ rotation).contiguous())
 
     def __call__(self, rows: Matrix) -> Tensor:
         """Return the rows' components, (n, rank) float32."""

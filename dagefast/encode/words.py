@@ -48,7 +48,7 @@ class _Tokens(NamedTuple):
 _Splitter = Callable[[Sequence[str]], _Tokens]
 
 
-@stored("Vocabulary")
+@stored
 @dataclass(frozen=True)
 class Vocabulary:
     """The terms of a text column, and their inverse document frequencies.

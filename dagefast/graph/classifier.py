@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dagefast.core.labeled import LabeledSet
-from dagefast.encode.scaling import L2Normalizer, Standardizer
+from dagefast.encode.standardize import L2Normalizer, Standardizer
 from dagefast.graph.knn_graph import (
     TINY,
     KNNGraph,
@@ -173,12 +173,10 @@ def _mean_sq_distance(rows: Matrix, weights: Tensor) -> float:
     return 2 * float((weights * (squares - means.square())).sum()) + TINY
 
 
-_GUESS_WEIGHT = 0.1  # of an unreached row's guess; the rest of its probabilities is uniform
+GUESS_WEIGHT = 0.1  # of an unreached row's guess; the rest of its probabilities is uniform
 
 
-@stored(
-    "GraphModel", index="nodes", normalizer="view", max_sq_distance="reach", proba="distributions"
-)
+@stored
 @dataclass(frozen=True)
 class GraphClassifier:
     """Label spreading's result. A new row takes the weighted mean of its nearest nodes'."""
@@ -276,4 +274,4 @@ class GraphClassifier:
 
 def shrink_to_uniform(proba: Tensor) -> Tensor:
     """Keep the order of each row's classes, at little more than equal probabilities."""
-    return _GUESS_WEIGHT * proba + (1 - _GUESS_WEIGHT) / proba.shape[1]
+    return GUESS_WEIGHT * proba + (1 - GUESS_WEIGHT) / proba.shape[1]

@@ -25,7 +25,7 @@ _MAX_SCALE_RATIO = 2.5  # no edge's scale is below its sparser end's radius by m
 _MAX_EXPONENT = 60  # keeps every weight above zero in float32
 
 
-@stored("Kernel", gamma="sharpness")
+@stored
 @dataclass(frozen=True)
 class RBFAffinity:
     """The Gaussian affinity exp(-gamma d^2 / scale), with d^2 in units of the typical edge."""
@@ -126,7 +126,7 @@ class QueryEdges(NamedTuple):
         return F.embedding_bag(self.neighbours, node_values, mode="sum", per_sample_weights=weights)
 
 
-@stored("Nodes", affinity="kernel")
+@stored
 @dataclass(frozen=True)
 class NeighbourIndex:
     """A graph's nodes, and all that a new row needs to be linked to them as they are linked."""

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dagefast.auto.audit import CANNOT_TELL
 from dagefast.core.guarantee import USUAL
+from dagefast.diagnostics.audit import CANNOT_TELL
 from dagefast.exceptions import InputError
 from dagefast.io import predictions, run_folder
 from dagefast.io.formats import h5ad

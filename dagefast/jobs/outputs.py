@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dagefast.base import Prediction
+from dagefast.diagnostics.calibration import Prediction
 from dagefast.io.predictions import CONFIDENCE, LABEL, POSITIVE, STATUS, runner_up_columns
 
 _DECIMALS = 6

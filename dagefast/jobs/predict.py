@@ -11,7 +11,7 @@ from typing import Literal
 
 import pandas as pd
 
-from dagefast.base import Prediction
+from dagefast.diagnostics.calibration import Prediction
 from dagefast.encode.parsing import DecimalMark
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.io import predictions, run_folder

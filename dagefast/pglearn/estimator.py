@@ -6,15 +6,16 @@ from typing import Any, Self
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from dagefast.base import STORED_NAMES, Prediction, SemiSupervisedClassifier
+from dagefast.base import SemiSupervisedClassifier
 from dagefast.core.context import Progress, fit_context
 from dagefast.core.labeled import LabeledSet
 from dagefast.core.labels import UNLABELED, encode_priors
 from dagefast.core.priors import with_class_weights
 from dagefast.description import FitDescription, GraphDescription
+from dagefast.diagnostics.calibration import Prediction
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import as_matrix
-from dagefast.encode.scaling import Standardizer
+from dagefast.encode.standardize import Standardizer
 from dagefast.exceptions import InputError
 from dagefast.graph.classifier import GraphData
 from dagefast.graph.neighbours import check_search
@@ -25,7 +26,7 @@ from dagefast.store.schema import stored
 from dagefast.utils.validation import require_choice, require_integer, require_real
 
 
-@stored("PGLearn", **STORED_NAMES, _standardizer="_scaling", _classifier="_model")
+@stored
 class PGLearn(SemiSupervisedClassifier):
     """Label spreading on a nearest-neighbour graph whose bandwidths and k are learned.
 

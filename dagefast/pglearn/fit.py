@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dagefast.core.context import FitContext
 from dagefast.core.labeled import LabeledSet, subsample, unlabeled_indices
-from dagefast.encode.scaling import Standardizer
+from dagefast.encode.standardize import Standardizer
 from dagefast.encode.statistics import FeatureStatistics
 from dagefast.graph.classifier import GraphClassifier
 from dagefast.graph.knn_graph import RBFAffinity

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from torch import Tensor
 
-from dagefast.encode.scaling import L2Normalizer
+from dagefast.encode.standardize import L2Normalizer
 from dagefast.encode.statistics import FeatureStatistics
 from dagefast.matrix import Matrix
 from dagefast.pglearn.candidates import Candidates

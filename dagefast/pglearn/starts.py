@@ -10,7 +10,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from dagefast.core.labeled import LabeledSet
-from dagefast.encode.scaling import MIN_FEATURES_TO_NORMALIZE, L2Normalizer
+from dagefast.encode.standardize import MIN_FEATURES_TO_NORMALIZE, L2Normalizer
 from dagefast.encode.statistics import FeatureStatistics, eta_squared
 from dagefast.graph.knn_graph import TINY, RBFAffinity
 from dagefast.pglearn.trial import TrialConfig

@@ -1,4 +1,4 @@
-"""The module paths that pickles of dagefast 0.1.0 hold. Later pickles hold tags instead.
+"""The module paths that pickles of format version 1 hold. Later pickles hold tags instead.
 
 A module of this table that no longer exists is made up on import, with its classes. One that still
 exists must keep the names that are listed for it.
@@ -9,8 +9,6 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
-
-from dagefast.store.schema import class_for
 
 # Each class's name was its tag.
 TAGS_BY_MODULE: dict[str, tuple[str, ...]] = {
@@ -55,6 +53,8 @@ class _MovedModules(MetaPathFinder, Loader):
         return ModuleSpec(name, self, is_package=True) if name in TAGS_BY_MODULE else None
 
     def exec_module(self, module: ModuleType) -> None:
+        from dagefast.store.schema import class_for  # which `import dagefast` must not wait for
+
         vars(module).update({tag: class_for(tag) for tag in TAGS_BY_MODULE[module.__name__]})
 
 

@@ -1,11 +1,5 @@
-"""The stored names of classes and their fields, in model files and in pickles.
+"""The classes that model files and pickles may hold, each known by its name and not its module."""
 
-A class is known by a tag, and each field by a stored name. Neither ever changes, so a class may be
-renamed or moved, and a field renamed, without a new version of the format.
-"""
-
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -14,70 +8,52 @@ from dagefast.store import migrations
 C = TypeVar("C", bound=type)
 
 _VERSION_KEY = "__version__"  # in a pickled state. Pickles of format version 1 lack it.
+# Importing these defines every such class. Only as many are imported as a file needs.
+_MODULES = "auto.estimator", "pglearn.estimator", "dage.estimator", "model_selection"
+
+CLASSES: dict[str, Any] = {}  # by their names
+IN_MODEL_FILES: set[type] = set()  # those that `load` may rebuild
 
 
-@dataclass(frozen=True)
-class Schema:
-    """How one class is stored."""
+def stored(cls: C) -> C:
+    """Allow a class in model files, and pickle it by its name.
 
-    tag: str
-    cls: Any
-    stored_names: Mapping[str, str]  # by Python's name, where the two differ
-    in_model_files: bool  # whether `load` may rebuild it
-
-    def to_stored(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the fields under their stored names."""
-        return {self.stored_names.get(name, name): value for name, value in fields.items()}
-
-    def from_stored(self, fields: dict[str, Any], version: int) -> dict[str, Any]:
-        """Migrate the fields of that format version, and return them under Python's names."""
-        python_names = {stored: name for name, stored in self.stored_names.items()}
-        migrated = migrations.migrate(self.tag, fields, version)
-        return {python_names.get(name, name): value for name, value in migrated.items()}
-
-
-BY_TAG: dict[str, Schema] = {}
-BY_CLASS: dict[type, Schema] = {}
-
-
-def stored(tag: str, /, **stored_names: str) -> Callable[[C], C]:
-    """Allow a class in model files, and pickle it by `tag`.
-
-    The class is a dataclass, or has the methods ``to_fields()`` and ``from_fields(fields,
-    supplied)``. Each keyword gives a field's stored name: ``@stored("Voice", scale="loudness")``.
+    It is a dataclass, or has the methods ``to_fields()`` and ``from_fields(fields, supplied)``.
     """
-    return lambda cls: _register(Schema(tag, cls, stored_names, in_model_files=True))
+    IN_MODEL_FILES.add(cls)
+    return pickled(cls)
 
 
-def pickled(tag: str, /, **stored_names: str) -> Callable[[C], C]:
-    """Pickle a class by `tag`, without allowing it in model files."""
-    return lambda cls: _register(Schema(tag, cls, stored_names, in_model_files=False))
-
-
-def class_for(tag: str) -> Any:
-    """Return the class with this tag, for a pickle that may be opened before any is imported."""
-    if tag not in BY_TAG:
-        for module in ("loading", "model_selection"):  # these import every class that has a tag
-            import_module(f"dagefast.{module}")
-    return BY_TAG[tag].cls
-
-
-def _register(schema: Schema) -> Any:
-    cls = schema.cls
+def pickled(cls: C) -> C:
+    """Pickle a class by its name and with the format's version, but keep it out of model files."""
     set_state = getattr(cls, "__setstate__", lambda self, state: self.__dict__.update(state))
 
     def reduce_ex(self: Any, protocol: int) -> Any:
+        state = self.__getstate__() | {_VERSION_KEY: migrations.VERSION}
         if type(self) is not cls:  # a user's subclass, which has a module path of its own
-            return object.__reduce_ex__(self, protocol)
-        state = schema.to_stored(self.__getstate__()) | {_VERSION_KEY: migrations.VERSION}
-        return import_module("dagefast")._unpickle, (schema.tag,), state
+            return *object.__reduce_ex__(self, 2)[:2], state
+        return import_module("dagefast")._unpickle, (cls.__name__,), state
 
     def setstate(self: Any, state: dict[str, Any]) -> None:
         fields = dict(state)
         version = fields.pop(_VERSION_KEY, 1)
-        set_state(self, schema.from_stored(fields, version))
+        set_state(self, migrations.migrate(cls.__name__, fields, version, _build))
 
-    cls.__reduce_ex__ = reduce_ex
-    cls.__setstate__ = setstate
-    BY_TAG[schema.tag] = BY_CLASS[cls] = schema
+    cls.__reduce_ex__, cls.__setstate__ = reduce_ex, setstate  # type: ignore[attr-defined, assignment, method-assign]
+    CLASSES[cls.__name__] = cls
     return cls
+
+
+def class_for(tag: str) -> Any:
+    """Return the class that any version of the format means by this tag, or None."""
+    if tag in migrations.RETIRED:
+        return migrations.Retired
+    name = migrations.current_name(tag)
+    for module in _MODULES:
+        if name not in CLASSES:
+            import_module(f"dagefast.{module}")
+    return CLASSES.get(name)
+
+
+def _build(name: str, /, **fields: Any) -> Any:
+    return class_for(name)(**fields)

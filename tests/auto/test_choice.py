@@ -10,10 +10,12 @@ from sklearn.datasets import make_circles
 from sklearn.utils import shuffle
 
 from dagefast import AutoLabeler
-from dagefast.auto import pipeline
-from dagefast.auto.stacking import disagreement, fit_weights
+from dagefast.auto import fit as fitting
+from dagefast.auto.learners import learned_graph
+from dagefast.auto.stacking import Scores, disagreement, fit_weights
 from dagefast.core.labeled import LabeledSet, assign_folds
 from dagefast.diagnostics.shares import shifted_priors
+from dagefast.model.ensemble import Member
 from tests.samples import accuracy, citations, clusters, digits, hide_labels
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows are unreached")
@@ -51,16 +53,16 @@ def test_new_rows_are_labeled_about_as_well_as_the_fitted_ones():
     assert np.mean(model.predict(x[::2]) == model.transduction_) > 0.95
 
 
-def test_held_out_labels_have_taught_no_candidate(monkeypatch):
+def test_held_out_labels_have_taught_no_learner(monkeypatch):
     """With labels that mean nothing, a leak would show as held-out accuracy."""
-    stacked, stack = [], pipeline.stack
-    monkeypatch.setattr(pipeline, "learning_can_help", lambda solved: True)
-    monkeypatch.setattr(pipeline, "stack", lambda *a: stacked.append(stack(*a)) or stacked[0])
+    solutions, diagnose = [], fitting.diagnose
+    monkeypatch.setattr(learned_graph, "promises_gain", lambda problem: True)
+    monkeypatch.setattr(fitting, "diagnose", lambda *a: solutions.append(a[0]) or diagnose(*a))
     rng = np.random.default_rng(0)
     y = np.r_[np.arange(120) % 2, np.full(80, -1)]
     fit(rng.normal(size=(200, 60)) * 10.0 ** rng.uniform(-2, 2, 60), y)
-    assert np.mean(stacked[0].logits.logits.argmax(1).numpy()[:120] == y[:120]) > 0.9
-    assert np.mean(stacked[0].logits.oof_logits.argmax(1).numpy() == y[:120]) < 0.66
+    assert np.mean(solutions[0].raw.logits.argmax(1).numpy()[:120] == y[:120]) > 0.9
+    assert np.mean(solutions[0].stacked.oof_logits.argmax(1).numpy() == y[:120]) < 0.66
 
 
 def test_with_one_label_a_class_the_blend_is_fixed():
@@ -139,7 +141,7 @@ def test_few_images_count_as_pixels_unless_the_network_is_asked_for():
     assert model.score(images, truth) > 0.7
 
 
-def test_weights_move_to_the_candidate_that_is_right():
+def test_weights_move_to_the_learner_that_is_right():
     classes = torch.arange(60) % 3
     right, prior = torch.eye(3)[classes], torch.tensor([1.0, 4.0])
     logits = torch.stack([right, right.roll(1, 0)])
@@ -165,12 +167,12 @@ def test_labels_from_the_border_do_not_make_the_priors_overshoot():
     assert got[1] == pytest.approx(0.3, abs=0.02)
 
 
-def test_disagreement_is_the_candidates_variance_and_not_their_uncertainty():
+def test_disagreement_is_the_learners_variance_and_not_their_uncertainty():
     # Both are unsure of the first row, differ on the second, and agree on the third.
     one, other = torch.tensor([[[0.0, 0], [9, -9], [9, -9]], [[0, 0], [-9, 9], [9, -9]]])
-    torch.testing.assert_close(
-        disagreement([one.T, other.T], torch.ones(2)), torch.tensor([0, 0.5, 0])
-    )
+    halves = [Member("", None, torch.ones(2), weight=1, fraction=0.5)] * 2
+    stacked = Scores(halves, (one + other).T, torch.empty(0, 2), torch.empty(0), size=2)
+    torch.testing.assert_close(disagreement([one.T, other.T], stacked), torch.tensor([0, 0.5, 0]))
 
 
 def test_a_group_stays_in_one_fold_and_no_fold_takes_all_of_a_class():

@@ -10,11 +10,13 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import StandardScaler, normalize
 
 from dagefast import AutoLabeler
-from dagefast.auto.multi_view import ViewTransformer
-from dagefast.auto.stacking import ScaledLogits, cross_fit_weights, fit_weights
+from dagefast.auto.prepare import fit_views
+from dagefast.auto.stacking import Scores, cross_fit_weights, fit_weights, stack
 from dagefast.core.labeled import NO_FOLD, CrossValidation, LabeledSet
-from dagefast.encode.scaling import Standardizer
+from dagefast.core.priors import class_factors
+from dagefast.encode.standardize import Standardizer
 from dagefast.encode.statistics import FeatureStatistics
+from dagefast.model.ensemble import centred_logits
 from tests.samples import clusters, hide_labels
 
 
@@ -63,8 +65,10 @@ def test_scaled_logits_are_centred_and_their_largest_is_one_on_average():
     proba = torch.from_numpy(np.random.default_rng(0).dirichlet([4, 1, 1], 500)).float()
     labeled = LabeledSet(torch.arange(6), torch.arange(6) % 3, 3)
     validation = CrossValidation.from_folds(labeled, torch.tensor([NO_FOLD, *[0] * 5]))
-    scaled = ScaledLogits.fit(proba.T.expand(2, -1, -1), validation, torch.ones(3) / 3, balance=1)
-    logits = scaled.scaler(proba)
+    factors = class_factors(proba.T.expand(2, -1, -1), torch.ones(3) / 3, strength=1)
+    scaled = Scores.from_proba("a", None, proba.T, proba[:6], factors, validation, prior=1)
+    (member,) = scaled.members
+    logits = member.weight * centred_logits(proba.T, member.class_factors[:, None]).T
     torch.testing.assert_close(scaled.logits.T, logits)
     torch.testing.assert_close(scaled.oof_logits, logits[:6] * (torch.arange(6) > 0)[:, None])
     torch.testing.assert_close(logits.sum(1), torch.zeros(500))
@@ -72,10 +76,31 @@ def test_scaled_logits_are_centred_and_their_largest_is_one_on_average():
     assert logits.argmax(1).bincount().max() < 200 < 350 < proba.argmax(1).bincount().max()
 
 
+def test_a_stack_joins_another_as_one_learner_on_the_labels_that_all_held_out():
+    rng, labeled = np.random.default_rng(0), LabeledSet(torch.arange(48), torch.arange(48) % 3, 3)
+    folds, factors = torch.arange(48) // 12, torch.ones(5, 3, 1)
+    proba = torch.from_numpy(rng.dirichlet([1, 1, 1], (3, 100))).float()
+
+    def scores(number, folds):
+        validation, own = CrossValidation.from_folds(labeled, folds), proba[number]
+        return Scores.from_proba(str(number), None, own.T, own[:48], factors, validation, prior=1)
+
+    first = stack([scores(0, folds), scores(1, folds)], labeled, 5, 4)
+    second = stack([first, scores(2, folds.where(folds == 3, NO_FOLD))], labeled, 5, 4)
+    pairs = zip(second.members, proba, strict=True)
+    want = sum(member.weight * centred_logits(own.T, factors[0]) for member, own in pairs)
+    torch.testing.assert_close(second.logits, want)
+    assert sum(member.fraction for member in second.members) == pytest.approx(1)
+    assert (second.folds != NO_FOLD).tolist() == [False] * 36 + [True] * 12
+    torch.testing.assert_close(
+        second.oof_logits[:36] / second.size, first.oof_logits[:36] / first.size
+    )
+
+
 def views_of(x):
     standardizer = Standardizer.fit(x)
     rows = standardizer.transform(x)
-    transformer = ViewTransformer.fit(FeatureStatistics.fit(rows, standardizer, 0))
+    transformer = fit_views(FeatureStatistics.fit(rows, standardizer, 0))
     dense = {view: each.tensor().to_dense().numpy() for view, each in transformer(rows)[0].items()}
     return transformer.names, dense
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from dagefast import AutoLabeler
-from dagefast.auto import pipeline, transduction
+from dagefast.auto import fit as fitting
+from dagefast.auto.learners import all_rows, learned_graph
 from tests.samples import accuracy, clusters, hide_labels
 
 FULL_GRAPH = "spreading over all rows"
@@ -17,7 +18,7 @@ def takes(monkeypatch):
     """Return a function that makes a step take so many seconds. No other time passes."""
     now = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(pipeline, "learning_can_help", lambda solved: True)
+    monkeypatch.setattr(learned_graph, "promises_gain", lambda problem: True)
 
     def slow_down(owner, name, seconds):
         function = getattr(owner, name)
@@ -44,11 +45,11 @@ def test_the_encoding_counts(takes):
 
 
 def test_learning_leaves_time_for_the_steps_after_it(takes):
-    takes(pipeline, "prepare", 10)
+    takes(fitting, "prepare", 10)
     assert [fit(limit).search_[0]["steps"] for limit in (15, 25)] == [0, 4]
 
 
 def test_the_graph_of_all_rows_is_left_out_if_it_would_end_too_late(takes, monkeypatch):
     monkeypatch.setattr(AutoLabeler, "_RECIPE", replace(AutoLabeler._RECIPE, sample_rows=100))
-    monkeypatch.setattr(transduction, "search_seconds", lambda *_: 1000)
+    monkeypatch.setattr(all_rows, "search_seconds", lambda *_: 1000)
     assert [FULL_GRAPH in fit(limit).weights_ for limit in (900, 2000, None)] == [False, True, True]

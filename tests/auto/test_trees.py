@@ -9,12 +9,11 @@ import torch
 from sklearn.tree import DecisionTreeClassifier
 
 from dagefast import AutoLabeler, InputError, load
-from dagefast.auto.candidates import trees
-from dagefast.auto.candidates.forest import Trees
-from dagefast.auto.candidates.protocol import TrainingData
-from dagefast.auto.recipe import DEFAULT
+from dagefast.auto.learners import trees
 from dagefast.core.labeled import CrossValidation, LabeledSet
 from dagefast.core.priors import balance
+from dagefast.model.predictors import ForestPredictor, Trees
+from tests.auto.problems import RECIPE, fits_of, problem_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::dagefast.DagefastWarning")
 
@@ -36,7 +35,7 @@ def model():
 def data(model):
     labeled = LabeledSet.from_codes(torch.from_numpy(thresholds()[2]), 3)
     validation = CrossValidation.from_folds(labeled, torch.arange(120) % 4)
-    return TrainingData(model._state.prepared.views, validation, torch.ones(3) / 3, DEFAULT, 0)
+    return problem_of(model, validation, torch.ones(3) / 3)
 
 
 def test_rows_reach_the_leaves_that_scikit_learn_gives_them():
@@ -60,7 +59,7 @@ def test_each_fold_of_the_forest_fits_its_own_labels_and_no_others(data):
         labeled, classes=torch.from_numpy(np.random.default_rng(0).integers(3, size=120))
     )
     data = replace(data, validation=CrossValidation.from_folds(noise, data.validation.folds))
-    proba = trees.random_forest(data).proba
+    proba = fits_of(trees.random_forest, data)[0]
     is_right = proba[:, :, labeled.indices].argmax(1) == noise.classes
     assert is_right[data.validation.trains].all()
     assert is_right[~data.validation.trains].float().mean() < 0.45
@@ -68,11 +67,11 @@ def test_each_fold_of_the_forest_fits_its_own_labels_and_no_others(data):
 
 
 def test_tree_neighbours_average_pseudo_labels_over_shared_leaves(data):
-    forest = trees._grow(data, "random", DEFAULT.extra_trees, DEFAULT.extra_column_exponent)
-    got = trees.tree_neighbours(data).proba
+    forest = trees._grow(data, "random", RECIPE.extra_trees, RECIPE.extra_column_exponent)
+    got = fits_of(trees.tree_neighbours, data)[0]
     for fold, leaves in enumerate(forest.leaves.long().unbind(1)):
         votes = forest.leaf_proba[leaves].mean(1)
-        pseudo = balance((votes.T + 1e-3) ** 3, data.priors, DEFAULT.balance).T
+        pseudo = balance((votes.T + 1e-3) ** 3, data.priors, RECIPE.balance).T
         own = data.validation.training_set(fold + 1)
         pseudo[own.indices] = torch.eye(3)[own.classes]
         shares_leaf = (leaves[:, None] == leaves).float()  # (nodes, nodes, trees)
@@ -92,7 +91,7 @@ def test_trees_take_a_table_with_many_categories():
     codes = np.random.default_rng(1).integers(400, size=1500)
     table = pd.DataFrame(x * np.arange(1, 13)).add_prefix("x").assign(town=pd.Categorical(codes))
     model = AutoLabeler(random_state=0).fit(table, y)
-    assert model._state.prepared.nodes.rows.is_sparse
+    assert model._rows.prepared.nodes.rows.is_sparse
     assert np.mean(model.predict(table[200:]) == truth[200:]) > 0.93
 
 
@@ -100,7 +99,7 @@ def test_trees_take_a_table_with_many_categories():
 def test_a_file_whose_trees_lead_nowhere_is_refused(tmp_path, field):
     x, _, y = thresholds(200, 60)
     model = AutoLabeler(random_state=0).fit(x, y)
-    getattr(model._ensemble.base.predictors["forest"][0].trees, field)[-1] = 10**6
+    getattr(model._model.ensemble.predictors(ForestPredictor)[0].trees, field)[-1] = 10**6
     model.save(tmp_path / "m")
     with pytest.raises(InputError, match="damaged: its trees and their"):
         load(tmp_path / "m")

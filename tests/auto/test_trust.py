@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from dagefast import AutoLabeler
-from dagefast.auto import pipeline
+from dagefast.auto.learners import learned_graph
 from dagefast.core.labeled import LabeledSet
 from dagefast.diagnostics.accuracy import ValidationSet, wilson
 from dagefast.diagnostics.calibration import TemperatureScaling
@@ -41,7 +41,7 @@ def test_the_estimate_and_the_confidences_come_true_on_overlapping_classes():
 
 
 def test_labels_that_mean_nothing_get_an_estimate_of_chance(monkeypatch):
-    monkeypatch.setattr(pipeline, "learning_can_help", lambda solved: True)
+    monkeypatch.setattr(learned_graph, "promises_gain", lambda problem: True)
     rng, y = np.random.default_rng(0), np.r_[np.arange(120) % 2, np.full(200, -1)]
     models = [AutoLabeler(random_state=0).fit(x, y) for x in rng.normal(size=(4, 320, 30))]
     assert np.mean([model.accuracy_ for model in models]) < 0.58

@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 
 from dagefast import AutoLabeler, InputError, load
-from dagefast.auto import dage_stage, pipeline
+from dagefast.auto import fit as fitting
+from dagefast.auto.learners import learned_graph, network
 from dagefast.core.labeled import NO_FOLD
 from tests.compatibility.kept import KEPT
 from tests.samples import accuracy, citations, clusters, digits, hide_labels
@@ -47,8 +48,8 @@ def assert_same(model, other, x):
 
 @pytest.fixture
 def always_learns(monkeypatch):
-    monkeypatch.setattr(pipeline, "learning_can_help", lambda solved: True)
-    return spy(monkeypatch, pipeline, "learn_graphs")
+    monkeypatch.setattr(learned_graph, "promises_gain", lambda problem: True)
+    return spy(monkeypatch, learned_graph, "learn_graphs")
 
 
 @pytest.fixture
@@ -69,7 +70,7 @@ def test_where_nothing_was_learned_it_equals_a_fit_and_prepares_nothing(table, c
         "class gone": np.where(y == 0, -1, y),
     }[change]
     model, fresh = fit(x, first), fit(x, second)
-    prepared = spy(monkeypatch, pipeline, "prepare")
+    prepared = spy(monkeypatch, fitting, "prepare")
     assert model.update(second) is model
     assert not prepared
     assert_same(model, fresh, x)
@@ -102,15 +103,17 @@ def test_no_label_tests_a_graph_that_has_learned_from_it(
 ):
     x, truth, y = table
     groups = np.arange(300) // (3 if grouped else 1)
-    solved = spy(monkeypatch, pipeline, "solve")
+    solved = spy(monkeypatch, fitting, "diagnose")
     model = fit(x, y, groups if grouped else None)
     taken_back = np.where(np.isin(np.arange(300), np.flatnonzero(y >= 0)[:4]), -1, y)
     model.update(taken_back).update(with_more(y, truth, 12))
     assert len(always_learns) == 1
 
-    first, *_, last = (arguments[1] for arguments in solved)
-    learned_in = dict(zip(groups[first.labeled_rows.indices], first.validation.folds, strict=True))
-    pairs = list(zip(groups[last.labeled_rows.indices], last.validation.folds, strict=True))
+    first, *_, last = (arguments[0].problem for arguments in solved)
+    learned_in = dict(
+        zip(groups[first.validation.labeled.indices], first.validation.folds, strict=True)
+    )
+    pairs = list(zip(groups[last.validation.labeled.indices], last.validation.folds, strict=True))
     assert all(learned_in.get(group, fold) == fold for group, fold in pairs)
     assert len({(group, int(fold)) for group, fold in pairs}) == len(dict(pairs))
     assert not (last.validation.folds == NO_FOLD).any()
@@ -157,7 +160,7 @@ def test_a_model_of_the_first_release_says_that_it_cannot():
 
 def test_the_networks_are_kept(table, monkeypatch):
     x, truth, y = table
-    trained = spy(monkeypatch, dage_stage, "_train")
+    trained = spy(monkeypatch, network, "_train")
     model = fit(x, y, network=True, time_limit=1e-9).update(y := with_more(y, truth, 8))
     assert len(trained) == 5
     assert model.weights_["DAGE"] > 0
@@ -213,7 +216,7 @@ def test_an_update_that_fails_on_a_warning_changes_nothing(monkeypatch):
     x, truth, y = digits(300)
     model = fit(x, y, time_limit=1e-9)
     before = copy.deepcopy(model)
-    monkeypatch.setattr("dagefast.auto.findings.warnings_of", lambda *_: ["a finding"])
+    monkeypatch.setattr("dagefast.auto.fit.caveats", lambda *_: ["a finding"])
     with warnings.catch_warnings(action="error"), pytest.raises(Warning, match="a finding"):
         model.update(with_more(y, truth, 30))
     assert_same(model, before, x)

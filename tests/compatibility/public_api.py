@@ -7,7 +7,6 @@ from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
-import torch
 
 import dagefast
 
@@ -50,8 +49,6 @@ def public_api():
         for name in {"search_", "history_"} & fitted.keys():
             api[f"{type(model).__name__}.{name} keys"] = sorted(fitted[name][0])
     api["info keys"] = sorted(dagefast.info())
-    schemas = torch._C._jit_get_all_schemas()
-    api["torch.ops"] = sorted(str(each) for each in schemas if each.name.startswith("dagefast::"))
     return api
 
 

@@ -19,8 +19,8 @@ def find(node, tag):
             yield from find(child, tag)
 
 
-def assert_damaged(path, content, tensors, cause=""):
-    tensor_file.write(path, "model", 1, content, tensors)
+def assert_damaged(path, content, tensors, cause="", version=1):
+    tensor_file.write(path, "model", version, content, tensors)
     with pytest.raises(InputError, match=f"is damaged: .*{cause}"):
         load(path)
 
@@ -70,6 +70,28 @@ def test_a_tensor_that_does_not_fit(tmp_path, name, tag, field, change):
     changed = tensors[str(node["number"])] = change(tensors[str(node["number"])])
     node["array" if "array" in node else "tensor"] = str(changed.dtype)
     assert_damaged(tmp_path / "m", content, tensors)
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "value"),
+    [
+        ("sparse", "n_features", 10**9),
+        ("sparse", "n_features", 3),
+        ("sparse", "n_features", 300),
+        ("plain", "n_features", 5),
+        ("plain", "values", None),
+    ],
+)
+def test_packed_rows_that_do_not_fit(tmp_path, name, field, value):
+    content, tensors, _ = tensor_file.read(KEPT / f"v7-{name}.dagefast", "model", 7)
+    next(find(content, "PackedMatrix"))[field] = value
+    assert_damaged(tmp_path / "m", content, tensors, version=7)
+
+
+def test_few_values_do_not_unpack_to_a_huge_matrix(tmp_path):
+    content, tensors, _ = tensor_file.read(KEPT / "v7-sparse.dagefast", "model", 7)
+    next(find(content, "PackedMatrix")).update(is_dense=True, n_features=10**9)
+    assert_damaged(tmp_path / "m", content, tensors, "too few values", version=7)
 
 
 def test_probabilities_that_overflow_only_for_some_rows(tmp_path):

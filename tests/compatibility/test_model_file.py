@@ -4,6 +4,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from dagefast import DAGE, AutoLabeler, InputError, PGLearn, load
 from dagefast.store import migrations, objects, schema, tensor_file
 from tests.compatibility.kept import KEPT, VERSIONS, assert_same_outputs
-from tests.compatibility.models.make import MODELS, new_rows, outputs
+from tests.compatibility.models.make import MODELS, Y, new_rows, outputs
 from tests.samples import citations, digits
 
 pytestmark = pytest.mark.filterwarnings("ignore::dagefast.DagefastWarning")
@@ -38,14 +39,44 @@ def test_a_file_of_each_format_version_opens_whole(version, name):
     assert len(set(model.suggest(3))) == 3
 
 
-def test_a_loaded_model_does_not_depend_on_todays_candidates(python):
+@pytest.mark.parametrize("version", [1, VERSIONS[-1]])
+def test_a_model_loads_and_predicts_without_the_code_that_trains(python, version):
     script = f"""
-import dagefast.auto.candidates as registry
-registry.CANDIDATES = ()
+import sys
 from dagefast import load
-print(*(len(load(f"{KEPT}/v{{version}}-plain.dagefast").weights_) for version in {VERSIONS}))
+load("{KEPT}/v{version}-plain.dagefast").predict([[0, 0, 0, 0]])
+print(*sys.modules)
 """
-    assert python("-c", script).stdout.split() == ["13"] * len(VERSIONS)
+    modules = python("-c", script).stdout.split()
+    of_auto = {name.split(".")[2] for name in modules if name.startswith("dagefast.auto.")}
+    assert of_auto == {"estimator", "explain", "settings"}
+    assert not {"dagefast.dage", "dagefast.pglearn", "sklearn.tree"} & set(modules)
+
+
+@pytest.mark.parametrize("version", VERSIONS[1:])
+def test_an_older_model_is_updated_as_a_new_one_is(version):
+    model = load(KEPT / f"v{version}-sparse.dagefast").update(Y)
+    want = MODELS["sparse"]().label_distributions_
+    np.testing.assert_allclose(model.label_distributions_, want, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["counts", "words", "embeddings"])
+def test_a_file_holds_the_rows_once_and_gives_the_same_model(tmp_path, kind):
+    rng = np.random.default_rng(0)
+    x = {
+        "counts": lambda: rng.poisson(0.2, (1500, 400)),
+        "words": lambda: sp.random_array((1500, 6000), density=0.02, rng=rng).tocsr(),
+        "embeddings": lambda: rng.normal(size=(1500, 400)),
+    }[kind]()
+    y = np.where(np.arange(1500) < 20, np.arange(1500) % 2, -1)
+    model = AutoLabeler(time_limit=1e-9, random_state=0).fit(x, y)
+    model.save(tmp_path / "m")
+    tensors = load_file(tmp_path / "m")
+    once = min(4 * np.prod(x.shape), 6 * (x != 0).sum())
+    assert sum(tensor.nbytes for tensor in tensors.values()) < once + 1.3e6
+    loaded = load(tmp_path / "m")
+    np.testing.assert_array_equal(loaded.predict_proba(x[:99]), model.predict_proba(x[:99]))
+    np.testing.assert_array_equal(loaded.suggest(5), model.suggest(5))
 
 
 def test_every_stored_class_is_written_as_the_newest_kept_files_have_it():
@@ -58,7 +89,7 @@ def test_every_stored_class_is_written_as_the_newest_kept_files_have_it():
         kept |= set(stored_names(tensor_file.read(path, "model", VERSIONS[-1]).content))
         written |= set(stored_names(objects.flatten(load(path))[0]))
     assert written == kept
-    allowed = {tag for tag, each in schema.BY_TAG.items() if each.in_model_files}
+    allowed = {cls.__name__ for cls in schema.IN_MODEL_FILES}
     assert allowed == {"Embedder", *(tag for tag, _ in kept)}
 
 

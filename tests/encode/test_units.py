@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from dagefast.encode.scaling import Standardizer
+from dagefast.encode.standardize import Standardizer
 from dagefast.encode.statistics import has_common_unit
 
 rng = np.random.default_rng(0)

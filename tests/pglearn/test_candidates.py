@@ -10,7 +10,7 @@ import torch
 from dagefast import PGLearn
 from dagefast.core.context import FitContext
 from dagefast.core.labeled import LabeledSet
-from dagefast.encode.scaling import Standardizer
+from dagefast.encode.standardize import Standardizer
 from dagefast.encode.statistics import FeatureStatistics
 from dagefast.graph.neighbours import find_neighbours
 from dagefast.ops.inputs import as_rows

@@ -10,7 +10,7 @@ from sklearn.datasets import make_moons
 from sklearn.feature_extraction.text import TfidfTransformer
 
 from dagefast import PGLearn
-from dagefast.encode.scaling import Standardizer
+from dagefast.encode.standardize import Standardizer
 from dagefast.encode.statistics import FeatureStatistics
 from dagefast.pglearn.starts import unsupervised_starts
 from tests.samples import accuracy, clusters, digits, hide_labels

@@ -96,7 +96,7 @@ def test_workers_get_no_tensor_of_the_fits_device(client, monkeypatch):
 
 
 def test_the_command_takes_an_address(client, samples, no_report, monkeypatch):
-    monkeypatch.setattr("dagefast.auto.pipeline.learning_can_help", lambda solved: True)
+    monkeypatch.setattr("dagefast.auto.learners.learned_graph.promises_gain", lambda _: True)
     train = "train", "wine.csv", "--label", "cultivar", "--out"
     before = client.cluster.scheduler.n_tasks
     dagefast(*train, "here")

@@ -7,9 +7,9 @@ import torch
 
 from bench.synthetic import manifolds
 from dagefast import DAGE, AutoLabeler, PGLearn, ops
-from dagefast.auto import ensemble
-from dagefast.encode.scaling import Standardizer
+from dagefast.encode.standardize import Standardizer
 from dagefast.graph import neighbours
+from dagefast.model import ensemble
 from dagefast.ops.inputs import as_rows
 from dagefast.ops.runtime.devices import only_kernels_threaded
 from dagefast.utils import system
@@ -68,8 +68,8 @@ def test_views_share_a_search_only_where_it_finds_their_neighbours(noise_columns
     x, truth, _ = digits(1200)
     x = np.hstack([x, np.random.default_rng(0).uniform(0, 16, (1200, noise_columns))])
     model = AutoLabeler(time_limit=1e-9, random_state=0).fit(x[:800], hide_labels(truth[:800], 5))
-    fitted = model._ensemble
-    ranked = fitted.base.views_to_rank(fitted.standardizer.transform(x[800:]))
+    fitted = model._model.ensemble
+    ranked = fitted.views.views_to_rank(x[800:])
     assert ("plain" in ranked) == (noise_columns == 0)
     extended = fitted.extend(x[800:], "whitened", lambda *_: None)[0].logits
     exact = fitted.predict(model.encode(x[800:])).logits

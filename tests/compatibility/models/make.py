@@ -1,13 +1,12 @@
 """Small models that between them hold every stored class but the pretrained encoder's.
 
-Run this file with a release's own code, to write the model files and pickles of its format version
-into this folder. Those of version 1 were written by commit 8bc828d. A file is never written again.
+Run this file to write the model files and pickles of the newest format version into this folder.
+Those of each older version were written by this file as it was then, and are never written again.
 """
 
 import json
 import pickle
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
 
@@ -16,7 +15,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from dagefast import DAGE, AutoLabeler, LabeledKFold, PGLearn, load
-from dagefast.store.model_file import VERSION
+from dagefast.store.migrations import VERSION
 
 ROWS = np.arange(48)
 Y = np.where(ROWS < 12, np.array(["low", "high"])[ROWS % 2], "")
@@ -51,22 +50,17 @@ def new_rows(name, rows=ROWS[:4] + 100):
 
 
 def _auto():
-    """With every stage: a graph of all rows after a sample, a given graph, and a network."""
-    if VERSION == 1:
-        small_sample = patch.object(import_module("dagefast.auto.blended"), "SAMPLE_ROWS", 20)
-    else:
-        recipe = replace(AutoLabeler._RECIPE, sample_rows=20)
-        small_sample = patch.object(AutoLabeler, "_RECIPE", recipe)
+    """With the last round: a graph of all rows after a sample, a given graph, and a network."""
+    recipe = replace(AutoLabeler._RECIPE, sample_rows=20)
+    small_sample = patch.object(AutoLabeler, "_RECIPE", recipe)
     graph = sp.eye_array(48, k=2) + sp.eye_array(48, k=-2)
-    with small_sample, patch("dagefast.auto.estimator.DAGE", _tiny_dage):
-        model = AutoLabeler(network=True if VERSION > 1 else None, random_state=0)
+    with small_sample, patch("dagefast.auto.learners.network.DAGE", _tiny_dage):
+        model = AutoLabeler(network=True, random_state=0)
         return model.fit(new_rows("auto", ROWS), Y, graph=graph)
 
 
 def _plain():
-    """From version 3 on, with a decision for one class and a certificate."""
-    if VERSION < 3:
-        return AutoLabeler(random_state=0).fit(new_rows("plain", ROWS), Y)
+    """With a decision for one class and a certificate, but for the files before version 3."""
     model = AutoLabeler(classes=["low", "high"], positive="high", random_state=0)
     rows = model.fit(new_rows("plain", ROWS), Y).audit_rows(30)
     model.certify(rows, Y[rows % 2], target=0.8)

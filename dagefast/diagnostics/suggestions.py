@@ -1,0 +1,164 @@
+"""Active learning: the rows most worth a label, by greedy weighted facility location."""
+
+import heapq
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from dagefast.graph.knn_graph import RBFAffinity, WeightedGraph
+from dagefast.matrix import Matrix
+from dagefast.ops.kernels.knn import knn
+from dagefast.store.schema import stored
+
+MAX_ROWS = 10_000  # that are linked into a graph; callers sample larger data
+_MAX_POOL = 4000  # nodes, of which all pairwise distances are held
+# The rows are first averaged over their graph, so that distances follow its clusters.
+_K = 8
+_AFFINITY = RBFAffinity(gamma=6.2)
+_SMOOTHING_MU = 0.8
+_MAX_DISTANCE = 0.7  # of the mean one: a label says nothing beyond it, so outliers gain no more
+_MIN_UNCERTAINTY = 0.005  # a confident region without a label near it may be confidently wrong
+_MIN_DISAGREEMENT = 0.002  # learners that agree far from any label may all be wrong
+# Disagreement counts for more than uncertainty: where classes overlap, no label removes the latter.
+_DISAGREEMENT_WEIGHT = 2
+_MIN_PERIOD = 4  # of the random rows. With more of them, a rare class gets too few labels.
+
+
+def _uncertainty(confidence: np.ndarray) -> np.ndarray:
+    """Return the square of the least-confidence score."""
+    return (1 - confidence + _MIN_UNCERTAINTY) ** 2
+
+
+def select_nodes(
+    rows: Matrix,
+    count: int,
+    weights: Tensor,
+    seed: int,
+    labeled: np.ndarray | None = None,
+    clusters: list[np.ndarray] | None = None,
+) -> list[int]:
+    """Choose at most `count` of the rows. The medoid of each of the `clusters` comes first.
+
+    Each further choice is the row that most shortens the weighted sum of the rows' distances to a
+    label, found by the lazy greedy algorithm (Minoux, 1978). So a list begins with every shorter
+    list.
+    """
+    graph = WeightedGraph.build(rows, _K, _AFFINITY)
+    points = graph.average(rows.values, _SMOOTHING_MU, 1e-4).cpu()
+    chosen = []
+    for cluster in (clusters or [])[:count]:
+        to_centre = (points[cluster] - points[cluster].mean(0)).norm(dim=1)
+        chosen.append(int(cluster[int(to_centre.argmin())]))
+
+    known = np.r_[[] if labeled is None else labeled, chosen].astype(np.int64)
+    others = np.setdiff1d(np.arange(len(rows)), known)
+    pool = np.random.default_rng(seed).permutation(others)[:_MAX_POOL]
+    if len(pool) == 0:
+        return chosen
+    distances = torch.cdist(points[pool], points[pool])
+    weights = weights.cpu()[pool].float()
+    max_distance = _MAX_DISTANCE * float(distances.mean())
+    to_label = torch.full((len(pool),), max_distance)
+    if len(known):
+        squares = knn([points[known]], [points[pool]], torch.ones(rows.n_features), 1)[1]
+        to_label = squares[:, 0].sqrt().clamp(max=max_distance)
+
+    # Gains only shrink, so a stale one is an upper bound, and few need to be computed again.
+    gains = (to_label - distances).clamp(min=0) @ weights
+    heap = sorted((-gain, i) for i, gain in enumerate(gains.tolist()))
+    while heap and len(chosen) < count:
+        i = heapq.heappop(heap)[1]
+        gain = float((to_label - distances[i]).clamp(min=0) @ weights)
+        if heap and gain < -heap[0][0]:
+            heapq.heappush(heap, (-gain, i))
+        else:
+            chosen.append(int(pool[i]))
+            to_label = to_label.minimum(distances[i])
+    return chosen
+
+
+def query_by_probability(proba: np.ndarray, labeled: np.ndarray, count: int) -> np.ndarray:
+    """Choose uncertain rows that differ in their probabilities, by the Hellinger distance."""
+    confidence = proba.max(axis=1)
+    others = np.setdiff1d(np.arange(len(proba)), labeled)
+    sample = np.random.default_rng(0).permutation(others)[:MAX_ROWS]
+    by_confidence = others[np.argsort(confidence[others], kind="stable")]
+    if len(sample) <= count:
+        return by_confidence[:count]
+    rows = Matrix(torch.from_numpy(np.sqrt(proba[sample])).float(), proba.shape[1])
+    chosen = select_nodes(rows, count, torch.from_numpy(_uncertainty(confidence[sample])), seed=0)
+    return fill_up(sample[chosen], by_confidence, count)
+
+
+def fill_up(chosen: np.ndarray, others: np.ndarray, count: int) -> np.ndarray:
+    """Return `count` distinct rows: the chosen ones, and then others in their order."""
+    return np.r_[chosen, others[~np.isin(others, chosen)]][:count].astype(np.int64)
+
+
+@stored
+@dataclass(frozen=True)
+class LabelingNeeds:
+    """Where an ensemble needs labels, beside the rows of which it is unsure."""
+
+    sample_rows: np.ndarray  # those of which the nodes were made
+    sample_nodes: np.ndarray  # the node of each
+    clusters: list[np.ndarray]  # of unreached or novel nodes, the largest first
+    disagreement: np.ndarray  # (nodes,) among the base learners
+
+    @property
+    def cluster_rows(self) -> list[np.ndarray]:
+        """The rows of each of the `clusters`."""
+        return [np.sort(self.sample_rows[np.isin(self.sample_nodes, c)]) for c in self.clusters]
+
+    def query(
+        self,
+        nodes: Matrix,
+        proba: np.ndarray,
+        labeled_rows: np.ndarray,
+        positive: int | None,
+        count: int,
+    ) -> np.ndarray:
+        """Choose further rows, weighted by their uncertainty and by the learners' disagreement.
+
+        Of c classes, every c-th row or every fourth is drawn at random: few classes have a short
+        border, and labels from there alone mislead. With a `positive` class, every other row is
+        the likeliest one of that class.
+        """
+        sample, sample_nodes, confidence = self.sample_rows, self.sample_nodes, proba.max(axis=1)
+        is_labeled = np.isin(sample, labeled_rows)
+        uncertain = _uncertainty(confidence[sample])
+        disputed = self.disagreement[sample_nodes] + _MIN_DISAGREEMENT
+        weights = uncertain / uncertain.mean() + _DISAGREEMENT_WEIGHT * disputed / disputed.mean()
+        chosen = select_nodes(
+            nodes,
+            count,
+            torch.from_numpy(np.bincount(sample_nodes, weights * ~is_labeled)),
+            seed=0,  # so that a loaded model suggests the same rows
+            labeled=sample_nodes[is_labeled],
+            clusters=self.clusters,
+        )
+        by_confidence = np.argsort(confidence, kind="stable")
+        others = by_confidence[~np.isin(by_confidence, labeled_rows)]
+        first = first_rows(sample, sample_nodes)
+        rows = fill_up(first[chosen], others, count)
+        first = np.delete(first, sample_nodes[is_labeled])
+        if positive is not None:
+            likeliest = first[np.argsort(-proba[first, positive], kind="stable")]
+            return _interleaved(rows, likeliest, period=2, start=0)
+        at_random = np.random.default_rng(len(labeled_rows)).permutation(first)
+        period = max(proba.shape[1], _MIN_PERIOD)
+        return _interleaved(rows, at_random, period, start=len(self.clusters) + period - 1)
+
+
+def _interleaved(rows: np.ndarray, extra: np.ndarray, period: int, start: int) -> np.ndarray:
+    """Return as many distinct rows, with one of `extra` at `start` and in every `period` after."""
+    places = np.arange(start, len(rows), period - 1)[: len(extra)]
+    return np.asarray(pd.unique(np.insert(rows, places, extra[: len(places)]))[: len(rows)])
+
+
+def first_rows(sample: np.ndarray, sample_nodes: np.ndarray) -> np.ndarray:
+    """Return one row for each node."""
+    return sample[np.unique(sample_nodes, return_index=True)[1]]

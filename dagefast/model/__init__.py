@@ -1,0 +1,4 @@
+"""A fitted AutoLabeler as tensors and predictors. It is what is stored, and it trains nothing.
+
+Each module uses the ones before it: views, predictors, ensemble, model, checks.
+"""

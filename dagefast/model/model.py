@@ -1,0 +1,125 @@
+"""The model of one fit: the ensemble, its calibration, and what the diagnostics have found."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from dagefast.diagnostics.accuracy import BaselineComparison
+from dagefast.diagnostics.calibration import Decision, Prediction, TemperatureScaling
+from dagefast.diagnostics.class_report import HeldOutLabels
+from dagefast.diagnostics.drift import DriftProfile, Evidence
+from dagefast.diagnostics.novelty import is_novel
+from dagefast.diagnostics.suggestions import LabelingNeeds
+from dagefast.encode.encoder import Encoded
+from dagefast.graph.adjacency import check_graph
+from dagefast.graph.classifier import shrink_to_uniform
+from dagefast.matrix import Matrix
+from dagefast.model.ensemble import Ensemble, RawPrediction
+from dagefast.store.schema import stored
+
+
+@stored
+@dataclass(frozen=True)
+class FitInputs:
+    """What a fit was given beside its rows and labels, and an update needs again."""
+
+    seed: int
+    groups: Tensor | None  # (rows,) codes
+    graph: Matrix | None
+    unreadable_rows: list[int]
+
+    @property
+    def edges(self) -> sp.csr_array | None:
+        """The given graph, as `check_graph` has returned it."""
+        if self.graph is None:
+            return None
+        indptr, columns, weights = (part.cpu().numpy() for part in self.graph.parts)
+        return sp.csr_array((weights, columns, indptr), shape=(len(self.graph),) * 2)
+
+
+@stored
+@dataclass(frozen=True)
+class Model:
+    """All fitted state of an AutoLabeler, in class codes."""
+
+    inputs: FitInputs
+    ensemble: Ensemble
+    search: list[dict[str, Any]]  # PG-Learn's trials, the best first
+
+    # From logits to labels.
+    priors: np.ndarray  # (c,)
+    calibration: TemperatureScaling
+    decision: Decision | None
+    disconnection_is_common: bool  # held-out labels often had no path to a label either
+    evidence: Evidence
+    drift_profile: DriftProfile
+
+    # The findings on the training rows.
+    shares: np.ndarray  # (c, 3) of all rows, with the ends of their intervals
+    comparison: BaselineComparison
+    held_out: HeldOutLabels
+    label_issues: np.ndarray  # rows, the most suspect first
+    leaking_columns: list[tuple[str, ...]]
+    novelty: np.ndarray  # (rows,)
+    needs: LabelingNeeds
+
+    def predict(self, data: Encoded, graph: Any) -> Prediction:
+        """Predict new rows, which the user's `graph` may link among themselves."""
+        edges = None if graph is None else check_graph(graph, len(data))
+        prediction = self.calibrate(self.ensemble.predict(data, edges))
+        if self.drift_profile.lacks_a_column(data):
+            prediction.doubt(slice(None))
+        self.guess(prediction, self.evidence.rows_without(data, edges))
+        return prediction
+
+    def calibrate(self, raw: RawPrediction) -> Prediction:
+        """Return calibrated probabilities, and the rows not to trust."""
+        # A threshold below 1 / c would give every doubtful row to the positive class, so with one,
+        # doubtful rows are drawn to the priors and not to equal probabilities.
+        rates = None if self.decision is None else self.priors
+        towards = None if rates is None else torch.from_numpy(rates).to(raw.logits.device)
+        proba = self.calibration(raw.logits, raw.novelty, towards)
+        unreached = is_unreached(raw, self.disconnection_is_common)
+        if rates is None:
+            proba[unreached] = shrink_to_uniform(self.calibration(raw.logits[unreached]))
+        flags = unreached.cpu().numpy(), is_novel(raw.novelty).cpu().numpy()
+        return Prediction(proba.cpu().numpy(), *flags, self.decision, rates)
+
+    def guess(self, prediction: Prediction, rows: np.ndarray) -> None:
+        """Give rows without evidence the commonest class, at nearly equal probabilities."""
+        priors = torch.from_numpy(self.priors)[None]
+        prediction.proba[rows] = (priors if self.decision else shrink_to_uniform(priors)).numpy()
+        prediction.unreached[rows] = True
+
+    def commonest(self, classes: np.ndarray) -> tuple[Any, float]:
+        """Return the commonest class, and its proportion among all rows."""
+        shares = self.shares[:, 0]
+        return classes.tolist()[shares.argmax()], float(shares.max())
+
+    def class_report(self, classes: np.ndarray, codes: np.ndarray) -> pd.DataFrame:
+        """Return `class_report_`, where the rows got these class `codes`."""
+        report = self.held_out.class_report(self.shares[:, 0])
+        report["rows"] = np.bincount(codes, minlength=len(classes))
+        return report.set_axis(pd.Index(classes, name="class"))
+
+    def summary(self, classes: np.ndarray, has_unlabeled: bool) -> str:
+        """Return `summary_`."""
+        comparison, leaders = self.comparison, list(self.ensemble.fractions.items())[:3]
+        *others, last = (f"{title} ({fraction:.0%})" for title, fraction in leaders)
+        choice = "Chose a blend" if comparison.n_validation.any() else "Used the fixed blend,"
+        text = f"{choice} led by {', '.join(others)} and {last}. "
+        text += comparison.describe(has_unlabeled)
+        if len(self.held_out.rows) == 0 or np.isnan(comparison.ensemble.overall[0]):
+            return text
+        name, share = self.commonest(classes)
+        return f"{text} Always answering {name!r} would score about {share:.0%}."
+
+
+def is_unreached(raw: RawPrediction, disconnection_is_common: bool) -> Tensor:
+    """Return the rows whose lack of a path to a label speaks against their labels."""
+    return ~raw.reached & is_novel(raw.novelty) if disconnection_is_common else ~raw.reached
