@@ -4,12 +4,13 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from dagefast.auto.audit import CANNOT_TELL
+from dagefast.auto.estimator import AutoLabeler
 from dagefast.core.guarantee import USUAL
 from dagefast.exceptions import InputError
 from dagefast.io import predictions, run_folder
@@ -17,10 +18,8 @@ from dagefast.io.formats import h5ad
 from dagefast.io.keys import RowKeys, find_column, has_column
 from dagefast.io.labels import DEFAULT_LABEL, as_known_classes, read_labels
 from dagefast.io.reading import read_label_file
+from dagefast.jobs import outputs
 from dagefast.jobs.callbacks import SILENT, Callbacks
-from dagefast.jobs.outputs import prediction_columns
-from dagefast.jobs.record import describe_certificate
-from dagefast.jobs.suggest import prediction_frames, with_row_numbers
 from dagefast.loading import load
 from dagefast.report import page
 
@@ -37,17 +36,16 @@ def audit_rows(run: Path, n: int = USUAL.n, callbacks: Callbacks = SILENT) -> pd
     rows, expected = model.audit_rows(n), model.audit_forecast(n, USUAL.target, USUAL.confidence)
     lower = expected.lower_target and f". For that, pass --target {expected.lower_target} later"
     callbacks.note(f"{expected.text}{lower or ''}")
-    cells = pd.concat([frame[frame.index.isin(rows)] for frame in prediction_frames(run)])
-    cells = predictions.drop_own_columns(cells.loc[rows])[0]
+    cells = predictions.drop_own_columns(outputs.predictions_of(run, rows))[0]
     if has_column(cells, label):
         cells = cells.drop(columns=cells.columns[find_column(cells, label)])
-    return with_row_numbers(rows, cells.assign(**{label: ""}))
+    return outputs.with_row_numbers(rows, cells.assign(**{label: ""}))
 
 
 def run_keys(run: Path) -> RowKeys:
     """Return the keys of a run's rows, as the data was when the run read it."""
     settings = run_folder.read_record(run)["settings"]
-    cells = predictions.drop_own_columns(pd.concat(prediction_frames(run)))[0]
+    cells = predictions.drop_own_columns(pd.concat(outputs.prediction_frames(run)))[0]
     label = next((n for n in (settings["label"], DEFAULT_LABEL) if n and has_column(cells, n)), "")
     id_column = settings["id"] if settings["id"] and has_column(cells, settings["id"]) else None
     return RowKeys(cells, id_column, cells.columns[find_column(cells, label)] if label else None)
@@ -60,7 +58,7 @@ def certify(
     target: float = USUAL.target,
     confidence: float = USUAL.confidence,
     callbacks: Callbacks = SILENT,
-) -> Any:
+) -> AutoLabeler:
     """Judge a run by the filled-in file of `audit_rows`, and return its model, with `certificate_`.
 
     The certified rows are marked, and each answer becomes its row's label in the predictions. In
@@ -73,12 +71,18 @@ def certify(
             run_folder.refuse_to_overwrite([run / name for name in run_folder.RESULTS], [answers])
             answers = _read_answers(answers, run, model, label, callbacks)
         rows, names = _in_audit_order(model, answers)
-        model.certify(rows, names, target, confidence)
-        _write(run, model, {row: name for row, name in answers.items() if name}, callbacks)
+        certificate = model.certify(rows, names, target, confidence)
+        record = run_folder.read_record(run)
+        columns = _audited_columns(run, model, answers, record)
+        is_certified = np.isin(columns.index, certificate.rows)
+        columns[predictions.CERTIFIED] = np.where(is_certified, "true", "false")
+        record["rows"] = columns[predictions.STATUS].value_counts().to_dict()
+        record["certificate"] = outputs.record_of_audit(certificate)
+        _write(run, model, columns, record, callbacks)
     return model
 
 
-def _open(run: Path) -> tuple[Any, str]:
+def _open(run: Path) -> tuple[AutoLabeler, str]:
     """Return the run's model, and the name of its label column."""
     model = load(run)
     if model.describe().diagnostics is None:
@@ -89,16 +93,18 @@ def _open(run: Path) -> tuple[Any, str]:
             f"that of {run} is missing or has been edited: train again"
         )
     record = run_folder.read_record(run)
-    if "certificate" not in record and predictions.CERTIFIED in next(prediction_frames(run)):
+    if "certificate" not in record and predictions.CERTIFIED in next(
+        outputs.prediction_frames(run)
+    ):
         raise InputError(
             f"the data has a column {predictions.CERTIFIED!r}, which an audit adds: rename it, and "
             "train again"
         )
-    return model, record["settings"]["label"] or DEFAULT_LABEL
+    return cast(AutoLabeler, model), record["settings"]["label"] or DEFAULT_LABEL
 
 
 def _read_answers(
-    path: Path, run: Path, model: Any, label: str, callbacks: Callbacks
+    path: Path, run: Path, model: AutoLabeler, label: str, callbacks: Callbacks
 ) -> dict[int, str]:
     notes: list[str] = []
     cells, _ = read_label_file(path, [label, DEFAULT_LABEL], run_keys(run), notes)
@@ -113,7 +119,7 @@ def _read_answers(
     return by_row
 
 
-def _in_audit_order(model: Any, by_row: Mapping[int, str]) -> tuple[np.ndarray, np.ndarray]:
+def _in_audit_order(model: AutoLabeler, by_row: Mapping[int, str]) -> tuple[np.ndarray, np.ndarray]:
     """Return the audit's rows up to the last that has an answer, and the answers or None."""
     order = model.audit_rows(len(model.transduction_))
     places = np.flatnonzero(np.isin(order, list(by_row)))
@@ -128,14 +134,15 @@ def _in_audit_order(model: Any, by_row: Mapping[int, str]) -> tuple[np.ndarray, 
 
 
 def _audited_columns(
-    run: Path, model: Any, answers: Mapping[int, str], record: dict[str, Any]
+    run: Path, model: AutoLabeler, answers: Mapping[int, str], record: dict[str, Any]
 ) -> pd.DataFrame:
     """Return our columns for all rows anew, since an earlier audit's answers may be among them."""
+    answers = {row: name for row, name in answers.items() if name}
     prediction, rows, settings = model.transduction_details(), list(answers), record["settings"]
     codes = pd.Index(model.classes_.astype(str)).get_indexer(pd.Index(answers.values()))
     proba = prediction.proba.copy()
     proba[rows] = codes[:, None] == np.arange(proba.shape[1])
-    columns = prediction_columns(
+    columns = outputs.prediction_columns(
         model.classes_,
         replace(prediction, proba=proba),
         settings["min_confidence"],
@@ -145,24 +152,21 @@ def _audited_columns(
     columns.loc[rows, predictions.LABEL] = list(answers.values())  # which may be no class
     columns.loc[rows, [predictions.CONFIDENCE, predictions.STATUS]] = "1", "audited"
     if "data_set" in record:  # its test rows follow, and stay as they are
-        tests = [frame[frame.index >= len(columns)] for frame in prediction_frames(run)]
+        tests = [frame[frame.index >= len(columns)] for frame in outputs.prediction_frames(run)]
         columns = pd.concat([columns, *(frame[columns.columns] for frame in tests)])
-    is_certified = np.isin(columns.index, model.certificate_.rows)
-    return columns.assign(**{predictions.CERTIFIED: np.where(is_certified, "true", "false")})
+    return columns
 
 
-def _write(run: Path, model: Any, answers: Mapping[int, str], callbacks: Callbacks) -> None:
-    record = run_folder.read_record(run)
-    columns = _audited_columns(run, model, answers, record)
-    counts = columns[predictions.STATUS].value_counts().to_dict()
-    record |= {"rows": counts, "certificate": describe_certificate(model.certificate_)}
+def _write(
+    run: Path, model: AutoLabeler, columns: pd.DataFrame, record: Any, callbacks: Callbacks
+) -> None:
     copies = [name for name in _UPDATERS if (run / name).exists()]
     with run_folder.staging(run, record) as folder:
         frames = (
             predictions.side_by_side(
                 frame.drop(columns=columns.columns, errors="ignore"), columns.loc[frame.index]
             )
-            for frame in prediction_frames(run)
+            for frame in outputs.prediction_frames(run)
         )
         predictions.write_csv(folder / run_folder.PREDICTIONS, frames)
         model.save(folder / run_folder.MODEL)

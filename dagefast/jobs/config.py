@@ -1,5 +1,6 @@
 """The arguments of a training run, and the estimator that they ask for."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,29 +16,16 @@ from dagefast.io import run_folder
 from dagefast.io.formats import files_of
 from dagefast.io.options import ReadOptions
 from dagefast.io.reading import read_classes
+from dagefast.jobs.outputs import require_probabilities
 from dagefast.pglearn.estimator import PGLearn
 from dagefast.utils.system import launched_ranks
 from dagefast.utils.validation import require_choice
 
-
-@dataclass(frozen=True)
-class Method:
-    """A value of --method."""
-
-    estimator: type[SemiSupervisedClassifier]
-    progress_title: str
-
-    def takes(self, name: str) -> bool:
-        """Return whether the estimator's constructor or its `fit` has this argument."""
-        return name in self.estimator().get_params() or has_fit_parameter(self.estimator, name)
-
-
-METHODS = {
-    "auto": Method(AutoLabeler, "Learning"),
-    "pglearn": Method(PGLearn, "Learning"),
-    "dage": Method(DAGE, "Training"),
+METHODS: dict[str, type[SemiSupervisedClassifier]] = {
+    "auto": AutoLabeler,
+    "pglearn": PGLearn,
+    "dage": DAGE,
 }
-DEFAULT_METHOD = "auto"
 
 # The estimators' arguments that --set does not take, and what to use for them.
 _SET_ELSEWHERE = {
@@ -54,6 +42,8 @@ _SET_ELSEWHERE = {
     "min_recall": "--min-recall",
     "distributed": "torchrun",
 }
+# The fields that run.json leaves out: flags that change no result, and what is no flag.
+_UNRECORDED = "scheduler", "resume", "tensorboard", "read", "file", "as_released"
 
 
 @dataclass(frozen=True)
@@ -65,7 +55,7 @@ class TrainConfig:
     read: ReadOptions = field(default_factory=ReadOptions)
     edges: Path | None = None
     n_labels: int | None = None
-    method: str = DEFAULT_METHOD
+    method: str = "auto"
     recipe: str = "default"
     settings: Mapping[str, Any] = field(default_factory=dict)  # --set
     embed: str | None = None
@@ -89,13 +79,21 @@ class TrainConfig:
             *filter(None, [self.edges, self.read.classes]),
         ]
 
+    def as_flags(self) -> dict[str, Any]:
+        """Return the flags by their names on the command line, as JSON values."""
+        fields = vars(self) | vars(self.read) | vars(self.read.file)
+        flags = {name: value for name, value in fields.items() if name not in _UNRECORDED}
+        flags["set"] = dict(flags.pop("settings"))
+        flags["id"] = flags.pop("id_column")
+        flags["kind"] = [f"{name}={kind}" for name, kind in flags.pop("kinds").items()]
+        return json.loads(json.dumps(flags, default=str))
+
 
 def make_estimator(config: TrainConfig) -> SemiSupervisedClassifier:
     """Return the unfitted estimator, or raise InputError for a flag that its method lacks."""
-    method = METHODS[require_choice(config.method, "method", tuple(METHODS))]
+    model = METHODS[require_choice(config.method, "method", tuple(METHODS))]()
     is_distributed = launched_ranks()[1] > 1
-    _check_flags(config, method, is_distributed)
-    model = method.estimator()
+    _check_flags(config, is_distributed)
     accepted = model.get_params()
     settable = [name for name in accepted if name not in _SET_ELSEWHERE]
     if unknown := [name for name in config.settings if name not in settable]:
@@ -122,19 +120,16 @@ def make_estimator(config: TrainConfig) -> SemiSupervisedClassifier:
     return model.set_params(**config.settings)
 
 
-def require_probabilities(is_calibrated: bool) -> None:
-    """Refuse --min-confidence for a method whose scores only rank the rows."""
-    if not is_calibrated:
-        raise InputError(
-            f"--min-confidence needs --method {DEFAULT_METHOD}: the others' confidences only rank "
-            "the rows, and are no probabilities"
-        )
+def _takes(method: str, argument: str) -> bool:
+    """Return whether the constructor or the `fit` of the method's estimator has this argument."""
+    estimator = METHODS[method]
+    return argument in estimator().get_params() or has_fit_parameter(estimator, argument)
 
 
-def _check_flags(config: TrainConfig, method: Method, is_distributed: bool) -> None:
+def _check_flags(config: TrainConfig, is_distributed: bool) -> None:
     def require(argument: str, subject: str, reason: str = "") -> None:
-        if not method.takes(argument):
-            names = [name for name, other in METHODS.items() if other.takes(argument)]
+        if not _takes(config.method, argument):
+            names = [name for name in METHODS if _takes(name, argument)]
             raise InputError(f"{subject} --method {' or '.join(names)}{reason}")
 
     if config.read.group is not None:
@@ -144,7 +139,7 @@ def _check_flags(config: TrainConfig, method: Method, is_distributed: bool) -> N
     if config.positive is not None:
         require("positive", "--positive belongs to")
     if config.min_confidence:
-        require_probabilities(config.method == DEFAULT_METHOD)
+        require_probabilities(config.method == "auto")
     if config.recipe != "default":
         require("recipe", f"--recipe {config.recipe} needs")
     if config.edges:

@@ -22,7 +22,7 @@ from dagefast.io.edges import read_edges
 from dagefast.io.formats import files_of
 from dagefast.io.keys import ROW, RowKeys, find_column
 from dagefast.io.options import ReadOptions
-from dagefast.io.reading import read_input
+from dagefast.io.reading import image_folders, read_input
 from dagefast.io.table import InputData, Source
 from dagefast.jobs.callbacks import Callbacks
 from dagefast.jobs.config import TrainConfig
@@ -38,11 +38,11 @@ class TrainingInput:
     """All that a run has read. Exactly one of `source` and `public` is set."""
 
     data: InputData  # of a public data set, the cells have the test rows too, at the end
+    origin: dict[str, Any]  # the keys of run.json that identify the data as it was read
     source: Source | None = None
     public: datasets.Dataset | None = None
     graph: Any = None
     groups: Any = None
-    checksum: str | None = None  # of the data's file, when it was read
 
 
 def read_training_input(config: TrainConfig, *, allow_no_labels: bool = False) -> TrainingInput:
@@ -67,8 +67,11 @@ def read_training_input(config: TrainConfig, *, allow_no_labels: bool = False) -
     groups = None
     if config.read.group:
         groups = as_text(data.table.iloc[:, find_column(data.table, config.read.group)]).str.strip()
-    checksum = run_folder.checksum(path) if path.is_file() else None
-    return TrainingInput(data, source=source, graph=graph, groups=groups, checksum=checksum)
+    origin = {
+        "data_sha256": run_folder.checksum(path) if path.is_file() else None,
+        "image_folders": [str(folder.resolve()) for folder in image_folders(path)],
+    }
+    return TrainingInput(data, origin, source=source, graph=graph, groups=groups)
 
 
 def encode_input(
@@ -139,4 +142,5 @@ def _read_public(config: TrainConfig) -> TrainingInput:
     cells = pd.DataFrame({ROW: rows, "split": split, "true_label": dataset.truth})
     x = dataset.x[: dataset.n_train]
     data = InputData(cells, x, RowKeys(cells.iloc[: dataset.n_train, :0]), notes=[], labels=labels)
-    return TrainingInput(data, public=dataset, graph=dataset.train_graph)
+    origin = {"data_set": dataset.title, "complete": dataset.shortfall is None}
+    return TrainingInput(data, origin, public=dataset, graph=dataset.train_graph)

@@ -1,13 +1,47 @@
-"""The columns that train and predict add to the input's."""
+"""What the jobs write and read back: the predictions' columns, and the results in run.json.
+
+docs/reference/run-json.md explains each key, and a test holds that page to what runs write.
+"""
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dagefast.base import Prediction
-from dagefast.io.predictions import CONFIDENCE, LABEL, POSITIVE, STATUS, runner_up_columns
+from dagefast.base import Prediction, SemiSupervisedClassifier
+from dagefast.description import DiagnosticsDescription
+from dagefast.diagnostics.certificate import Certificate
+from dagefast.exceptions import InputError
+from dagefast.io import run_folder
+from dagefast.io.formats import open_table
+from dagefast.io.keys import ROW
+from dagefast.io.options import FileOptions
+from dagefast.io.predictions import (
+    CONFIDENCE,
+    LABEL,
+    POSITIVE,
+    STATUS,
+    runner_up_columns,
+    side_by_side,
+)
 
 _DECIMALS = 6
+_MAX_LISTED_ROWS = 1000
+_MAX_LISTED_CLUSTERS = 100
+
+
+def require_probabilities(is_calibrated: bool) -> None:
+    """Refuse --min-confidence for a method whose scores only rank the rows."""
+    if not is_calibrated:
+        raise InputError(
+            "--min-confidence needs --method auto: the others' confidences only rank the rows, "
+            "and are no probabilities"
+        )
 
 
 def prediction_columns(
@@ -32,6 +66,104 @@ def prediction_columns(
             columns[label_column] = names.take(codes[:, i])
             columns[confidence_column] = _as_text(proba[:, i])
     return pd.DataFrame(columns)
+
+
+def prediction_frames(run: Path) -> Iterator[pd.DataFrame]:
+    """Yield the cells of a run's predictions, a batch of rows at a time."""
+    options = FileOptions(delimiter=",", encoding="utf-8", header_line=1)
+    return open_table(run / run_folder.PREDICTIONS, options).frames()
+
+
+def predictions_of(run: Path, rows: np.ndarray) -> pd.DataFrame:
+    """Return the cells of some rows of a run's predictions, in the order of `rows`."""
+    return pd.concat([frame[frame.index.isin(rows)] for frame in prediction_frames(run)]).loc[rows]
+
+
+def with_row_numbers(rows: np.ndarray, cells: pd.DataFrame) -> pd.DataFrame:
+    """Put the column "row" before those rows' cells."""
+    if ROW in cells.columns:  # the data's own
+        is_same = cells[[ROW]].astype(str).iloc[:, 0].tolist() == list(map(str, rows))
+        cells = cells.drop(columns=ROW) if is_same else cells.rename(columns={ROW: f"{ROW}'"})
+    return side_by_side(pd.DataFrame({ROW: rows}), cells.reset_index(drop=True))
+
+
+def record_of_fit(model: SemiSupervisedClassifier) -> dict[str, Any]:
+    """Return those sections of run.json that the model's method has."""
+    fit = model.describe()
+    record: dict[str, Any] = {}
+    if fit.ensemble:
+        classes = map(str, model.classes_.tolist())
+        record["blend"] = {
+            "summary": fit.ensemble.summary,
+            "weights": fit.ensemble.weights,
+            "priors": dict(zip(classes, fit.ensemble.priors.tolist(), strict=True)),
+        }
+    if fit.diagnostics:
+        record["trust"] = _record_of_diagnostics(fit.diagnostics)
+    if (graph := fit.graph) and not fit.ensemble:
+        weights = graph.bandwidths.tolist()
+        record["graph"] = {
+            "k": graph.k,
+            "mu": graph.mu,
+            "configurations_tried": len(graph.search),
+            "chosen": graph.search[0] if graph.search else None,
+            "feature_weights": dict(zip(graph.feature_names, weights, strict=True)),
+        }
+    if graph:
+        record["neighbours"] = {
+            "search": "exact" if graph.neighbour_recall is None else "approximate",
+            "recall": 1.0 if graph.neighbour_recall is None else graph.neighbour_recall,
+        }
+    if fit.training:
+        record["training"] = {
+            "steps": fit.training.steps,
+            "losses": fit.training.history[-1],
+            "comparison": fit.training.comparison,
+        }
+    return record
+
+
+def record_of_audit(certificate: Certificate) -> dict[str, Any]:
+    """Return the section "certificate". The rows themselves are marked in the predictions."""
+    return {
+        "summary": str(certificate),
+        "rows": len(certificate.rows),
+        "lower_bound": certificate.lower_bound,
+        "target": certificate.target,
+        "confidence": certificate.confidence,
+        "answers": certificate.n_answers,
+        "accuracy": certificate.accuracy,
+        "accuracy_interval": certificate.accuracy_interval,
+        "class_shares": _as_records(certificate.class_shares),
+        "more_answers": certificate.more_answers,
+    }
+
+
+def _record_of_diagnostics(diagnostics: DiagnosticsDescription) -> dict[str, Any]:
+    overall, *classes = _as_records(diagnostics.accuracy_table)
+    clusters = diagnostics.unfamiliar_clusters[:_MAX_LISTED_CLUSTERS]
+    return {
+        "accuracy": None if math.isnan(diagnostics.accuracy) else diagnostics.accuracy,
+        "accuracy_interval": diagnostics.accuracy_interval,
+        "class_shares": _as_records(diagnostics.class_shares),
+        "baseline_accuracy": diagnostics.commonest[1],
+        "threshold": diagnostics.threshold,
+        "class_report": _as_records(diagnostics.class_report),
+        "labels_alone": overall["labels_alone"],
+        "labels_alone_interval": (overall["labels_alone_low"], overall["labels_alone_high"]),
+        "held_out_labels": overall["held_out"],
+        "unlabeled_helped": diagnostics.unlabeled_helped,
+        "classes": classes,
+        "coverage": diagnostics.coverage.to_dict("records"),
+        "suspect_labels": diagnostics.label_issues[:_MAX_LISTED_ROWS].tolist(),
+        "giveaways": diagnostics.leaking_columns,
+        "unfamiliar_clusters": [rows[:_MAX_LISTED_ROWS].tolist() for rows in clusters],
+    }
+
+
+def _as_records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """pandas' own JSON has null for NaN."""
+    return list(json.loads(table.reset_index().to_json(orient="records")))
 
 
 def _as_text(proba: np.ndarray) -> "pd.Index[str]":

@@ -17,13 +17,11 @@ from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.io import predictions, run_folder
 from dagefast.io.edges import read_edges
 from dagefast.io.formats import files_of, suffix_of
-from dagefast.io.formats.folders import suffix_to_read, visible_files
 from dagefast.io.keys import RowKeys
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.reading import read_new_rows
 from dagefast.jobs.callbacks import SILENT, Callbacks
-from dagefast.jobs.config import require_probabilities
-from dagefast.jobs.outputs import prediction_columns
+from dagefast.jobs.outputs import prediction_columns, require_probabilities
 from dagefast.loading import load
 from dagefast.utils.system import replacing
 
@@ -69,17 +67,17 @@ def predict(
             data, read, model.encoder_, notes, edges is not None
         ):
             model.encoder_ = encoder
-            if not len(cells):
+            if len(cells):
+                graph = read_edges(edges, RowKeys(cells, id_column), notes) if edges else None
+                encoded = model.encode(x)
+                prediction = model.predict_details(encoded, graph)
+                if monitor:
+                    monitor.add(encoded, prediction.novel)
+            else:  # a header without rows still gets all our columns
                 fitted = model.transduction_details()
-                nothing = replace(Prediction.from_proba(fitted.proba[:0]), decision=fitted.decision)
-                added = prediction_columns(model.classes_, nothing, min_confidence, runners_up)
-                yield predictions.side_by_side(cells, added)
-                continue
-            graph = read_edges(edges, RowKeys(cells, id_column), notes) if edges else None
-            encoded = model.encode(x)
-            prediction = model.predict_details(encoded, graph)
-            if monitor:
-                monitor.add(encoded, prediction.novel)
+                prediction = replace(
+                    Prediction.from_proba(fitted.proba[:0]), decision=fitted.decision
+                )
             added = prediction_columns(model.classes_, prediction, min_confidence, runners_up)
             counts.update(added[predictions.STATUS].tolist())
             yield predictions.side_by_side(cells.reset_index(drop=True), added)
@@ -123,6 +121,8 @@ def _check_output(out: Path, run: Path, data: Path, edges: Path | None, writes_p
         )
     place, suffix = out.resolve(), suffix_of(out.name) or ".parquet"
     if data.is_dir():  # a later read of it would take the predictions for rows
+        from dagefast.io.formats.folders import suffix_to_read, visible_files
+
         is_part = place.is_relative_to(data.resolve())
         is_part = is_part and suffix_to_read(list(visible_files(data))) == suffix
     else:

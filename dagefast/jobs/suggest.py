@@ -1,23 +1,20 @@
 """Chooses the rows to label next, after a run or before any label exists."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from dagefast.auto.estimator import AutoLabeler
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
-from dagefast.io.formats import open_table
-from dagefast.io.keys import ROW, has_column
+from dagefast.io.keys import has_column
 from dagefast.io.labels import DEFAULT_LABEL
-from dagefast.io.options import FileOptions, ReadOptions
-from dagefast.io.predictions import side_by_side
+from dagefast.io.options import ReadOptions
 from dagefast.io.reading import read_input
 from dagefast.jobs.callbacks import SILENT, Callbacks
-from dagefast.jobs.config import DEFAULT_METHOD, METHODS
 from dagefast.jobs.inputs import encode_input
+from dagefast.jobs.outputs import predictions_of, with_row_numbers
 from dagefast.loading import load
 
 
@@ -45,28 +42,13 @@ def suggest(
     return with_row_numbers(rows, cells)
 
 
-def with_row_numbers(rows: np.ndarray, cells: pd.DataFrame) -> pd.DataFrame:
-    """Put the column "row" before those rows' cells."""
-    if ROW in cells.columns:  # the data's own
-        is_same = cells[[ROW]].astype(str).iloc[:, 0].tolist() == list(map(str, rows))
-        cells = cells.drop(columns=ROW) if is_same else cells.rename(columns={ROW: f"{ROW}'"})
-    return side_by_side(pd.DataFrame({ROW: rows}), cells.reset_index(drop=True))
-
-
 def _from_run(run: Path, n: int, callbacks: Callbacks) -> tuple[np.ndarray, pd.DataFrame]:
     rows = load(run).suggest(n)
     path = run / run_folder.PREDICTIONS
     if not run_folder.is_as_written(path):  # its rows may have been sorted
         callbacks.note(f"{path} is missing or has been edited, so only the rows' numbers are shown")
         return rows, pd.DataFrame({DEFAULT_LABEL: ""}, index=rows)
-    frames = prediction_frames(run)
-    return rows, pd.concat([frame[frame.index.isin(rows)] for frame in frames]).loc[rows]
-
-
-def prediction_frames(run: Path) -> Iterator[pd.DataFrame]:
-    """Yield the cells of a run's predictions, a batch of rows at a time."""
-    options = FileOptions(delimiter=",", encoding="utf-8", header_line=1)
-    return open_table(run / run_folder.PREDICTIONS, options).frames()
+    return rows, predictions_of(run, rows)
 
 
 def _from_data(
@@ -77,8 +59,7 @@ def _from_data(
         callbacks.note(
             "these are first rows, chosen without the labels; `dagefast train` can use those"
         )
-    # Only the default method's `suggest` takes rows that it was not fitted on.
-    model: Any = METHODS[DEFAULT_METHOD].estimator(embed=embed, random_state=seed)
+    model = AutoLabeler(embed=embed, random_state=seed)
     rows = model.suggest(n, encode_input(model, data, None, callbacks))
     cells = data.cells.iloc[rows]
     label = options.label or DEFAULT_LABEL

@@ -18,16 +18,15 @@ from dagefast.core.context import dask_client
 from dagefast.dage.runtime.checkpoint import is_checkpoint
 from dagefast.description import DiagnosticsDescription
 from dagefast.encode.encoder import Encoded
+from dagefast.environment import info
 from dagefast.io import predictions, run_folder
-from dagefast.io.table import InputData
 from dagefast.jobs.callbacks import SILENT, Callbacks
-from dagefast.jobs.config import METHODS, TrainConfig, make_estimator
+from dagefast.jobs.config import TrainConfig, make_estimator
 from dagefast.jobs.inputs import TrainingInput, encode_input, read_training_input
-from dagefast.jobs.outputs import prediction_columns
-from dagefast.jobs.record import RunRecord, make_record
+from dagefast.jobs.outputs import prediction_columns, record_of_fit
 from dagefast.report import page
 from dagefast.utils.system import launched_ranks
-from dagefast.utils.validation import adding_notes, require_real
+from dagefast.utils.validation import adding_notes, listed, require_real
 
 _LEAST_SECONDS = 1e-9  # a limit must be positive; this one asks for the least possible fit
 _MAX_NOTED_LEAKS = 10
@@ -40,7 +39,7 @@ class TrainResult:
     """A finished run."""
 
     model: SemiSupervisedClassifier
-    record: RunRecord  # as in run.json, but for the files' checksums
+    record: dict[str, Any]  # as in run.json, but for the files' checksums
 
 
 def train(
@@ -60,41 +59,43 @@ def train(
         with dask_client(config.scheduler):
             pass  # an address that fails does so now, and not after minutes of reading
         inputs = inputs or read_training_input(config)
-        with adding_notes(inputs.data.notes):
+        data = inputs.data
+        with adding_notes(data.notes):
             if inputs.public and config.positive and config.positive.isdecimal():
                 model.set_params(positive=int(config.positive))  # its classes are numbers
-            labels = model.encode_labels(inputs.data.labels, len(inputs.data.labels))
+            # Bad labels are refused before the rows are encoded, which may take minutes.
+            labels = model.encode_labels(data.labels, len(data.labels))
 
         with run_folder.locked(config.out) if is_writer else nullcontext():
-            encoded = encode_input(model, inputs.data, labels, callbacks)
-            if is_writer and not config.resume:
-                _keep_other_checkpoint(model, callbacks)
-            with _time_limit_less(model, time.perf_counter() - start):
-                fit(model, encoded, inputs, config, callbacks)
+            encoded = encode_input(model, data, labels, callbacks)
+            if is_writer:
+                _check_checkpoint(model, config.resume, callbacks)
+            fit(model, encoded, inputs, config, callbacks, time.perf_counter() - start)
             if not is_writer:
                 return None
-            findings = _list_findings(model.describe().diagnostics, inputs.data.keys.ids)
+            findings = _list_findings(model.describe().diagnostics, data.keys.ids)
             for message in findings:
                 callbacks.note(message)
 
             columns, test_errors = _label_rows(model, inputs, config)
-            counts = columns[predictions.STATUS].value_counts()
-            record = make_record(
-                config,
-                inputs,
-                model,
-                encoded,
-                rows={str(status): count for status, count in counts.items()},
-                notes=[*inputs.data.notes, *findings],
-                warnings=warned,
-                test_errors=test_errors,
-            )
+            record = {
+                **_record_of_setup(model, encoded, inputs, config),
+                "rows": columns[predictions.STATUS].value_counts().to_dict(),
+                "notes": [*data.notes, *findings],
+                "warnings": warned,
+                **record_of_fit(model),
+            }
+            if test_errors:
+                record["test_error_percent"] = test_errors
 
             with run_folder.staging(config.out, record) as folder:
-                report_notes = [*warned, *findings, *inputs.data.notes]
+                title, notes = Path(config.data).resolve().name, [*warned, *findings, *data.notes]
                 _write_predictions(folder, inputs, columns)
                 model.save(folder / run_folder.MODEL)
-                _write_report(folder, model, encoded, inputs.data, config, report_notes)
+                html = page.render(
+                    model, encoded, data.x, data.shown_cells, title, notes, data.keys.ids
+                )
+                (folder / run_folder.REPORT).write_text(html, encoding="utf-8", errors="replace")
                 for message in run_folder.keep_edits(config.out):
                     callbacks.note(message)
                 record["seconds"] = round(time.perf_counter() - start, 3)
@@ -107,21 +108,22 @@ def fit(
     inputs: TrainingInput,
     config: TrainConfig,
     callbacks: Callbacks,
+    seconds_spent: float,
 ) -> None:
-    """Fit the model, with whichever of the groups, the graph and the cluster it takes."""
+    """Fit in the time that is left, with whichever of the groups, graph and cluster it takes."""
     params = model.get_params()
     if inputs.public and params.get("recipe") in ("paper", "authors"):
         published = inputs.public.paper_settings
         model.set_params(**{name: published[name] for name in published if name in params})
         model.set_params(**config.settings)
-    if config.resume and not params["checkpoint"].exists():
-        callbacks.note(
-            f"there is no {params['checkpoint']} to resume from, so the run starts afresh"
-        )
+    if (limit := model.time_limit) is not None:
+        left = require_real(limit, "time_limit", 0, math.inf, "(]") - seconds_spent
+        model.set_params(time_limit=max(left, _LEAST_SECONDS))
     offered = {"groups": inputs.groups, "graph": inputs.graph, "scheduler": config.scheduler}
     arguments = {name: value for name, value in offered.items() if has_fit_parameter(model, name)}
-    with callbacks.progress(METHODS[config.method].progress_title) as progress:
+    with callbacks.progress("Training" if config.method == "dage" else "Learning") as progress:
         model.fit(encoded, inputs.data.labels, progress=progress, **arguments)
+    model.set_params(time_limit=limit)  # the user's own, for the model file and run.json
     training = model.describe().training
     if training and (comparison := training.comparison):
         callbacks.note(
@@ -130,24 +132,13 @@ def fit(
         )
 
 
-def _keep_other_checkpoint(model: SemiSupervisedClassifier, callbacks: Callbacks) -> None:
-    """Set aside another program's file in the place where the fit will write its own."""
+def _check_checkpoint(model: SemiSupervisedClassifier, resume: bool, callbacks: Callbacks) -> None:
+    """Note that there is nothing to resume, or set aside another program's file in its place."""
     path = model.get_params().get("checkpoint")
-    if path and path.is_file() and not is_checkpoint(path):
+    if path and resume and not path.exists():
+        callbacks.note(f"there is no {path} to resume from, so the run starts afresh")
+    elif path and not resume and path.is_file() and not is_checkpoint(path):
         callbacks.note(run_folder.set_aside(path))
-
-
-@contextmanager
-def _time_limit_less(model: SemiSupervisedClassifier, spent: float) -> Iterator[None]:
-    """Give the model only the seconds that are left, and then the user's own limit again."""
-    limit = model.time_limit
-    if limit is not None:
-        left = require_real(limit, "time_limit", 0, math.inf, "(]") - spent
-        model.set_params(time_limit=max(left, _LEAST_SECONDS))
-    try:
-        yield
-    finally:
-        model.set_params(time_limit=limit)
 
 
 @contextmanager
@@ -173,8 +164,8 @@ def _list_findings(
         return []
     findings = []
     for names in diagnostics.leaking_columns[:_MAX_NOTED_LEAKS]:
-        listed = " and ".join(map(repr, names))
-        subject = f"columns {listed} together give" if len(names) > 1 else f"column {listed} gives"
+        joined = " and ".join(map(repr, names))
+        subject = f"columns {joined} together give" if len(names) > 1 else f"column {joined} gives"
         findings.append(
             f"the {subject} the label away: if that would not be known for a new row, --ignore it"
         )
@@ -191,9 +182,7 @@ def _list_findings(
 
 
 def _list_rows(rows: np.ndarray, ids: "pd.Series[str] | None") -> str:
-    more = ", ..." if len(rows) > _MAX_NOTED_ROWS else ""
-    first = rows[:_MAX_NOTED_ROWS]
-    return ", ".join(map(str, first if ids is None else ids.iloc[first])) + more
+    return listed(rows if ids is None else ids.iloc[rows], _MAX_NOTED_ROWS, quoted=False)
 
 
 def _label_rows(
@@ -226,14 +215,19 @@ def _write_predictions(folder: Path, inputs: TrainingInput, columns: pd.DataFram
         inputs.source.write_copy(folder, frame, inputs.data.source_columns)
 
 
-def _write_report(
-    folder: Path,
-    model: SemiSupervisedClassifier,
-    encoded: Encoded,
-    data: InputData,
-    config: TrainConfig,
-    notes: list[str],
-) -> None:
-    title = Path(config.data).resolve().name
-    html = page.render(model, encoded, data.x, data.shown_cells, title, notes, data.keys.ids)
-    (folder / run_folder.REPORT).write_text(html, encoding="utf-8", errors="replace")
+def _record_of_setup(
+    model: SemiSupervisedClassifier, encoded: Encoded, inputs: TrainingInput, config: TrainConfig
+) -> dict[str, Any]:
+    """Return what run.json says on the flags, the data, the machine and the encoding."""
+    params, embedder, backend = model.get_params(), model.encoder_.embedder, info()
+    # --set overrules these flags.
+    as_used = {name: params[name] for name in ("recipe", "time_limit", "device") if name in params}
+    return {
+        "settings": config.as_flags() | as_used,
+        **inputs.origin,
+        "versions": backend.pop("versions"),
+        "backend": backend | {"device": str(model.device_for(encoded))},
+        "classes": model.classes_.tolist(),
+        "columns": {column.name: column.kind for column in model.encoder_.columns or []},
+        "pretrained": {"name": embedder.name, "revision": embedder.revision} if embedder else None,
+    }

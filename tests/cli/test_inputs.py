@@ -9,7 +9,6 @@ import openpyxl
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-import torch
 from PIL import Image
 from scipy.io import savemat
 
@@ -240,20 +239,6 @@ def test_an_unreadable_image_is_reported_and_keeps_its_row():
     assert read(WRITTEN) == rows
     dagefast("train", WRITTEN, "--label", "label", "--out", "again", *QUICK)
     assert read(Path("again/predictions.csv")) == rows
-
-
-@pytest.fixture
-def tiny_model():
-    from transformers import BertConfig, BertModel, BertTokenizer
-
-    torch.manual_seed(0)
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "card", "transfer", "app"]
-    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
-    BertModel(BertConfig(vocab_size=len(words), intermediate_size=8, **sizes)).save_pretrained(
-        "bert"
-    )
-    BertTokenizer({word: i for i, word in enumerate(words)}).save_pretrained("bert")
-    return "bert"
 
 
 def test_an_interrupted_embedding_redoes_nothing_and_the_model_names_its_encoder(

@@ -16,6 +16,7 @@ from dagefast.cli import main
 from dagefast.encode import columns, kinds
 from dagefast.io.formats import FORMATS
 from dagefast.io.options import ReadOptions
+from dagefast.jobs.audit import certify
 from dagefast.jobs.callbacks import Callbacks
 from dagefast.jobs.config import METHODS, TrainConfig, make_estimator
 from dagefast.jobs.predict import predict
@@ -23,7 +24,9 @@ from dagefast.jobs.suggest import suggest
 from dagefast.jobs.train import train
 from dagefast.store import tensor_file
 from dagefast.store.migrations import VERSION
+from tests.cli.release.make import list_keys
 from tests.command import QUICK, dagefast, read, record
+from tests.samples import clusters
 from tests.tools import ROOT
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -68,6 +71,27 @@ def test_the_manuals_example_runs(samples):
     names = {}
     exec(example, names)
     assert (names["counts"].total(), len(names["rows"])) == (178, 20)
+
+
+@pytest.mark.filterwarnings("ignore::dagefast.DagefastWarning")
+def test_the_manual_lists_exactly_the_keys_that_runs_write(samples, tiny_model, monkeypatch):
+    x, truth = clusters([0, 1], size=30)
+    made_up = datasets.Dataset("cora", x, truth, n_train=50)
+    monkeypatch.setattr(datasets, "read_dataset", lambda _: made_up)
+    runs = {
+        "auto": ("questions.csv", "--label", "topic", "--embed", tiny_model),
+        "pglearn": ("cora", "--n-labels", 10),
+        "dage": ("t.csv", "--label", "kind", "--set", "steps=2"),
+    }
+    for method, flags in runs.items():
+        dagefast("train", *flags, "--method", method, "--out", method, *QUICK)
+    certify(Path("auto"), dict.fromkeys(load("auto").audit_rows(5).tolist(), "card"))
+
+    page = (ROOT / "docs/reference/run-json.md").read_text()
+    listed = re.findall(r"`(.*?)`", " ".join(re.findall(r"^\| (`.*?) \|", page, re.M)))
+    sections = {key.rpartition(".")[0] for key in listed}
+    written = {key for method in runs for key in list_keys(record(Path(method)))}
+    assert sorted(listed) == sorted(key for key in written if key.rpartition(".")[0] in sections)
 
 
 def test_a_jobs_warnings_reach_both_its_caller_and_its_record():

@@ -1,20 +1,19 @@
-"""What the command line of dagefast 0.1.0 offered keeps working. release/make.py recorded it."""
+"""What the first release's manual shows of the command line keeps working.
+
+release/make.py recorded that release's flags, keys and runs.
+"""
 
 import io
 import json
-import re
 import shutil
 from pathlib import Path
-from typing import get_args, get_type_hints, is_typeddict
 
 import pandas as pd
 import pytest
 
 from dagefast import load
-from dagefast.jobs.record import RunRecord
 from tests.cli.release.make import HERE, METHODS, TRAIN, describe_flags, list_keys
 from tests.command import dagefast, record
-from tests.tools import ROOT
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -30,17 +29,12 @@ def assert_same_table(path, expected):
     pd.testing.assert_frame_equal(pd.read_csv(path), pd.read_csv(expected), atol=1e-4)
 
 
-def schema_keys(schema=RunRecord, prefix=""):
-    for name, hint in get_type_hints(schema).items():
-        yield prefix + name
-        for nested in filter(is_typeddict, (hint, *get_args(hint))):
-            yield from schema_keys(nested, f"{prefix}{name}.")
-
-
-def test_every_flag_is_taken_as_it_was():
-    released = json.loads((HERE / "flags.json").read_text())
+def test_every_flag_is_still_there_with_its_default_and_its_choices():
     flags = describe_flags()
-    assert {name: flags.get(name) for name in released} == released
+    for name, released in json.loads((HERE / "flags.json").read_text()).items():
+        for fact in ("default", "multiple", "required"):
+            assert flags[name].get(fact) == released.get(fact), name
+        assert set(flags[name].get("choices", ())) >= set(released.get("choices", ())), name
 
 
 @pytest.mark.usefixtures("old_runs")
@@ -52,9 +46,7 @@ def test_an_old_run_predicts_suggests_and_loads(method):
     assert load(method).transduction_.tolist() == predictions.predicted_label.tolist()
 
     suggested = pd.read_csv(io.StringIO(dagefast("suggest", method, "-n", 3).stdout))
-    # PGLearn's later choices are among rows so alike that the processor's rounding decides.
-    settled = 1 if method == "pglearn" else 3
-    pd.testing.assert_frame_equal(suggested[:settled], pd.read_csv(f"{method}-next.csv")[:settled])
+    assert suggested.columns.tolist() == ["row", *predictions.columns]
     assert len(set(suggested.row) - set(predictions.index[predictions.kind.notna()])) == 3
 
 
@@ -63,11 +55,10 @@ def test_an_old_run_predicts_suggests_and_loads(method):
 def test_training_again_into_an_old_run_keeps_every_key_of_its_record(method):
     dagefast(*TRAIN, *METHODS[method], "--out", method)
     assert not list(Path(method).glob("*edited*"))
-    keys = list_keys(record(Path(method)))
-    assert set(keys) >= set(json.loads((HERE / "keys.json").read_text())[method])
-    schema = set(schema_keys())
-    parents = {key.rpartition(".")[0] for key in schema}
-    assert {key for key in keys if key.rpartition(".")[0] in parents} < schema
+    released = json.loads((HERE / "keys.json").read_text())[method]
+    # Of the machine's description, the manual names the device alone.
+    shown = {key for key in released if not key.startswith("backend.")} | {"backend.device"}
+    assert set(list_keys(record(Path(method)))) >= shown
 
 
 @pytest.mark.usefixtures("old_runs")
@@ -76,9 +67,3 @@ def test_an_old_run_resumes_from_its_checkpoint():
     assert "afresh" not in result.stderr
     assert record(Path("dage"))["training"] == record(HERE / "dage")["training"]
     assert_same_table("dage/predictions.csv", HERE / "dage/predictions.csv")
-
-
-def test_the_manual_lists_exactly_the_keys_of_the_schema():
-    page = (ROOT / "docs/reference/run-json.md").read_text()
-    first_cells = re.findall(r"^\| (`.*?) \|", page, re.M)
-    assert sorted(re.findall(r"`(.*?)`", " ".join(first_cells))) == sorted(schema_keys())

@@ -73,8 +73,6 @@ def write_all():
         folder = Path(method)
         main([*TRAIN, *flags, "--out", method], standalone_mode=False)
         main(["predict", method, "table.csv", "--out", f"{method}-new.csv"], standalone_mode=False)
-        with Path(f"{method}-next.csv").open("w") as file, contextlib.redirect_stdout(file):
-            main(["suggest", method, "-n", "3"], standalone_mode=False)
         record = json.loads((folder / "run.json").read_text())
         keys[method] = list_keys(record)
         record["image_folders"] = ["."]  # in place of this machine's path
