@@ -96,7 +96,7 @@ def measure_command(x: np.ndarray, truth: np.ndarray, y: np.ndarray) -> dict[str
         csv.write_csv(pa.table(columns | {"label": pa.array(y, mask=y < 0)}), f"{folder}/rows.csv")
         script = (
             "import sys; from bench.scale import peak_gigabytes;"
-            "from dagefast.cli.train import train;"
+            "from dagefast.train import train;"
             "train(sys.argv[1:], standalone_mode=False); print(peak_gigabytes())"
         )
         command = [f"{folder}/rows.csv", "--label", "label", "--out", folder]

@@ -1,4 +1,4 @@
-"""Shows tables, and on standard error progress, notes and errors; and sets the exit status."""
+"""Shows results, and on standard error progress, notes and errors; and sets the exit status."""
 
 import re
 import sys
@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
@@ -18,7 +20,8 @@ from torch.distributed import DistError
 
 from dagefast.base import SemiSupervisedClassifier
 from dagefast.exceptions import InputError
-from dagefast.io.predictions import print_csv
+from dagefast.io.predictions import CERTIFIED, print_csv
+from dagefast.io.run_folder import PREDICTIONS, REPORT
 from dagefast.jobs.callbacks import Callbacks, ShowProgress
 from dagefast.utils.system import launched_ranks
 
@@ -46,9 +49,9 @@ def reporting() -> Iterator[Callbacks]:
     """
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
-        warnings.showwarning = _show_warning  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: _show("Warning", message)
         try:
-            yield Callbacks(note, _progress_bar)
+            yield Callbacks(partial(_show, "Note"), _progress_bar)
         except InputError as error:
             raise _BadInput(str(error)) from error
         except (DistError, FloatingPointError, ImportError, OutOfMemoryError) as error:
@@ -60,12 +63,6 @@ def reporting() -> Iterator[Callbacks]:
             raise _BadInput(cause) from error
 
 
-def note(message: str) -> None:
-    """Show a note."""
-    if _is_first_rank():
-        click.echo(f"Note: {printable(message)}", err=True)
-
-
 def print_table(table: pd.DataFrame) -> None:
     """Print rows as CSV in UTF-8, on standard output."""
     if hasattr(sys.stdout, "reconfigure"):
@@ -75,14 +72,32 @@ def print_table(table: pd.DataFrame) -> None:
     print_csv(sys.stdout, [table])
 
 
-def print_verdict(model: SemiSupervisedClassifier) -> None:
-    """Say how right the labels are, against what, which class is missed, and what to do next."""
-    from dagefast.report.verdict import verdict_on
+def print_summary(model: SemiSupervisedClassifier, record: dict[str, Any]) -> None:
+    """Print the result of a training run."""
+    _print_verdict(model)
+    if (positive := record["settings"]["positive"]) is not None:
+        own = next(c for c in record["trust"]["class_report"] if str(c["class"]) == positive)
+        _show(
+            "Note",
+            f"a row is {positive!r} from a probability of {record['trust']['threshold']:.3g} "
+            f"on. That finds {own['correct']} of its {own['held_out']} held-out labels, and "
+            f"{own['predicted'] - own['correct']} labels of other classes",
+        )
+    out, counts = Path(record["settings"]["out"]), record["rows"]
+    click.echo(
+        f"Labeled {sum(counts.values()):,} rows in {record['seconds']:.1f} s "
+        f"({format_counts(counts)}): {out / PREDICTIONS}, {out / REPORT}"
+    )
+    if errors := record.get("test_error_percent"):
+        rates = ", ".join(f"{name} {rate:.2f}%" for name, rate in errors.items())
+        click.echo(f"Test error on {record['data_set']}: {rates}")
 
-    if judged := verdict_on(model):
-        headline, baseline, missed, next_step = judged[1]
-        for line in filter(None, [f"{headline} {baseline}", missed, f"Next: {next_step}"]):
-            click.echo(printable(line))
+
+def print_certificate(model: SemiSupervisedClassifier, run: Path) -> None:
+    """Print the result of an audit."""
+    click.echo(model.certificate_)
+    _print_verdict(model)
+    click.echo(f"The column {CERTIFIED} of {run / PREDICTIONS} marks the certified rows.")
 
 
 def format_counts(counts: Mapping[str, int]) -> str:
@@ -90,14 +105,24 @@ def format_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in sorted(counts.items()))
 
 
+def _print_verdict(model: SemiSupervisedClassifier) -> None:
+    """Say how right the labels are, against what, which class is missed, and what to do next."""
+    from dagefast.report.verdict import verdict_on  # the package loads matplotlib
+
+    if judged := verdict_on(model):
+        headline, baseline, missed, next_step = judged[1]
+        for line in filter(None, [f"{headline} {baseline}", missed, f"Next: {next_step}"]):
+            click.echo(printable(line))
+
+
 def _is_first_rank() -> bool:
     """Under torchrun, only the first rank prints."""
     return launched_ranks()[0] == 0
 
 
-def _show_warning(message: Any, *details: Any) -> None:
+def _show(kind: str, message: object) -> None:
     if _is_first_rank():
-        click.echo(f"Warning: {printable(str(message))}", err=True)
+        click.echo(f"{kind}: {printable(str(message))}", err=True)
 
 
 @contextmanager
