@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import rc_context
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
@@ -24,7 +24,7 @@ from dagefast.encode.cells import flattened
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import check_input
 from dagefast.report import plots
-from dagefast.report.rows import as_jpeg, columns_to_show, image_reader, shorten
+from dagefast.report.cards import Cards, shorten
 from dagefast.report.verdict import MIN_LABELS_FOR_RATE, verdict_on
 from dagefast.utils.system import replacing
 from dagefast.version import __version__
@@ -44,6 +44,11 @@ _THUMBNAIL_PIXELS = 64
 # Text stays text, so that the browser finds the glyphs that matplotlib's font lacks.
 _PLOT_STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "dagefast", "font.size": 9}
 
+_TEMPLATES = Environment(
+    loader=PackageLoader("dagefast.report", "."), autoescape=True, undefined=StrictUndefined
+)
+_TEMPLATES.filters["shorten"] = shorten
+
 
 def write_report(model: SemiSupervisedClassifier, X: Any, path: str | os.PathLike[str]) -> None:
     """Write a self-contained HTML page on a fitted model.
@@ -58,10 +63,8 @@ def write_report(model: SemiSupervisedClassifier, X: Any, path: str | os.PathLik
         The file to write. Its stem is the page's title.
     """
     x = check_input(X)
-    cells = x if isinstance(x, pd.DataFrame) else None
-    page = render(
-        model, model.encode(X), x if cells is None else flattened(cells), cells, Path(path).stem
-    )
+    cells, x = (x, flattened(x)) if isinstance(x, pd.DataFrame) else (pd.DataFrame(), x)
+    page = render(model, model.encode(X), x, cells, Path(path).stem)
     with replacing(Path(path)) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
 
@@ -70,7 +73,7 @@ def render(
     model: SemiSupervisedClassifier,
     data: Encoded,
     x: Any,
-    cells: pd.DataFrame | None,
+    cells: pd.DataFrame,
     title: str,
     notes: Sequence[str] = (),
     names: "pd.Series[str] | None" = None,
@@ -90,34 +93,33 @@ def render(
     }
     if diagnostics:
         lists["suspects"] = diagnostics.label_issues[:_MAX_LISTED_ROWS]
-    shown = {} if cells is None else columns_to_show(cells, model.encoder_, _MAX_SHOWN_COLUMNS)
-    read_image = image_reader(model.encoder_, x)
+    cards = Cards(cells, x, model.encoder_)
+    shown = cards.columns[:_MAX_SHOWN_COLUMNS]
 
     def names_of(rows: Any) -> list[Any]:
         return list(rows if names is None else names.iloc[rows])
 
     def describe_row(row: int) -> dict[str, Any]:
-        image = read_image and read_image(row, _THUMBNAIL_PIXELS)
+        image = cards.image(row, _THUMBNAIL_PIXELS)
         proba = np.where(np.arange(len(model.classes_)) == codes[row], -1, prediction.proba[row])
         return {
             "row": row,
             "name": names_of([row])[0],
-            "thumbnail": image and _data_url("image/jpeg", as_jpeg(image)),
-            "cells": [] if cells is None else [(cells.iloc[row, i], shown[i]) for i in shown],
+            "thumbnail": image and _data_url("image/jpeg", image),
+            "cells": [(column[row], is_text) for _, is_text, column in shown],
             "label": model.classes_[codes[row]],
             "runner_up": model.classes_[proba.argmax()],
             "confidence": confidence[row],
         }
 
     columns = [column for column in model.encoder_.columns or [] if column.kind != "number"]
-    figures_block = _figures_block(model)
-    html = _template("page.html").render(
+    html = _TEMPLATES.get_template("page.html").render(
         title=title,
         version=__version__,
         method=type(model).__name__,
         ensemble=fit.ensemble,
         diagnostics=diagnostics,
-        figures_block=figures_block,
+        figures_block=_figures_block(model),
         names_of=names_of,
         naming="numbered from 0" if names is None else f"named by their {names.name}",
         n_rows=len(codes),
@@ -126,22 +128,18 @@ def render(
         notes=notes,
         figures=dict(_figures(model, fit, data)),
         lists={name: list(map(describe_row, rows.tolist())) for name, rows in lists.items()},
-        header=[] if cells is None else [cells.columns[i] for i in shown],
-        has_images=read_image is not None,
+        header=[name for name, *_ in shown],
+        has_images=cards.has_images,
         columns=columns[:_MAX_DESCRIBED_COLUMNS],
     )
-    return _with_only(figures_block, html) if diagnostics and diagnostics.certificate else html
+    return with_audit(html, model) if diagnostics and diagnostics.certificate else html
 
 
 def with_audit(html: str, model: SemiSupervisedClassifier) -> str:
     """Return a page of `render` with the figures of the model's audit in place of all estimates."""
-    return _with_only(_figures_block(model), html)
-
-
-def _with_only(figures_block: str, html: str) -> str:
     first = _FIGURES.search(html)
     start = first.start() if first else len(html)
-    return html[:start] + figures_block + _FIGURES.sub("", html[start:])
+    return html[:start] + _figures_block(model) + _FIGURES.sub("", html[start:])
 
 
 def _figures_block(model: SemiSupervisedClassifier) -> str:
@@ -149,16 +147,8 @@ def _figures_block(model: SemiSupervisedClassifier) -> str:
     if (judged := verdict_on(model)) is None:
         return ""
     figures, verdict = judged
-    template = _template("figures.html")
+    template = _TEMPLATES.get_template("figures.html")
     return template.render(figures=figures, verdict=verdict, min_labels=MIN_LABELS_FOR_RATE)
-
-
-def _template(name: str) -> Template:
-    environment = Environment(
-        loader=PackageLoader("dagefast.report", "."), autoescape=True, undefined=StrictUndefined
-    )
-    environment.filters["shorten"] = shorten
-    return environment.get_template(name)
 
 
 def _examples(by_confidence: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -193,12 +183,12 @@ def _figures(
     for name, plot in wanted.items():
         with rc_context(_PLOT_STYLE), warnings.catch_warnings(action="ignore"):
             figure = plot and plot(model)
-            url = figure and _data_url("image/svg+xml", _as_svg(figure).getvalue())
+            url = figure and _data_url("image/svg+xml", _as_svg(figure))
         if figure:
             yield name, (figure.get_suptitle(), url)
 
 
-def _as_svg(figure: Figure) -> io.BytesIO:
+def _as_svg(figure: Figure) -> bytes:
     """Lay the figure out before it is saved: `savefig` would draw it twice to do so."""
     FigureCanvasSVG(figure)
     figure.set_dpi(72)  # as SVG has it
@@ -207,7 +197,7 @@ def _as_svg(figure: Figure) -> io.BytesIO:
         figure.set_layout_engine(None)
     file = io.BytesIO()
     figure.savefig(file, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
-    return file
+    return file.getvalue()
 
 
 def _data_url(media_type: str, content: bytes) -> str:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,9 +14,12 @@ from sklearn.utils.validation import check_is_fitted
 from dagefast.base import SemiSupervisedClassifier
 from dagefast.core.context import isolated_torch
 from dagefast.encode.encoder import Encoded
+from dagefast.encode.statistics import principal_components
 from dagefast.exceptions import InputError
+from dagefast.matrix import Matrix
+from dagefast.ops.kernels.knn import knn
 from dagefast.ops.runtime.devices import kernel_threads
-from dagefast.report.embedding import embed_in_plane
+from dagefast.report.cards import shorten
 from dagefast.report.verdict import MIN_LABELS_FOR_RATE
 
 _BLUE = "#2b6cb0"
@@ -27,6 +31,9 @@ _MAX_LEGEND_CLASSES = 12
 _MAX_CURVES = 50
 _ROWS_FOR_EFFECTS = 48
 _VALUES_FOR_EFFECTS = 2**16  # of those rows; wide rows are fewer
+_MAP_NEIGHBOURS = 8
+_NEGATIVE_SAMPLES = 8
+_MAP_STEPS = 200
 
 
 def plot_accuracy(model: SemiSupervisedClassifier) -> Figure:
@@ -231,7 +238,7 @@ def plot_map(model: SemiSupervisedClassifier, X: Any) -> Figure:
     axes.scatter(x[is_given], y[is_given], 20, colours[is_given], edgecolors="k", linewidths=0.7)
     if len(model.classes_) <= _MAX_LEGEND_CLASSES:
         dots = [axes.scatter([], [], s=20, color=c) for c in palette[: len(model.classes_)]]
-        names = [_shorten(name, 18) for name in model.classes_]
+        names = [_printable(name, 18) for name in model.classes_]
         legend = figure.legend(dots, names, loc="outside right center", frameon=False, fontsize=8)
         for text in legend.get_texts():
             text.set_parse_math(False)
@@ -294,10 +301,37 @@ def _draw_bars(axes: Axes, names: Any, lengths: Any) -> Any:
 
 
 def _name_rows(axes: Axes, names: Any) -> None:
-    axes.set_yticks(range(len(names)), [_shorten(name, 26) for name in names], parse_math=False)
+    axes.set_yticks(range(len(names)), [_printable(name, 26) for name in names], parse_math=False)
     axes.set_ylim(len(names) - 0.4, -0.6)
 
 
-def _shorten(name: Any, length: int) -> str:
-    text = "".join(c if c.isprintable() else " " for c in str(name)[: length + 1])
-    return text if len(text) <= length else text[: length - 1] + "…"
+def _printable(name: Any, length: int) -> str:
+    return "".join(c if c.isprintable() else " " for c in shorten(name, length))
+
+
+def embed_in_plane(rows: Matrix) -> np.ndarray:
+    """Return a point for each row, (n, 2). The same rows always give the same points.
+
+    This is a small version of UMAP (McInnes, Healy and Melville, 2018) with a = b = 1 and
+    unweighted edges: from a start by PCA, nearest neighbours attract and random pairs repel.
+    """
+    rows = rows.to(torch.device("cpu"))
+    n = len(rows)
+    rng = np.random.default_rng(0)
+    means, directions, _ = principal_components(rows, 2, seed=0)
+    start = (rows.tensor() @ directions - means @ directions).numpy()
+    start = np.pad(start, ((0, 0), (0, 2 - start.shape[1])))
+    # A point is a complex number, so that no array needs an axis for the coordinates.
+    points = 4 * (start @ [1, 1j]) / (start.std() or 1) + rng.normal(0, 0.01, (n, 2)) @ [1, 1j]
+    k = min(_MAP_NEIGHBOURS, n - 1)
+    neighbours = knn(rows.parts, [], torch.ones(rows.n_features), k)[0].numpy()
+    for learning_rate in np.linspace(0.7, 0, _MAP_STEPS):
+        offsets = points[neighbours] - points[:, None]
+        attraction = offsets / (1 + np.abs(offsets) ** 2) / 2
+        offsets = points[:, None] - points[rng.integers(n, size=(n, _NEGATIVE_SAMPLES))]
+        squared = np.abs(offsets) ** 2
+        repulsion = 2 * offsets / (0.1 + squared) / (1 + squared)
+        forces = attraction.sum(axis=1) + repulsion.sum(axis=1)
+        np.subtract.at(forces, neighbours.ravel(), attraction.ravel())
+        points += learning_rate * forces / np.maximum(1, np.abs(forces) / 2)
+    return np.stack([points.real, points.imag], axis=1)

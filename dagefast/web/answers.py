@@ -2,9 +2,16 @@
 
 The file is replaced whole, and is on disk before a change takes effect. Lines whose rows are gone
 stay in it, and so do columns that a user has added.
+
+Format version 1 named a row by its number and any --id, kept a checksum of the whole data in
+labeling.json, and held an audit's answers in audit.csv alone. `merge_audit` and `with_keys` convert
+it.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+import hashlib
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 from dagefast.exceptions import InputError
+from dagefast.io import run_folder
 from dagefast.io.formats import open_table
 from dagefast.io.joins import UNKNOWN, Join
 from dagefast.io.keys import ROW, RowKeys, find_column, respelled, row_numbers
@@ -26,6 +34,10 @@ from dagefast.io.labels import (
 )
 from dagefast.io.options import FileOptions
 from dagefast.io.predictions import csv_lines
+from dagefast.io.reading import read_input
+from dagefast.io.table import InputData
+from dagefast.jobs.audit import run_keys
+from dagefast.jobs.config import TrainConfig
 from dagefast.utils.validation import adding_notes, requiring_unicode
 
 
@@ -61,7 +73,7 @@ def steps_of(table: pd.DataFrame) -> np.ndarray:
     return np.maximum(row_numbers(table.iloc[:, find_column(table, STEP)], 2**31), 1)
 
 
-def key_columns(keys: RowKeys, rows: np.ndarray) -> dict[str, Any]:
+def _key_columns(keys: RowKeys, rows: np.ndarray) -> dict[str, Any]:
     """Return the cells by which a file names these rows, under the file's names."""
     columns = {stored_name(name): keys.column(name) for name in keys.key_names}
     # Arrow's `take` would first copy each whole column into one chunk.
@@ -144,7 +156,7 @@ class Answers:
         self, rows: np.ndarray, table: np.ndarray, labels: list[str], steps: list[int]
     ) -> dict[int, Answer]:
         """Fill in our cells of some lines, and return them."""
-        for name, cells in key_columns(self._keys, rows[rows >= 0]).items():
+        for name, cells in _key_columns(self._keys, rows[rows >= 0]).items():
             table[rows >= 0, self._places[name]] = cells
         table[:, self._places[self._label_column]] = labels
         table[:, self._places[STEP]] = list(map(str, steps))
@@ -155,3 +167,72 @@ class Answers:
 def _encoded(cells: np.ndarray) -> list[bytes]:
     with requiring_unicode("a column's name"):
         return [line.encode() for line in csv_lines(cells)]
+
+
+def merge_audit(answers: pd.DataFrame, audit: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+    """Return the lines of both files, and the step after which they are the audit's."""
+    last_step = int(steps_of(answers).max(initial=0))
+    audit = audit.assign(**{STEP: (last_step + steps_of(audit)).astype(str)})
+    if ROW not in answers.columns or ROW not in audit.columns:
+        raise InputError(f"it has no column {ROW!r}")
+    answers = answers[~answers[ROW].isin(audit[ROW])]  # the audit may ask for a skipped row
+    return pd.concat([answers, audit], ignore_index=True).fillna(""), last_step
+
+
+def with_keys(
+    table: pd.DataFrame, data: InputData, config: TrainConfig, checksum: str
+) -> pd.DataFrame:
+    """Add the keys of the rows that the lines number, from any copy of the data as it was.
+
+    Lines that have an identifier need nothing more.
+    """
+    names = [name for name in table.columns if name not in (ROW, STEP)]
+    if table.empty or any(map(data.keys.own_name, names)):
+        return table
+    keys = next(_unmoved_rows(data, config, checksum), None)
+    if keys is None:
+        raise InputError(
+            "it names its rows by number alone, and the data is not known to be as it was. Run "
+            "the command once on the earlier data, which gives the answers their rows' keys"
+        )
+    numbers = table.iloc[:, find_column(table, ROW)]
+    rows = row_numbers(numbers, keys.n_rows)
+    if (rows < 0).any():
+        raise InputError(f"the data has no row {numbers[rows < 0].iloc[0]!r}")
+    columns = pd.DataFrame(_key_columns(keys, rows), table.index, dtype=object)
+    return pd.concat([columns, table.drop(columns=columns.columns, errors="ignore")], axis=1)
+
+
+def _unmoved_rows(data: InputData, config: TrainConfig, checksum: str) -> Iterator[RowKeys]:
+    """Yield the keys of the data, and of the folder's run, where they begin with the old rows."""
+    x = data.x
+    if data.shown_cells.shape[1]:
+        content = _row_hashes(data.shown_cells)
+    else:
+        content = np.asarray(x.sum(axis=tuple(range(1, x.ndim)) if x.ndim > 2 else 1), np.float64)
+    if _starts_with(content, checksum):
+        yield data.keys
+    if data.source_columns:  # the checksum may be of the cells as version 1 read them
+        options = replace(config.read, labels=(), file=replace(config.read.file, as_released=True))
+        _, old = read_input(Path(config.data), options, allow_no_labels=True)
+        if _starts_with(_row_hashes(old.shown_cells), checksum):
+            yield data.keys if old.keys.n_rows == data.keys.n_rows else old.keys
+    with suppress(InputError, KeyError, OSError):
+        if run_folder.is_as_written(config.out / run_folder.PREDICTIONS):
+            keys = run_keys(config.out)
+            cells = pd.DataFrame({i: keys.cells[name] for i, name in enumerate(keys.names)})
+            if keys.names and _starts_with(_row_hashes(cells), checksum):
+                yield keys
+
+
+def _row_hashes(cells: pd.DataFrame) -> np.ndarray:
+    return pd.util.hash_pandas_object(cells.set_axis(range(cells.shape[1]), axis=1)).to_numpy()
+
+
+def _starts_with(content: np.ndarray, checksum: str) -> bool:
+    digest = hashlib.sha256()
+    for value in content.ravel():
+        digest.update(value.tobytes())
+        if digest.hexdigest() == checksum:
+            return True
+    return False

@@ -3,10 +3,11 @@
 import threading
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
+from dagefast.auto.estimator import AutoLabeler
 from dagefast.core.guarantee import Guarantee
 from dagefast.diagnostics.certificate import Forecast
 from dagefast.exceptions import InputError
@@ -63,7 +64,7 @@ class Audit:
         return list(self._order[: saved["size"] if saved else 0].tolist())
 
     def start(self, lock: AbstractContextManager[Any]) -> None:
-        """Run `dagefast train` on the rows that the page shows, whatever their file holds now."""
+        """Start `dagefast train` on the rows that the page shows, whatever their file holds now."""
         read, out, data = self._config.read, self._config.out, self._inputs.data
         files = [*read.labels, *[out / ANSWERS] * bool(self._folder.own_labels)]
         config = replace(self._config, read=replace(read, labels=files, classes=out / CLASSES))
@@ -77,10 +78,11 @@ class Audit:
                 labeled = labeled.with_labels(answers) if answers else labeled
                 result = train(config, self._callbacks, replace(self._inputs, data=labeled))
                 assert result is not None
+                model = cast(AutoLabeler, result.model)
                 with lock:
-                    self._order, self._run_rows = _audit_order(result.model), np.arange(len(labels))
+                    self._order, self._run_rows = _audit_order(model), np.arange(len(labels))
                     self._certificate = None
-                    self._forecast = self._forecast_of(result.model)
+                    self._forecast = self._forecast_of(model)
                     self._save(self._guarantee.n, is_done=not len(self._order))
             except Exception as error:  # the answers are safe, so the sitting goes on
                 is_expected = isinstance(error, InputError | MemoryError | OSError)
@@ -109,7 +111,7 @@ class Audit:
             self._folder.set_audit({"size": len(self.sample), "is_done": False, "target": target})
 
     def extend(self) -> None:
-        """Offer more rows."""
+        """Offer as many more rows as the certificate has asked for."""
         more = self._certificate and (self._certificate["more_answers"] or _MORE_ANSWERS)
         self._save(max(len(self._folder.audited) + (more or 0), len(self.sample)), is_done=False)
 
@@ -144,7 +146,7 @@ class Audit:
         is_open = self.phase == "auditing" and not self._folder.audited and not self._certificate
         return lower if lower and lower < self._target and is_open else None
 
-    def _forecast_of(self, model: Any) -> Forecast | None:
+    def _forecast_of(self, model: AutoLabeler) -> Forecast | None:
         n, _, confidence = self._guarantee
         return model.audit_forecast(n, self._target, confidence) if len(self._order) else None
 
@@ -156,7 +158,7 @@ class Audit:
         results = out / run_folder.PREDICTIONS, out / run_folder.MODEL
         if not run_folder.is_run(out) or not all(map(run_folder.is_as_written, results)):
             return False
-        model = load(out)
+        model = cast(AutoLabeler, load(out))
         if model.describe().diagnostics is None or len(model.transduction_) != keys.n_rows:
             return False
         join = Join(keys, Lines.of_all_rows(audit.run_keys(out), keys))
@@ -170,6 +172,6 @@ class Audit:
         return self._folder.audited.keys() <= set(self.sample)
 
 
-def _audit_order(model: Any) -> np.ndarray:
+def _audit_order(model: AutoLabeler) -> np.ndarray:
     n = len(model.transduction_) - len(model.labeled_indices_)
     return np.asarray(model.audit_rows(n) if n else [], np.int64)

@@ -5,9 +5,10 @@ between two writes, or the loss of any other file, loses none.
 """
 
 import json
+import os
 from collections import ChainMap, Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,18 +20,25 @@ from dagefast.exceptions import InputError
 from dagefast.io.keys import ROW, find_column, has_column, with_unique_names
 from dagefast.io.labels import COPY, STEP, as_classes, stored_name
 from dagefast.io.reading import DESCRIPTION, NAME, is_class_table, read_classes
-from dagefast.io.run_folder import LABELING
+from dagefast.io.run_folder import LABELING, set_aside
 from dagefast.io.table import InputData
+from dagefast.jobs.config import TrainConfig
+from dagefast.utils.system import replacing
 from dagefast.utils.validation import listed
-from dagefast.web import migration
-from dagefast.web.answers import Answers, Changes, as_csv, read_table, steps_of
-from dagefast.web.own_file import OwnFile
+from dagefast.web.answers import (
+    Answers,
+    Changes,
+    as_csv,
+    merge_audit,
+    read_table,
+    steps_of,
+    with_keys,
+)
 
 ANSWERS = "answers.csv"
 AUDIT = "audit.csv"
 CLASSES = "classes.csv"
-PROGRESS = LABELING
-FILES = ANSWERS, AUDIT, CLASSES, PROGRESS
+FILES = ANSWERS, AUDIT, CLASSES, LABELING
 
 _VERSION = 2
 
@@ -49,32 +57,84 @@ class Progress:
     renamed: dict[str, str] = field(default_factory=dict)  # the classes' new names by their old
 
 
+@dataclass(frozen=True)
+class Step:
+    """What one action has changed."""
+
+    number: int
+    before: Changes  # the answers that it replaced
+    classes: Mapping[str, str]  # as they were
+    renamed: tuple[str, str] | None = None  # a class's old name, and its new one
+
+
+class OwnFile:
+    """Replaces only what it has written, or has been shown to be its own. All else is set aside."""
+
+    def __init__(self, path: Path, note: Callable[[str], None]) -> None:
+        self.path, self._note = path, note
+        self._known: tuple[int, ...] | None = None
+
+    def claim(self, content: bytes | None) -> None:
+        """Take the file for ours if it holds just this: what we would write of what we read."""
+        if self.path.is_file() and self.path.read_bytes() == content:
+            self._known = self._signature()
+
+    def write(self, content: bytes | None) -> None:
+        """Replace the file so that the new one outlasts a power cut. None removes it."""
+        if (signature := self._signature()) not in (None, self._known):
+            self._note(set_aside(self.path))
+            self._known = signature
+        if content is None and signature is None:
+            return
+        if content is None:
+            self.path.unlink()
+        else:
+            with replacing(self.path) as draft:
+                draft.write_bytes(content)
+        self._known = self._signature()
+        folder = os.open(self.path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+    def _signature(self) -> tuple[int, ...] | None:
+        try:
+            status = self.path.stat()
+        except FileNotFoundError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 class LabelingFolder:
     """A method that changes anything returns once that is on disk. The caller holds a lock."""
 
     def __init__(
         self,
-        path: Path,
+        config: TrainConfig,
         data: InputData,
-        label: str | None,
         declared: Mapping[str, str],
         note: Callable[[str], None],
-        read_as_released: Callable[[], InputData],
     ) -> None:
         """Read the files, and write them again for this data. `declared` are the --classes."""
-        self.path, self._note, self._read_as_released = path, note, read_as_released
-        self._files = {name: OwnFile(path / name, note) for name in FILES}
+        self.path, self._note, label = config.out, note, config.read.label
+        self._files = {name: OwnFile(self.path / name, note) for name in FILES}
         self.progress = self._read_progress()
         self.classes: dict[str, str] = {}  # with their descriptions
         self._written_classes = self._read_classes()
         name = data.label_column if data.source_columns or not label else label  # of an array's
-        with _reading(path / ANSWERS):
-            table = self._read_answers(data, label, stored_name(name))
+        try:
+            table = self._read_answers(config, data, stored_name(name))
             self.answers = Answers(table, name, data.keys, self.progress.key_columns)
+        except InputError as error:
+            raise InputError(
+                f"{self.path / ANSWERS} cannot be continued, and is left as it is: {error}. If "
+                "dagefast did not write it for this data, move it away, and pass any labels in it "
+                "as --labels"
+            ) from None
         self._last_step = max([self.audit_after or 0, *steps_of(table).tolist()])
 
-        outdated = self._gather_classes(data, declared)
-        self.change(self.answers.new(outdated, self.next_step()))
+        self.answer(self._gather_classes(data, declared))
         self._note_changes(data)
 
     @property
@@ -93,10 +153,46 @@ class LabelingFolder:
         replaced = Counter(self.given[row] for row in self.own_labels if row in self.given)
         return self._given_counts - replaced + Counter(self.own_labels.values())
 
-    def next_step(self) -> int:
-        """Return a number that no other step of this sitting has."""
-        self._last_step += 1
-        return self._last_step
+    def answer(self, labels: Mapping[int, str]) -> Step:
+        """Give some rows these classes, in place of any earlier answers."""
+        step = self._next_step(labels)
+        self.change(self.answers.new(labels, step.number))
+        return step
+
+    def rename(self, old: str, new: str) -> Step:
+        """Give a class another name. If that is a class already, the two are merged.
+
+        The data is never rewritten, so its own labels of the class are overruled by answers. The
+        folder remembers the new name, for the labels that later data may bring.
+        """
+        if new in self.classes:
+            classes = {name: text for name, text in self.classes.items() if name != old}
+        else:
+            classes = {new if name == old else name: text for name, text in self.classes.items()}
+        answered = {row: each.label for row, each in self.answers.by_row.items() if each.label}
+        labels = {row: new for row, name in (self.given | answered).items() if name == old}
+        step = self._next_step(labels, (old, new))
+        self.progress.renamed[old] = new  # which has no effect while the old name is a class
+        self.save_progress()
+        self.change(self.answers.new(labels, step.number), classes)
+        return step
+
+    def undo(self, step: Step) -> list[int]:
+        """Put back what a step replaced, and return those rows. What has changed since stays."""
+        unchanged = {row for row, each in self.answers.by_row.items() if each.step == step.number}
+        before = {row: each for row, each in step.before.items() if row in unchanged}
+        # A label that comes back brings its class, if that has been renamed since.
+        names = {each.label if each else self.given.get(row) for row, each in before.items()}
+        classes = dict(self.classes)
+        if step.renamed:
+            old, new = step.renamed
+            names.add(old)
+            in_use = {each.label for each in self.answers.changed(before).values()}
+            if new not in step.classes and new not in in_use:
+                classes.pop(new, None)
+        earlier = {name: text for name, text in step.classes.items() if name in {*classes, *names}}
+        self.change(before, earlier | classes)
+        return list(before)
 
     def change(self, changes: Changes, classes: dict[str, str] | None = None) -> None:
         """Change some answers, and the classes. At each moment, the answers' classes are listed."""
@@ -126,7 +222,7 @@ class LabelingFolder:
 
     def save_progress(self) -> None:
         """Write labeling.json."""
-        self._files[PROGRESS].write(json.dumps(asdict(self.progress)).encode())
+        self._files[LABELING].write(json.dumps(asdict(self.progress)).encode())
 
     def require_class(self, label: str) -> None:
         """Refuse a label that is no class."""
@@ -134,6 +230,12 @@ class LabelingFolder:
             names = list(self.classes)
             hint = f"; the nearest is {nearest_class(label, names)!r}" if names else ""
             raise InputError(f"the answer {label!r} is no class of {self.path / CLASSES}{hint}")
+
+    def _next_step(self, rows: Iterable[int], renamed: tuple[str, str] | None = None) -> Step:
+        """Note what a change of these rows replaces, under a number that no other step has."""
+        self._last_step += 1
+        before = {row: self.answers.by_row.get(row) for row in rows}
+        return Step(self._last_step, before, self.classes, renamed)
 
     def _split_answers(self) -> None:
         """Set the labels from before any audit, and that audit's answers with "" for a skip."""
@@ -163,7 +265,7 @@ class LabelingFolder:
         return {}
 
     def _read_progress(self) -> Progress:
-        file = self._files[PROGRESS]
+        file = self._files[LABELING]
         content: Any = None
         with suppress(FileNotFoundError, RecursionError, ValueError):
             content = json.loads(file.path.read_bytes())
@@ -175,10 +277,10 @@ class LabelingFolder:
                 return Progress(**content)
         return Progress()
 
-    def _read_answers(self, data: InputData, label: str | None, label_column: str) -> pd.DataFrame:
+    def _read_answers(self, config: TrainConfig, data: InputData, column: str) -> pd.DataFrame:
         """Return the lines of answers.csv as version 2 has them, and claim it and audit.csv."""
-        answers, audit = self._files[ANSWERS], self._files[AUDIT]
-        table = pd.DataFrame(columns=pd.Index([ROW, label_column, STEP], dtype=object))
+        answers, audit, label = self._files[ANSWERS], self._files[AUDIT], config.read.label
+        table = pd.DataFrame(columns=pd.Index([ROW, column, STEP], dtype=object))
         if answers.path.exists():
             table = read_table(answers.path)
             answers.claim(as_csv(table))
@@ -186,18 +288,16 @@ class LabelingFolder:
             audit.claim(as_csv(table[steps_of(table) > (self.audit_after or 0)]))
             if self.audit_after is None:  # a kill came before labeling.json was converted too
                 self.progress.audit = None
-            return _with_label_column(table, label, label_column)
+            return _with_label_column(table, label, column)
 
-        table, checked = _with_label_column(table, label, label_column), table[:0]
+        table, checked = _with_label_column(table, label, column), table[:0]
         with suppress(InputError):  # if it is missing, or another's
             checked = read_table(audit.path)
             audit.claim(as_csv(checked))
-        checked = _with_label_column(checked, label, label_column)
-        table, after = migration.merge_audit(table, checked)
+        checked = _with_label_column(checked, label, column)
+        table, after = merge_audit(table, checked)
         self.progress.audit = self.progress.audit and self.progress.audit | {"after": after}
-        return migration.with_keys(
-            table, data, self.path, self.progress.data, self._read_as_released
-        )
+        return with_keys(table, data, config, self.progress.data)
 
     def _gather_classes(self, data: InputData, declared: Mapping[str, str]) -> dict[int, str]:
         """Set the classes, and the data's own labels. Return the new names of outdated ones."""
@@ -269,17 +369,6 @@ class LabelingFolder:
         before.rows, before.columns = keys.n_rows, keys.names
         before.key_columns = list(dict.fromkeys([*before.key_columns, *keys.key_names]))
         self.save_progress()
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(
-            f"{path} cannot be continued, and is left as it is: {error}. If dagefast did not "
-            "write it for this data, move it away, and pass any labels in it as --labels"
-        ) from None
 
 
 def _with_label_column(table: pd.DataFrame, typed: str | None, name: str) -> pd.DataFrame:

@@ -1,20 +1,27 @@
-"""The model of a sitting. It is updated on a thread of its own, so that no answer waits for it.
+"""The model of a sitting, and its advice on when to stop labeling.
 
-An update's time grows with the rows times the classes. So of many rows, this model is fitted on a
-*pool*: a random part, and all that have a label. The final fit, after the sitting, has all rows.
+The model is updated on a thread of its own, so that no answer waits for it. An update's time grows
+with the rows times the classes. So of many rows, this model is fitted on a *pool*: a random part,
+and all that have a label. The final fit, after the sitting, has all rows.
+
+An estimate from labels that were picked for being hard is too rough to stop by. So the advice goes
+by stabilising predictions (Bloodgood and Vijay-Shanker, 2009): whether new labels still change any.
 """
 
 import threading
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from queue import SimpleQueue
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dagefast.auto.estimator import AutoLabeler
 from dagefast.encode.encoder import Encoded
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.jobs.inputs import TrainingInput
+from dagefast.utils.validation import listed
 
 _QUEUE_ROWS = 24  # which last a quick user for several updates
 _FIRST_ROWS = 200  # which are chosen without a model
@@ -24,6 +31,13 @@ _QUICK_SECONDS = 1e-9  # the least fit: a graph is learned only in the final one
 # With these, an update takes about half a second on two cores.
 _POOL_PROBABILITIES, _MIN_POOL, _MAX_POOL = 80_000, 3200, 10_000
 _FEW_LABELS = 10
+_RANKED_CLASSES = 10  # one for each digit's key
+
+_WINDOW = 20  # labels
+_MIN_LABELS_PER_CLASS = 3
+# Fractions of all rows that the window's labels have given another class.
+_SETTLED, _SLOWING = 0.02, 0.05
+_MAX_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -50,6 +64,14 @@ class Guesses:
         """Return the row's place in the pool, if it has one."""
         place = int(np.searchsorted(self.rows, row))
         return place if place < len(self.rows) and self.rows[place] == row else None
+
+    def ranked(self, row: int) -> list[dict[str, Any]]:
+        """Return the row's likeliest classes with their probabilities, the guess first."""
+        if (place := self.place(row)) is None:
+            return []
+        proba, is_guess = self.proba[place], np.arange(len(self.classes)) == self.codes[place]
+        codes = np.argsort(-proba - is_guess, kind="stable")[:_RANKED_CLASSES]
+        return [{"label": self.classes[code], "probability": float(proba[code])} for code in codes]
 
     def nearest(self, row: int, label: str) -> list[int]:
         """Return the rows near this one whose guess is `label`, the nearest first."""
@@ -82,13 +104,13 @@ class Learner:
 
     def __init__(
         self,
-        model: Any,
+        model: AutoLabeler,
         inputs: TrainingInput,
         data: Encoded,
         shuffled: np.ndarray,
         done: Callable[[Snapshot], None],
     ) -> None:
-        """Take an unfitted estimator of the default method, and all rows in a random order."""
+        """Take an unfitted estimator, and all rows in a random order."""
         # With a few labels, each update would warn. The page says those things in its own way.
         warnings.filterwarnings("ignore", category=DagefastWarning, module=__name__)
         self._model = model.set_params(network=False, time_limit=_QUICK_SECONDS, min_recall=None)
@@ -104,32 +126,23 @@ class Learner:
         self._first_rows = first[model.suggest(_FIRST_ROWS, data.take(first))].tolist()
         self.snapshot = Snapshot(-1, self._first_rows)
         self.shown_rows: list[int] = []  # which are explained too, if they are not in the queue
-        self._request: Request | None = None
-        self._is_stopped = False
-        self._changed = threading.Condition()
+        self._requests: SimpleQueue[Request | None] = SimpleQueue()  # None ends the thread
         self._thread = threading.Thread(target=self._run, name="dagefast-learner", daemon=True)
         self._thread.start()
 
     def submit(self, request: Request) -> None:
         """Ask for an update, and return at once."""
-        with self._changed:
-            self._request = request
-            self._changed.notify()
+        self._requests.put(request)
 
     def stop(self) -> None:
         """Wait for the update that is running, and start no other."""
-        with self._changed:
-            self._is_stopped = True
-            self._changed.notify()
+        self._requests.put(None)
         self._thread.join()
 
     def _run(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._request or self._is_stopped)
-                request, self._request = self._request, None
-            if self._is_stopped or request is None:
-                return
+        while request := self._requests.get():
+            if not self._requests.empty():
+                continue
             try:
                 snapshot = self._learn(request)
             except Exception as error:  # the answers are safe, so the sitting goes on
@@ -197,3 +210,50 @@ class Learner:
 
 def _labels_of(rows: np.ndarray, labels: dict[int, str]) -> np.ndarray:
     return np.array([labels.get(row, "") for row in rows.tolist()], object)
+
+
+class Advice(NamedTuple):
+    """A sentence, and whether it is to stop."""
+
+    text: str
+    stop: bool = False
+
+
+class Stability:
+    """Remembers the classes that the rows had some labels ago."""
+
+    def __init__(self) -> None:
+        self._history: list[tuple[int, np.ndarray]] = []
+        self.changed: float | None = None  # None until there are enough labels to tell
+
+    def add(self, n_labels: int, predicted: np.ndarray) -> None:
+        """Note each row's class or -1 after this many labels, and compare with earlier ones."""
+        history = [entry for entry in self._history if entry[0] < n_labels]  # unless undone
+        earlier = [entry for entry in history if entry[0] <= n_labels - _WINDOW]
+        self.changed = None
+        if earlier:
+            before = earlier[-1][1]
+            self.changed = float(np.mean((before != predicted)[(before >= 0) & (predicted >= 0)]))
+        self._history = [*history[max(len(earlier) - 1, 0) :], (n_labels, predicted)]
+
+
+def advise(counts: Mapping[str, int], changed: float | None) -> Advice:
+    """Take each class's number of labels, and `Stability.changed`."""
+    if len(counts) < 2:
+        return Advice("Add your classes, and label some rows of at least two.")
+    if few := sorted(
+        (n for n in counts if counts[n] < _MIN_LABELS_PER_CLASS), key=counts.__getitem__
+    ):
+        rest = f"under {_MIN_LABELS_PER_CLASS} labels: {listed(few, _MAX_NAMED, quoted=False)}."
+        if changed is not None and changed < _SETTLED:
+            return Advice(
+                f"You can stop, unless you expect rows of the classes with {rest}",
+                stop=True,
+            )
+        return Advice(f"Keep going. These classes have {rest}")
+    if changed is None:
+        return Advice(f"Keep going: it takes {_WINDOW} more labels to see whether they still help.")
+    effect = f"the last {_WINDOW} labels changed the class of {changed:.1%} of the rows."
+    if changed < _SETTLED:
+        return Advice(f"You can stop, and audit the result: {effect}", stop=True)
+    return Advice(f"{'Nearly there' if changed < _SLOWING else 'Keep going'}: {effect}")

@@ -22,6 +22,7 @@ from dagefast.web.sitting import Conflict, Sitting
 HOST = "127.0.0.1"
 
 _MAX_REQUEST_BYTES = 2**16
+_IMAGE_PIXELS = 640
 _PAGES = {
     "/": ("page.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
@@ -113,7 +114,8 @@ def create_app(sitting: Sitting, token: str, port: int) -> Flask:
 
     @app.get("/image/<int:row>")
     def image(row: int) -> Response:
-        return Response(sitting.cards.image(checked_row(row)) or abort(404), mimetype="image/jpeg")
+        jpeg = sitting.cards.image(checked_row(row), _IMAGE_PIXELS)
+        return Response(jpeg or abort(404), mimetype="image/jpeg")
 
     @app.get("/report")
     def report() -> Response:
@@ -161,14 +163,7 @@ def create_app(sitting: Sitting, token: str, port: int) -> Flask:
 
     @app.post("/<any(audit, lower, extend, finish, back):step>")
     def move_on(step: str) -> Response:
-        steps = {
-            "audit": sitting.start_audit,
-            "lower": sitting.lower_target,
-            "extend": sitting.extend_audit,
-            "finish": sitting.finish,
-            "back": sitting.go_on_labeling,
-        }
-        steps[step]()
+        sitting.move_on(step)
         return jsonify(sitting.state(_tab()))
 
     return app

@@ -6,16 +6,17 @@ is repeated changes nothing more. Each request names its tab.
 
 import tempfile
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from dagefast.auto.estimator import AutoLabeler
 from dagefast.core.guarantee import Guarantee
 from dagefast.encode.inputs import is_mapped
 from dagefast.exceptions import InputError
@@ -25,23 +26,30 @@ from dagefast.io.reading import read_classes
 from dagefast.jobs.callbacks import SILENT, Callbacks
 from dagefast.jobs.config import TrainConfig, make_estimator
 from dagefast.jobs.inputs import encode_input, read_training_input
-from dagefast.web import steps
-from dagefast.web.advice import Stability, advise
+from dagefast.report.cards import Cards
 from dagefast.web.auditing import Audit
-from dagefast.web.cards import Cards
-from dagefast.web.folder import FILES, LabelingFolder
-from dagefast.web.learner import Learner, Request, Snapshot
-from dagefast.web.migration import read_as_released
-from dagefast.web.tabs import Tab, Tabs
+from dagefast.web.folder import FILES, LabelingFolder, Step
+from dagefast.web.learner import Learner, Request, Snapshot, Stability, advise
 
 _LOCK = ".labeling.lock"
 _SCREENFUL = 12
 _MAX_NAME_CHARACTERS = 200
 _MAX_CURVE_POINTS = 200
+# A closed tab's row is offered again after this long. A hidden tab may ask only once a minute.
+_HOLD_SECONDS = 90
 
 
 class Conflict(InputError):
     """The request was made from a page that is behind the sitting's state."""
+
+
+@dataclass
+class Tab:
+    """One person at the page, with rows that no other is offered, and an undo of their own."""
+
+    rows: list[int] = field(default_factory=list)  # the row that it shows, and then any like it
+    steps: list[Step] = field(default_factory=list)  # the last one is undone first
+    seen: float = 0
 
 
 @contextmanager
@@ -63,7 +71,8 @@ class Sitting:
     def __init__(self, config: TrainConfig, guarantee: Guarantee, callbacks: Callbacks) -> None:
         own = [config.out / name for name in (*FILES, *run_folder.RESULTS)]
         run_folder.refuse_to_overwrite(own, config.input_paths)
-        model = make_estimator(replace(config, read=replace(config.read, classes=None)))
+        without_classes = replace(config, read=replace(config.read, classes=None))
+        model = cast(AutoLabeler, make_estimator(without_classes))
         declared = read_classes(config.read.classes) if config.read.classes else {}
         if config.positive is not None:
             declared.setdefault(config.positive, "")
@@ -78,17 +87,15 @@ class Sitting:
 
         reporting = Callbacks(self._say_once, callbacks.progress)
         encoded = encode_input(model, replace(data, notes=list(data.notes)), None, reporting)
-        self.cards = Cards(data, encoded.encoder)
+        self.cards = Cards(data.shown_cells, data.x, encoded.encoder)
         self._unreadable = set(encoded.image_errors)
-        released = partial(read_as_released, Path(config.data), config.read)
-        self._folder = LabelingFolder(
-            config.out, data, config.read.label, declared, self._note, released
-        )
+        self._folder = LabelingFolder(config, data, declared, self._note)
         had_audit = self._folder.progress.audit is not None
         self._audit = Audit(config, guarantee, inputs, self._folder, Callbacks(self._say_once))
         if had_audit and self._audit.phase == "labeling":
             self._note("the audit was of other rows or labels, so its answers are labels now")
-        self._lock, self._tabs = threading.RLock(), Tabs()
+        self._lock = threading.RLock()
+        self._tabs: dict[str, Tab] = {}  # by the names that they have given themselves
         self._version, self._stability = -1, Stability()
         self._shuffled = np.random.default_rng(config.seed).permutation(self.n_rows)
         self._learner = Learner(model, inputs, encoded, self._shuffled, self._note_snapshot)
@@ -102,15 +109,14 @@ class Sitting:
     def state(self, tab_name: str) -> dict[str, Any]:
         """Return all that a tab shows. It keeps its row for as long as that is open."""
         with self._lock:
-            tab, folder, snapshot = self._tabs.visit(tab_name), self._folder, self._snapshot()
+            tab, folder, snapshot = self._visit(tab_name), self._folder, self._snapshot()
             found, phase = folder.counts, self._audit.phase
             counts = {name: found[name] for name in folder.classes}
             sizes = snapshot.guesses.class_sizes(self.n_rows) if snapshot.guesses else {}
-            card, offered = None, self._offer(tab)
-            if offered is not None and phase == "labeling":
-                card = self.cards.with_guess(offered, snapshot, folder.labels)
-            elif offered is not None:
-                card = self.cards.content(offered)
+            offered = self._offer(tab)
+            card = None if offered is None else self.cards.content(offered)
+            if card and phase == "labeling":
+                card |= self._guess(card["row"], snapshot)
             step = self._undoable(tab)
             return {
                 "title": self._title,
@@ -151,7 +157,7 @@ class Sitting:
                     raise Conflict(f"Row {row} is not to be labeled now.")
             skipped = {row for row in labels if labels[row] and known.get(row) == ""}
             if new := {row: labels[row] for row in labels if row not in known or row in skipped}:
-                self._record(tab_name, steps.answer(self._folder, new))
+                self._record(tab_name, self._folder.answer(new))
 
     def earlier_answers(self, text: str) -> list[dict[str, Any]]:
         """Return the answers whose rows or classes hold these words, the latest first."""
@@ -175,16 +181,16 @@ class Sitting:
             if (known := self._answered().get(row)) is None:
                 raise Conflict(f"Row {row} has no answer to correct.")
             if label != known:
-                self._record(tab_name, steps.answer(self._folder, {row: label}))
+                self._record(tab_name, self._folder.answer({row: label}))
 
     def undo(self, tab_name: str, number: int, phase: str) -> None:
         """Take the tab's last step back, and show it that row again."""
         with self._lock:
             self._require_phase(phase, "labeling", "auditing")
-            tab = self._tabs.visit(tab_name)
+            tab = self._visit(tab_name)
             if (step := self._undoable(tab)) is None or step.number != number:
                 return
-            rows = steps.undo(self._folder, step)
+            rows = self._folder.undo(step)
             tab.steps.pop()
             self._update()
             if step.before and not rows:
@@ -213,53 +219,41 @@ class Sitting:
                 return
             if (new in folder.classes) != is_merge:
                 raise Conflict(f"“{new}” is {'no class' if is_merge else 'a class already'}.")
-            self._record(tab_name, steps.rename(folder, old, new))
+            self._record(tab_name, folder.rename(old, new))
             self._stability = Stability()
 
     def similar(self, tab_name: str, row: int, label: str) -> list[dict[str, Any]]:
         """Return a screenful of open rows that are like this one, and have this guess."""
         with self._lock:
             self._require_phase("labeling", "labeling")
-            tab, guesses = self._tabs.visit(tab_name), self._snapshot().guesses
+            tab, guesses = self._visit(tab_name), self._snapshot().guesses
             near = guesses.nearest(row, label) if guesses else []
-            held = self._tabs.held_rows(but=tab) | {row}
+            held = self._held_rows(but=tab) | {row}
             others = [other for other in near if other not in held and self._is_open(other)]
             tab.rows = [row, *others][:_SCREENFUL]
             return [self.cards.content(each, is_brief=True) for each in tab.rows]
 
-    def start_audit(self) -> None:
-        """Fit the final model in the background, write its run, and then offer its audit."""
+    def move_on(self, step: str) -> None:
+        """Take a step of the audit. One that does not belong to this phase changes nothing."""
         with self._lock:
-            if len(self._folder.counts) < 2 and self._snapshot().guesses is None:
-                raise InputError("There is nothing to audit yet: label rows of two classes first.")
-            if self._audit.phase == "labeling":
-                self._audit.start(self._lock)
-                self._tabs.release_rows()  # an audit's rows are handed out in their own order
-
-    def lower_target(self) -> None:
-        """Audit for the target that is within reach, unless there is an answer already."""
-        with self._lock:
-            self._audit.lower_target()
-
-    def extend_audit(self) -> None:
-        """Offer as many more rows as the certificate has asked for."""
-        with self._lock:
-            if self._audit.phase == "done":
-                self._audit.extend()
-
-    def finish(self) -> None:
-        """Turn the audit's answers into a certificate, and mark the rows in the run."""
-        with self._lock:
-            if self._audit.phase == "auditing":
-                self._audit.finish()
-
-    def go_on_labeling(self) -> None:
-        """Leave the audit. More labels would void it, so its answers become labels."""
-        with self._lock:
-            if self._audit.phase in ("auditing", "done"):
-                self._folder.set_audit(None)
-                self._tabs.release_rows()
-                self._update()
+            match self._audit.phase, step:
+                case "labeling", "audit":
+                    if len(self._folder.counts) < 2 and self._snapshot().guesses is None:
+                        raise InputError(
+                            "There is nothing to audit yet: label rows of two classes first."
+                        )
+                    self._audit.start(self._lock)
+                    self._release_rows()  # an audit's rows are handed out in their own order
+                case "auditing", "lower":
+                    self._audit.lower_target()
+                case "auditing", "finish":
+                    self._audit.finish()
+                case "done", "extend":
+                    self._audit.extend()
+                case "auditing" | "done", "back":  # more labels would void the audit
+                    self._folder.set_audit(None)
+                    self._release_rows()
+                    self._update()
 
     def report(self) -> bytes | None:
         """Return the run's report once the audit is done, since it shows the model's labels."""
@@ -278,9 +272,25 @@ class Sitting:
     def _is_open(self, row: int) -> bool:
         return self._needs_label(row) and row not in self._folder.answers.by_row
 
+    def _visit(self, tab_name: str) -> Tab:
+        """Return a tab that has just made a request."""
+        tab = self._tabs.setdefault(tab_name, Tab())
+        tab.seen = time.monotonic()
+        return tab
+
+    def _held_rows(self, but: Tab | None = None) -> set[int]:
+        """Return the rows that the open tabs show."""
+        since = time.monotonic() - _HOLD_SECONDS
+        tabs = (tab for tab in self._tabs.values() if tab is not but and tab.seen > since)
+        return {row for tab in tabs for row in tab.rows}
+
+    def _release_rows(self) -> None:
+        for tab in self._tabs.values():
+            tab.rows = []
+
     def _offer(self, tab: Tab) -> int | None:
         """Choose a tab's row. It shares one with another tab only when no other row is left."""
-        held, own = self._tabs.held_rows(but=tab), tab.rows[:1]
+        held, own = self._held_rows(but=tab), tab.rows[:1]
         rows: Iterable[int] = ()
         if self._audit.phase == "labeling":
             # If the user has outrun the model's queue, any open row will do.
@@ -296,14 +306,24 @@ class Sitting:
             offered = row if offered is None else offered
         if tab.rows[:1] != [offered]:
             tab.rows = [] if offered is None else [offered]
-        self._learner.shown_rows = list(self._tabs.held_rows())
+        self._learner.shown_rows = list(self._held_rows())
         return offered
 
-    def _record(self, tab_name: str, step: steps.Step) -> None:
-        self._tabs.visit(tab_name).steps.append(step)
+    def _guess(self, row: int, snapshot: Snapshot) -> dict[str, Any]:
+        """Return the row's likeliest classes, and the labeled rows behind the first."""
+        guesses = snapshot.guesses.ranked(row) if snapshot.guesses else []
+        support = [
+            self.cards.content(other, is_brief=True)
+            for other in snapshot.support.get(row, [])
+            if guesses and self._folder.labels.get(other) == guesses[0]["label"]  # unless undone
+        ]
+        return {"guesses": guesses, "support": support}
+
+    def _record(self, tab_name: str, step: Step) -> None:
+        self._visit(tab_name).steps.append(step)
         self._update()
 
-    def _undoable(self, tab: Tab) -> steps.Step | None:
+    def _undoable(self, tab: Tab) -> Step | None:
         """An audit's model has learned the earlier steps, so they stand until it is left."""
         is_late = tab.steps and tab.steps[-1].number > (self._folder.audit_after or 0)
         return tab.steps[-1] if is_late else None

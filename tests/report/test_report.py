@@ -13,9 +13,8 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from dagefast import DAGE, AutoLabeler, PGLearn, report
 from dagefast.ops.inputs import as_rows
-from dagefast.report.embedding import embed_in_plane
 from dagefast.report.page import _PLOT_STYLE
-from dagefast.report.plots import plot_column_effects
+from dagefast.report.plots import embed_in_plane, plot_column_effects
 from tests.command import QUICK, dagefast, record
 from tests.samples import clusters, digits, hide_labels
 from tests.tools import need

@@ -376,7 +376,7 @@ def test_an_undo_leaves_what_another_has_changed_and_a_screenful_is_ones_own(tru
 def test_a_closed_tabs_row_is_offered_again(truth, monkeypatch):
     with tab() as first:
         row = first.state()["card"]["row"]
-        monkeypatch.setattr("dagefast.web.tabs._HOLD_SECONDS", 0)
+        monkeypatch.setattr("dagefast.web.sitting._HOLD_SECONDS", 0)
         assert Tab(first.sitting, "second").state()["card"]["row"] == row
 
 

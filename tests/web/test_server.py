@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from dagefast import InputError
-from dagefast.web.advice import Stability, advise
+from dagefast.web.learner import Stability, advise
 from tests.command import QUICK, dagefast, record
 from tests.web.tab import RUN, saved, tab
 
