@@ -312,10 +312,10 @@ class Sitting:
     def _guess(self, row: int, snapshot: Snapshot) -> dict[str, Any]:
         """Return the row's likeliest classes, and the labeled rows behind the first."""
         guesses = snapshot.guesses.ranked(row) if snapshot.guesses else []
-        support = [
+        support = [  # without those whose labels have been changed since the snapshot
             self.cards.content(other, is_brief=True)
             for other in snapshot.support.get(row, [])
-            if guesses and self._folder.labels.get(other) == guesses[0]["label"]  # unless undone
+            if guesses and self._folder.labels.get(other) == guesses[0]["label"]
         ]
         return {"guesses": guesses, "support": support}
 
