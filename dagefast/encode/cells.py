@@ -36,6 +36,10 @@ _MAY_BE_NUMBER = re.compile(r"(?i)[-+]?([\d.]+(e[-+]?\d+)?|inf(inity)?)").fullma
 _MIN_COLUMNS_TOGETHER = 32
 _FIRST_CELLS = 8  # most columns of words are known to hold no numbers from these
 
+_SAMPLE_RECORDS = 64
+# Records with more keys than this, of which each has under a tenth, are bags of words.
+_MAX_SCATTERED_KEYS = 100
+
 
 def is_quantity(dtype: Any) -> bool:
     """Return whether a column's type is a number, a date or a duration."""
@@ -241,11 +245,6 @@ def parse_plain_columns(frame: pd.DataFrame, positions: list[int]) -> dict[int, 
             compress(pairs, is_plain & ~np.isnan(numbers.reshape(cells.shape)).all(axis=1))
         )
     return parsed
-
-
-_SAMPLE_RECORDS = 64
-# Records with more keys than this, of which each has under a tenth, are bags of words.
-_MAX_SCATTERED_KEYS = 100
 
 
 def flattened(frame: pd.DataFrame, whole: Collection[str] = ()) -> pd.DataFrame:

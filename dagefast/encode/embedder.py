@@ -23,6 +23,8 @@ from dagefast.encode.networks import load_network
 from dagefast.encode.pretrained import Medium, identify
 from dagefast.store.schema import stored
 
+_BATCH_SIZE = {"text": 64, "image": 16}
+
 
 class EmbeddingCache:
     """The vectors that one revision of a network has computed."""
@@ -59,9 +61,6 @@ def open_cache(name: str) -> Iterator[EmbeddingCache]:
             f"the embeddings' cache {path} cannot be used ({error}): "
             "delete it, or point DAGEFAST_CACHE at another folder"
         ) from error
-
-
-_BATCH_SIZE = {"text": 64, "image": 16}
 
 
 @stored("Embedder")

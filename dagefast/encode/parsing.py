@@ -47,6 +47,51 @@ _AMBIGUOUS = r"^\D*[1-9]\d{0,2}[.,]\d{3}\D*$"  # its mark may be decimal, or gro
 _SHOWS_COMMA = r"^[^,]*\d,\d+\D*$|^[^,]*\d\.\d{3}\.\d{3}\D*$"
 _SHOWS_POINT = r"^[^.]*\.\d+([eE][-+]?\d+)?\D*$|^[^.]*\d,\d{3},\d{3}\D*$"
 
+DAY = 86_400  # seconds
+
+# Hours ahead of UTC. Where a name has several meanings, it is the North American or European one.
+_ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "bst": 1, "cet": 1, "cest": 2, "eet": 2}
+_ZONES |= {"eest": 3, "msk": 3, "jst": 9, "kst": 9, "aest": 10, "aedt": 11, "edt": -4, "est": -5}
+_ZONES |= {"cdt": -5, "cst": -6, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8}
+_MAX_FORMATS = 200  # in one column
+_YEAR_1000 = -30_610_224_000  # %Y takes a year of two digits too, for one of the first century
+_FRACTION = r"(?P<time>:\d\d:\d\d)[.,](?P<digits>\d+)"
+
+# These patterns are for lower case. A group of one letter is named for its directive of strptime.
+_NAMES = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_MONTH = rf"(?P<b>(?:{_NAMES})(?:r?uary|ch|il|e|y|ust|tember|ober|ember)?)[a-z]*\.?"
+_DAY = r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?"
+_YEAR = r"(?:(?P<Y>\d{4})|(?P<y>\d\d))"
+_WEEKDAY = r"(?:(?:(?P<a>(?:mon|tue|wed|thu|fri|sat|sun)(?:[a-z]*day)?)|[a-z]{3,9}),? )?"
+_CLOCK = (
+    r"(?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d(?:[.,]\d+)?))? ?(?P<p>[ap]m)? ?"
+    rf"(?P<zone>{'|'.join(_ZONES)})?(?P<z>[-+]\d\d:?(?:\d\d)?)?"
+)
+_TIME = rf"(?:[ t,:]+(?:at )?{_CLOCK})?"
+_YEAR_LAST = rf"(?P<first>\d\d?)(?:[-/]|\. ?)(?P<then>\d\d?)(?:[-/]|\. ?){_YEAR}"
+_FORMS = (
+    rf"{_YEAR_LAST}{_TIME}",
+    rf"(?P<Y>\d{{4}})[-/.年년] ?(?P<m>\d\d?)[-/.月월] ?(?P<d>\d\d?)[.日일]?{_TIME}",
+    rf"{_WEEKDAY}{_DAY}[-/ ]?{_MONTH}[-/, ]*{_YEAR}{_TIME}",
+    rf"{_WEEKDAY}{_MONTH}[-/ ]+{_DAY}[-/, ]+{_YEAR}{_TIME}",
+    rf"{_WEEKDAY}{_MONTH} +{_DAY} {_CLOCK} ?{_YEAR}",
+    rf"(?P<Y>\d{{4}})[- ]{_MONTH}[- ]{_DAY}{_TIME}",
+    r"(?P<Y>(?:19|20)\d\d)[-/年](?P<m>0[1-9]|1[0-2])月?",
+    r"(?P<m>0?[1-9]|1[0-2])/(?P<Y>(?:19|20)\d\d)",
+    rf"{_MONTH}[- ](?P<Y>\d{{4}})",
+    _CLOCK,
+)
+
+_SAMPLE_CELLS = 500
+_MIN_MATCHING = 0.9  # the fraction of filled cells that must be vectors of one length
+_MIN_BARE_INTEGERS = 8  # fewer may be a telephone number, or the groups of one large number
+_PUNCTUATION = re.compile(r"\bdtype=[\w.]+|\b(np\.\w+|array|tensor)\(|[][(){},;]")
+_STARTS_LIKE_VECTOR = re.compile(
+    r"\s*([\[({]|array\(|tensor\(|[-+.\de]+[,; ]+[-+.\d]+[,; .])"
+).match
+_IS_ONE_NUMBER = re.compile(r"-?\d+(\.\d+)?").fullmatch
+_IS_CUT = re.compile(r"[^a-df-z]*\d\.?[,\s]+(\.\.\.|\u2026)[,\s]+[-\d]").match
+
 
 def looks_like_unit(text: str) -> bool:
     """Return whether a text is a common unit, or anything in brackets."""
@@ -121,42 +166,6 @@ def _to_plain(text: str, mark: DecimalMark, unit: str) -> str:
     elif mark == "," and "." in text:
         return ""
     return sign + text.replace(mark, ".") + exponent
-
-
-DAY = 86_400  # seconds
-
-# Hours ahead of UTC. Where a name has several meanings, it is the North American or European one.
-_ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "bst": 1, "cet": 1, "cest": 2, "eet": 2}
-_ZONES |= {"eest": 3, "msk": 3, "jst": 9, "kst": 9, "aest": 10, "aedt": 11, "edt": -4, "est": -5}
-_ZONES |= {"cdt": -5, "cst": -6, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8}
-_MAX_FORMATS = 200  # in one column
-_YEAR_1000 = -30_610_224_000  # %Y takes a year of two digits too, for one of the first century
-_FRACTION = r"(?P<time>:\d\d:\d\d)[.,](?P<digits>\d+)"
-
-# These patterns are for lower case. A group of one letter is named for its directive of strptime.
-_NAMES = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-_MONTH = rf"(?P<b>(?:{_NAMES})(?:r?uary|ch|il|e|y|ust|tember|ober|ember)?)[a-z]*\.?"
-_DAY = r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?"
-_YEAR = r"(?:(?P<Y>\d{4})|(?P<y>\d\d))"
-_WEEKDAY = r"(?:(?:(?P<a>(?:mon|tue|wed|thu|fri|sat|sun)(?:[a-z]*day)?)|[a-z]{3,9}),? )?"
-_CLOCK = (
-    r"(?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d(?:[.,]\d+)?))? ?(?P<p>[ap]m)? ?"
-    rf"(?P<zone>{'|'.join(_ZONES)})?(?P<z>[-+]\d\d:?(?:\d\d)?)?"
-)
-_TIME = rf"(?:[ t,:]+(?:at )?{_CLOCK})?"
-_YEAR_LAST = rf"(?P<first>\d\d?)(?:[-/]|\. ?)(?P<then>\d\d?)(?:[-/]|\. ?){_YEAR}"
-_FORMS = (
-    rf"{_YEAR_LAST}{_TIME}",
-    rf"(?P<Y>\d{{4}})[-/.年년] ?(?P<m>\d\d?)[-/.月월] ?(?P<d>\d\d?)[.日일]?{_TIME}",
-    rf"{_WEEKDAY}{_DAY}[-/ ]?{_MONTH}[-/, ]*{_YEAR}{_TIME}",
-    rf"{_WEEKDAY}{_MONTH}[-/ ]+{_DAY}[-/, ]+{_YEAR}{_TIME}",
-    rf"{_WEEKDAY}{_MONTH} +{_DAY} {_CLOCK} ?{_YEAR}",
-    rf"(?P<Y>\d{{4}})[- ]{_MONTH}[- ]{_DAY}{_TIME}",
-    r"(?P<Y>(?:19|20)\d\d)[-/年](?P<m>0[1-9]|1[0-2])月?",
-    r"(?P<m>0?[1-9]|1[0-2])/(?P<Y>(?:19|20)\d\d)",
-    rf"{_MONTH}[- ](?P<Y>\d{{4}})",
-    _CLOCK,
-)
 
 
 class _Format(NamedTuple):
@@ -257,17 +266,6 @@ def _apply(form: _Format, cells: pa.Array) -> np.ndarray:
         cells = pc.replace_substring_regex(cells, _FRACTION, r"\1")
     seconds += np.asarray(pc.strptime(cells, form.pattern, "s", True).cast(pa.int64()), np.float64)
     return np.where(seconds < _YEAR_1000, np.nan, seconds)
-
-
-_SAMPLE_CELLS = 500
-_MIN_MATCHING = 0.9  # the fraction of filled cells that must be vectors of one length
-_MIN_BARE_INTEGERS = 8  # fewer may be a telephone number, or the groups of one large number
-_PUNCTUATION = re.compile(r"\bdtype=[\w.]+|\b(np\.\w+|array|tensor)\(|[][(){},;]")
-_STARTS_LIKE_VECTOR = re.compile(
-    r"\s*([\[({]|array\(|tensor\(|[-+.\de]+[,; ]+[-+.\d]+[,; .])"
-).match
-_IS_ONE_NUMBER = re.compile(r"-?\d+(\.\d+)?").fullmatch
-_IS_CUT = re.compile(r"[^a-df-z]*\d\.?[,\s]+(\.\.\.|\u2026)[,\s]+[-\d]").match
 
 
 def as_vector(cell: Any) -> np.ndarray:

@@ -7,7 +7,7 @@ array's row has no cells, so a hash of its numbers stands for them.
 import difflib
 import hashlib
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,13 @@ from dagefast.exceptions import InputError
 from dagefast.matrix import row_blocks
 from dagefast.utils.validation import listed
 
+ROW = "row"  # the column of row numbers, which count from 0
+ARRAY_KEY = "row_key"  # the column for the hash of an array's row
+
+# Files of answers hold keys as `key_cells` and `array_keys` give them, so neither may change.
+_LONGEST_CELL, _KEPT_CHARACTERS = 5000, 200
+_is_nameless = re.compile(r"\s*|Unnamed: \d+").fullmatch
+_FIRST_VALUES = 20  # a column that holds none of so many is no identifier of the others
 _MAX_LISTED = 20
 
 
@@ -52,32 +59,6 @@ def find_column(cells: pd.DataFrame, name: str, path: Path | None = None) -> int
     return found[0]
 
 
-def choose_table(
-    path: Path,
-    tables: Mapping[str, Iterable[str]],
-    wanted: str | None,
-    expected: tuple[str, ...],
-    noun: str = "sheet",
-) -> str:
-    """Return the table that --sheet names, or else the only one whose top has an expected name."""
-    tops = {name: set(map(fold_name, set(top))) for name, top in tables.items()}
-    choices = list(tables)
-    if wanted is not None:
-        found = [name for name in choices if name.casefold() == wanted.casefold()]
-    else:
-        choices = found = (
-            [name for name in choices if tops[name] & set(map(fold_name, expected))]
-            or [name for name in choices if tops[name] - {""}]
-            or choices
-        )
-    if not tables:
-        raise InputError(f"{path} is empty")
-    if len(found) != 1:
-        problem = f"several {noun}s" if wanted is None else f"no {noun} {wanted!r}"
-        raise InputError(f"{path} has {problem}: pass --sheet with one of {listed(choices, 50)}")
-    return found[0]
-
-
 def has_column(cells: pd.DataFrame, name: str) -> bool:
     """Return whether a column is so named, but for spaces or case."""
     return fold_name(name) in map(fold_name, cells.columns)
@@ -100,15 +81,6 @@ def with_unique_names(cells: pd.DataFrame) -> pd.DataFrame:
             name += "'" * seen[name] if seen[name] < 4 else f"'{seen[name]}"
         seen[name] = 0
     return cells.set_axis(pd.Index(list(seen), dtype=object), axis=1)
-
-
-ROW = "row"  # the column of row numbers, which count from 0
-ARRAY_KEY = "row_key"  # the column for the hash of an array's row
-
-# Files of answers hold keys as `key_cells` and `array_keys` give them, so neither may change.
-_LONGEST_CELL, _KEPT_CHARACTERS = 5000, 200
-_is_nameless = re.compile(r"\s*|Unnamed: \d+").fullmatch
-_SAMPLE_CELLS = 20
 
 
 class RowKeys:
@@ -214,7 +186,7 @@ class RowKeys:
         wanted = key_cells(values.str.strip())
         for name in [self.id_column] if self.id_column else self.names:
             column = self.column(name)
-            if not pc.any(pc.is_in(column, wanted[:_SAMPLE_CELLS])).as_py():
+            if not pc.any(pc.is_in(column, wanted[:_FIRST_VALUES])).as_py():
                 continue
             if np.mean(positions(wanted, column) >= 0) >= least_share and self._is_unique(name):
                 return name

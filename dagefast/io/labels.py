@@ -35,6 +35,10 @@ from dagefast.io.predictions import drop_own_columns
 from dagefast.utils.validation import listed
 
 DEFAULT_LABEL = "label"  # the label column's name, where the user gives none
+STEP = "labeling_step"  # answers that were given together have the same
+COPY = "row_copy"  # the row's place among identical rows, from 0
+WIDTH = "row_columns"  # in how many columns those were identical
+BOOKKEEPING = ROW, STEP, COPY, WIDTH
 
 _MARKERS = {"-1", "?", "na", "n/a", "#n/a", "nan", "null", "none"}
 _MIN_CASED_LETTERS = 5  # from this many letters in both cases, the case is part of the class
@@ -164,12 +168,6 @@ def as_classes(names: Iterable[str], classes: Sequence[str]) -> dict[str, str]:
     plain, _ = read_labels(names, "", classes, allow_others=True)
     respelled = as_known_classes(plain, classes)
     return {name: respelled.get(own, own) for name, own in zip(names, plain, strict=True)}
-
-
-STEP = "labeling_step"  # answers that were given together have the same
-COPY = "row_copy"  # the row's place among identical rows, from 0
-WIDTH = "row_columns"  # in how many columns those were identical
-BOOKKEEPING = ROW, STEP, COPY, WIDTH
 
 
 def stored_name(name: str) -> str:

@@ -1,8 +1,8 @@
-"""Finds the table in a sheet as people lay it out: under a title, with gaps and footnotes."""
+"""Finds the table in a file: its sheet, and its rows under a title, among gaps and footnotes."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain, islice, zip_longest
 from pathlib import Path
@@ -15,6 +15,7 @@ from dagefast.encode.cells import fold_name, is_missing_word
 from dagefast.encode.parsing import looks_like_unit
 from dagefast.exceptions import InputError
 from dagefast.io.options import FileOptions
+from dagefast.utils.validation import listed
 
 Row = tuple[int, list[str]]  # the line's number, and the cells
 
@@ -171,6 +172,32 @@ class Layout:
         if (len(cells) == 1 and not self._is_sheet) or _is_total(first):
             return True
         return bool(re.match(r"(?i)(sources?|notes?):", first)) and not any(cells[1:])
+
+
+def choose_table(
+    path: Path,
+    tables: Mapping[str, Iterable[str]],
+    wanted: str | None,
+    expected: tuple[str, ...],
+    noun: str = "sheet",
+) -> str:
+    """Return the table that --sheet names, or else the only one whose top has an expected name."""
+    tops = {name: set(map(fold_name, set(top))) for name, top in tables.items()}
+    choices = list(tables)
+    if wanted is not None:
+        found = [name for name in choices if name.casefold() == wanted.casefold()]
+    else:
+        choices = found = (
+            [name for name in choices if tops[name] & set(map(fold_name, expected))]
+            or [name for name in choices if tops[name] - {""}]
+            or choices
+        )
+    if not tables:
+        raise InputError(f"{path} is empty")
+    if len(found) != 1:
+        problem = f"several {noun}s" if wanted is None else f"no {noun} {wanted!r}"
+        raise InputError(f"{path} has {problem}: pass --sheet with one of {listed(choices, 50)}")
+    return found[0]
 
 
 def _find_start(head: list[list[str]], wanted: set[str], is_sheet: bool) -> int:

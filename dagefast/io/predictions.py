@@ -21,31 +21,6 @@ from dagefast.io.keys import with_unique_names
 from dagefast.matrix import row_blocks
 from dagefast.utils.validation import as_input_error, requiring_unicode
 
-_FORMULA = r"^'*(\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r])"
-_HARMLESS = r"^'*\s*([-+]?[\d.,' ]*\d\.?([eE][-+]?\d+)?%?|[-+]+)\s*$"  # numbers, and lone signs
-
-
-def escape(cells: pa.Array) -> pa.Array:
-    """Put a ' before each cell that a spreadsheet would run."""
-    if not pc.any(risky := _is_risky(cells)).as_py():
-        return cells
-    quote = pa.scalar("'", cells.type)
-    separator = pa.scalar("", cells.type)
-    return pc.if_else(risky, pc.binary_join_element_wise(quote, cells, separator), cells)
-
-
-def unescape(cells: pa.Array) -> pa.Array:
-    """Undo `escape`."""
-    if not pc.any(quoted := pc.starts_with(cells, "'")).as_py():
-        return cells
-    return pc.if_else(pc.and_(quoted, _is_risky(cells)), pc.utf8_slice_codeunits(cells, 1), cells)
-
-
-def _is_risky(cells: pa.Array) -> pa.Array:
-    is_formula = pc.match_substring_regex(cells, _FORMULA)
-    return pc.and_not(is_formula, pc.match_substring_regex(cells, _HARMLESS))
-
-
 LABEL = "predicted_label"
 CONFIDENCE = "label_confidence"
 STATUS = "label_status"
@@ -53,7 +28,10 @@ POSITIVE = "positive_probability"  # with --positive
 CERTIFIED = "label_certified"  # after an audit
 ADDED_LABEL = "added_label"  # from a second file, where the table has a label column of its own
 PARQUET = ".parquet", ".pq"
+
 _RUNNER_UP = re.compile(r"runner_up_\d+(_confidence)?")
+_FORMULA = r"^'*(\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r])"
+_HARMLESS = r"^'*\s*([-+]?[\d.,' ]*\d\.?([eE][-+]?\d+)?%?|[-+]+)\s*$"  # numbers, and lone signs
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
@@ -67,6 +45,14 @@ def is_confidence(name: str) -> bool:
     return name in (CONFIDENCE, POSITIVE) or (
         name.endswith("_confidence") and bool(_RUNNER_UP.fullmatch(name))
     )
+
+
+def typed_cells(name: str, cells: "pd.Series[str]") -> np.ndarray:
+    """Return one of our columns of text as a typed file holds it."""
+    values = cells.to_numpy(object)
+    if name == CERTIFIED:
+        return np.asarray(values == "true")
+    return values.astype(float) if is_confidence(name) else values
 
 
 def drop_own_columns(cells: pd.DataFrame) -> "tuple[pd.DataFrame, pd.Series[str] | None]":
@@ -117,6 +103,27 @@ def csv_lines(cells: np.ndarray) -> list[str]:
     escaped = escape(pa.array(list(map(str, cells.flat)), pa.large_string()))
     writer.writerows(escaped.to_numpy(zero_copy_only=False).reshape(cells.shape).tolist())
     return lines
+
+
+def escape(cells: pa.Array) -> pa.Array:
+    """Put a ' before each cell that a spreadsheet would run."""
+    if not pc.any(risky := _is_risky(cells)).as_py():
+        return cells
+    quote = pa.scalar("'", cells.type)
+    separator = pa.scalar("", cells.type)
+    return pc.if_else(risky, pc.binary_join_element_wise(quote, cells, separator), cells)
+
+
+def unescape(cells: pa.Array) -> pa.Array:
+    """Undo `escape`."""
+    if not pc.any(quoted := pc.starts_with(cells, "'")).as_py():
+        return cells
+    return pc.if_else(pc.and_(quoted, _is_risky(cells)), pc.utf8_slice_codeunits(cells, 1), cells)
+
+
+def _is_risky(cells: pa.Array) -> pa.Array:
+    is_formula = pc.match_substring_regex(cells, _FORMULA)
+    return pc.and_not(is_formula, pc.match_substring_regex(cells, _HARMLESS))
 
 
 def write_parquet(path: Path, frames: Iterable[pd.DataFrame]) -> None:
@@ -181,14 +188,6 @@ def write_workbook(path: Path, sheet: str, rows: Iterable[Iterable[Any]]) -> Non
         with as_input_error():  # for text that XML cannot hold, or too many columns
             page.append(cells)
     book.save(path)
-
-
-def typed_cells(name: str, cells: "pd.Series[str]") -> np.ndarray:
-    """Return one of our columns of text as a typed file holds it."""
-    values = cells.to_numpy(object)
-    if name == CERTIFIED:
-        return np.asarray(values == "true")
-    return values.astype(float) if is_confidence(name) else values
 
 
 def update_workbook(path: Path, columns: pd.DataFrame) -> None:

@@ -28,78 +28,12 @@ from dagefast.io.table import InputData, Source
 from dagefast.io.text_files import TextFile
 from dagefast.utils.validation import adding_notes, listed, requiring_unicode
 
-_SAMPLE_CELLS = 200
-_has_suffix = re.compile("|".join(map(re.escape, SUFFIXES))).search
-
-
-def image_folders(data: Path) -> list[Path]:
-    """Return the data's own folder and, for a table in a run's folder, those that the run noted."""
-    if data.is_dir():
-        return [data]
-    with suppress(InputError, KeyError, OSError, TypeError):
-        return [data.parent, *map(Path, run_folder.read_record(data.parent)["image_folders"])]
-    return [data.parent]
-
-
-def with_full_paths(x: Any, data: Path, image_columns: Collection[str] = ()) -> Any:
-    """Prefix the paths in a frame with the first folder that has some of their files.
-
-    The folders are `image_folders(data)`, and then the current one. Columns of paths that
-    `image_columns` does not name are recognised by their suffixes.
-    """
-    if not isinstance(x, pd.DataFrame):
-        return x
-    x, known = x.copy(deep=False), {name.strip().casefold() for name in image_columns}
-    texts, names = [i for i, dtype in enumerate(x.dtypes) if is_text(dtype)], x.columns.tolist()
-    samples = x.iloc[:: 1 + len(x) // _SAMPLE_CELLS, texts].to_numpy(object).T.tolist()
-    for i, own in zip(texts, samples, strict=True):
-        name, sample = names[i], [cell for cell in own if type(cell) is str]
-        if name.strip().casefold() not in known and not _has_suffix("\0".join(sample).lower()):
-            continue
-        images = [cell.strip() for cell in sample if cell.strip().lower().endswith(SUFFIXES)]
-        if name.strip().casefold() in known or 2 * len(images) > len(sample):
-            folders = [*image_folders(data), Path()]
-            folder = next((f for f in folders if any(isfile(f / p) for p in images)), folders[0])  # noqa: PTH113
-            cells = as_text(x.iloc[:, i]).str.strip()
-            paths = [c if not c or c.startswith(DATA_URL) else str(folder / c) for c in cells]
-            with requiring_unicode(f"the name of the folder {str(folder)!r}"):
-                x.isetitem(i, pd.array(paths, dtype="string[pyarrow]"))
-    return x
-
-
-NAME, DESCRIPTION = "class", "description"
+NAME, DESCRIPTION = "class", "description"  # the columns of a table of classes
 
 _NAMES = (NAME, "name", "label")
 _LINES_BEFORE_HEADER = 20
-
-
-def read_classes(path: Path) -> dict[str, str]:
-    """Return each class's description, or "", in the file's order.
-
-    A description follows a tab, or is in a table with the columns "class" and "description".
-    """
-    if is_class_table(path):
-        table = open_table(path, FileOptions(), (DESCRIPTION,)).read_all()
-        if not (names := [name for name in _NAMES if has_column(table, name)]):
-            raise InputError(f"{path} needs the columns {NAME!r} and {DESCRIPTION!r} in its header")
-        places = [find_column(table, name, path) for name in (names[0], DESCRIPTION)]
-        rows = table.iloc[:, places].to_numpy().tolist()
-    else:
-        rows = [line.strip().partition("\t")[::2] for line in TextFile(path).lines()]
-    return {name.strip(): " ".join(text.split()) for name, text in rows if name.strip()}
-
-
-def is_class_table(path: Path) -> bool:
-    """Return whether the file has a header that names the classes and their descriptions."""
-    with closing(TextFile(path).lines()) as lines:
-        return any(
-            map(_is_header, islice(filter(None, map(str.strip, lines)), _LINES_BEFORE_HEADER))
-        )
-
-
-def _is_header(line: str) -> bool:
-    cells = {cell.strip(" \"'").casefold() for cell in re.split("[,;\t|]", line)}
-    return DESCRIPTION in cells and not cells.isdisjoint(_NAMES)
+_SAMPLE_ROWS = 200  # in which the paths of images are looked for
+_has_suffix = re.compile("|".join(map(re.escape, SUFFIXES))).search
 
 
 def read_input(
@@ -145,6 +79,70 @@ def read_new_rows(
                 guesses = doubts | guesses
             yield cells, with_full_paths(x, path, image_columns), encoder
     notes += [*source.notes, *guesses.values()]
+
+
+def read_classes(path: Path) -> dict[str, str]:
+    """Return each class's description, or "", in the file's order.
+
+    A description follows a tab, or is in a table with the columns "class" and "description".
+    """
+    if is_class_table(path):
+        table = open_table(path, FileOptions(), (DESCRIPTION,)).read_all()
+        if not (names := [name for name in _NAMES if has_column(table, name)]):
+            raise InputError(f"{path} needs the columns {NAME!r} and {DESCRIPTION!r} in its header")
+        places = [find_column(table, name, path) for name in (names[0], DESCRIPTION)]
+        rows = table.iloc[:, places].to_numpy().tolist()
+    else:
+        rows = [line.strip().partition("\t")[::2] for line in TextFile(path).lines()]
+    return {name.strip(): " ".join(text.split()) for name, text in rows if name.strip()}
+
+
+def is_class_table(path: Path) -> bool:
+    """Return whether the file has a header that names the classes and their descriptions."""
+    with closing(TextFile(path).lines()) as lines:
+        return any(
+            map(_is_header, islice(filter(None, map(str.strip, lines)), _LINES_BEFORE_HEADER))
+        )
+
+
+def image_folders(data: Path) -> list[Path]:
+    """Return the data's own folder and, for a table in a run's folder, those that the run noted."""
+    if data.is_dir():
+        return [data]
+    with suppress(InputError, KeyError, OSError, TypeError):
+        return [data.parent, *map(Path, run_folder.read_record(data.parent)["image_folders"])]
+    return [data.parent]
+
+
+def with_full_paths(x: Any, data: Path, image_columns: Collection[str] = ()) -> Any:
+    """Prefix the paths in a frame with the first folder that has some of their files.
+
+    The folders are `image_folders(data)`, and then the current one. Columns of paths that
+    `image_columns` does not name are recognised by their suffixes.
+    """
+    if not isinstance(x, pd.DataFrame):
+        return x
+    x, known = x.copy(deep=False), {name.strip().casefold() for name in image_columns}
+    texts, names = [i for i, dtype in enumerate(x.dtypes) if is_text(dtype)], x.columns.tolist()
+    samples = x.iloc[:: 1 + len(x) // _SAMPLE_ROWS, texts].to_numpy(object).T.tolist()
+    for i, own in zip(texts, samples, strict=True):
+        name, sample = names[i], [cell for cell in own if type(cell) is str]
+        if name.strip().casefold() not in known and not _has_suffix("\0".join(sample).lower()):
+            continue
+        images = [cell.strip() for cell in sample if cell.strip().lower().endswith(SUFFIXES)]
+        if name.strip().casefold() in known or 2 * len(images) > len(sample):
+            folders = [*image_folders(data), Path()]
+            folder = next((f for f in folders if any(isfile(f / p) for p in images)), folders[0])  # noqa: PTH113
+            cells = as_text(x.iloc[:, i]).str.strip()
+            paths = [c if not c or c.startswith(DATA_URL) else str(folder / c) for c in cells]
+            with requiring_unicode(f"the name of the folder {str(folder)!r}"):
+                x.isetitem(i, pd.array(paths, dtype="string[pyarrow]"))
+    return x
+
+
+def _is_header(line: str) -> bool:
+    cells = {cell.strip(" \"'").casefold() for cell in re.split("[,;\t|]", line)}
+    return DESCRIPTION in cells and not cells.isdisjoint(_NAMES)
 
 
 def _merge_labels(data: InputData, options: ReadOptions) -> InputData:

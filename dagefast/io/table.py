@@ -45,6 +45,14 @@ from dagefast.io.predictions import ADDED_LABEL, drop_own_columns
 from dagefast.utils.system import require_memory
 from dagefast.utils.validation import requiring_unicode
 
+Batch: TypeAlias = pa.Table  # some rows, from `as_batch`: the columns in the header's order
+
+CELLS_IN_BATCH = 2**20
+_MAX_ROWS_IN_BATCH = 2**14
+_MIN_ROWS_IN_BATCH = 2**7  # each column of a batch has a fixed cost
+_WIDE_TABLE = 2**11, 2**6  # at most so many rows, and at least so many columns
+_TEXT = pa.large_string()
+
 
 @dataclass
 class InputData:
@@ -181,15 +189,6 @@ def _is_known(dtype: Any) -> bool:
     items = getattr(getattr(dtype, "pyarrow_dtype", None), "value_type", pa.null())
     is_vector = pa.types.is_floating(items) or pa.types.is_integer(items)
     return is_text(dtype) or is_quantity(dtype) or is_dictionary(dtype) or is_vector
-
-
-Batch: TypeAlias = pa.Table  # some rows, from `as_batch`: the columns in the header's order
-
-CELLS_IN_BATCH = 2**20
-_MAX_ROWS_IN_BATCH = 2**14
-_MIN_ROWS_IN_BATCH = 2**7  # each column of a batch has a fixed cost
-_WIDE_TABLE = 2**11, 2**6  # at most so many rows, and at least so many columns
-_TEXT = pa.large_string()
 
 
 class Table(Source):

@@ -10,7 +10,7 @@ from dagefast.io.formats import (  # noqa: F401 (a reader is otherwise imported 
     delimited,
     json_lines,
     matrices,
-    weka,
+    typed,
 )
 from dagefast.io.keys import RowKeys
 from tests.io.reading import birds, read, read_new, write

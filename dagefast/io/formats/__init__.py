@@ -36,7 +36,8 @@ class Format:
 
 _HERE = "dagefast.io.formats"
 _DELIMITED = Format("CSV, TSV", "table", (".csv", ".tsv"), f"{_HERE}.delimited:DelimitedTable")
-_ZIP = Format("zip", "table", (".zip",), f"{_HERE}.parts:read_zip", True, b"PK\3\4")
+_ZIP = Format("zip", "table", (".zip",), f"{_HERE}.folders:read_zip", True, b"PK\3\4")
+_PARQUET = ".parquet", ".pq"
 _ARROW = ".arrow", ".arrows", ".feather", ".ipc"
 _SQLITE = ".sqlite", ".sqlite3", ".db"
 _STATISTICS = ".dta", ".sav", ".zsav", ".sas7bdat"
@@ -45,12 +46,12 @@ FORMATS = [
     _DELIMITED,  # which also takes any suffix that is not listed
     Format("xlsx", "table", (".xlsx", ".xlsm"), f"{_HERE}.excel:Sheet", has_sheets=True),
     Format("xls", "table", (".xls",), f"{_HERE}.excel:read_xls", has_sheets=True),
-    Format("Parquet", "table", (".parquet", ".pq"), f"{_HERE}.parquet:read", signature=b"PAR1"),
+    Format("Parquet", "table", _PARQUET, f"{_HERE}.typed:read_parquet", signature=b"PAR1"),
     Format("JSON Lines", "table", (".jsonl", ".ndjson", ".json"), f"{_HERE}.json_lines:read"),
-    Format("Arrow", "table", _ARROW, f"{_HERE}.parquet:read_arrow", signature=b"ARROW1"),
-    Format("ARFF", "table", (".arff",), f"{_HERE}.weka:read"),
-    Format("SQLite", "table", _SQLITE, f"{_HERE}.databases:read_sqlite", True, b"SQLite format 3"),
-    Format("Stata, SPSS, SAS", "table", _STATISTICS, f"{_HERE}.databases:read_statistics"),
+    Format("Arrow", "table", _ARROW, f"{_HERE}.typed:read_arrow", signature=b"ARROW1"),
+    Format("ARFF", "table", (".arff",), f"{_HERE}.typed:read_arff"),
+    Format("SQLite", "table", _SQLITE, f"{_HERE}.typed:read_sqlite", True, b"SQLite format 3"),
+    Format("Stata, SPSS, SAS", "table", _STATISTICS, f"{_HERE}.typed:read_statistics"),
     _ZIP,
     Format("npy", "array", (".npy",), f"{_HERE}.matrices:read_npy"),
     Format("npz", "array", (".npz",), f"{_HERE}.matrices:read_npz"),
@@ -89,7 +90,7 @@ def open_source(path: Path, options: "FileOptions", expected: tuple[str, ...] = 
     if path.is_dir():
         return resolve_name(f"{_HERE}.folders:read")(path, options, expected)
     if not path.exists() and (files := files_of(path)):
-        return resolve_name(f"{_HERE}.parts:read_parts")(path, files, options, expected)
+        return resolve_name(f"{_HERE}.folders:read_parts")(path, files, options, expected)
     return _open_file(path, options, expected, FORMATS)
 
 

@@ -15,8 +15,7 @@ from openpyxl.utils import range_boundaries
 from openpyxl.utils.escape import unescape
 
 from dagefast.io import limits, run_folder
-from dagefast.io.keys import choose_table
-from dagefast.io.layout import Layout, Row
+from dagefast.io.layout import Layout, Row, choose_table
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.predictions import is_confidence, write_workbook
 from dagefast.io.table import InputData, Table, batch_rows

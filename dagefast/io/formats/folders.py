@@ -1,26 +1,33 @@
-"""A folder: of a table's parts, or of images or texts with a subfolder for each class."""
+"""Several files as one table: a table's parts, images or texts in class folders, or a zip file."""
 
 import os
 import re
+import shutil
+import tempfile
+import weakref
+import zipfile
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pandas as pd
+import pyarrow as pa
 
 from dagefast.encode.encoder import Encoder
 from dagefast.encode.image_files import SUFFIXES
 from dagefast.encode.kinds import Kind
 from dagefast.exceptions import InputError
-from dagefast.io import run_folder
-from dagefast.io.formats import is_table, suffix_of
-from dagefast.io.formats.parts import read_parts
+from dagefast.io import limits, run_folder
+from dagefast.io.formats import is_table, open_table, suffix_of
+from dagefast.io.keys import with_unique_names
 from dagefast.io.labels import DEFAULT_LABEL
+from dagefast.io.layout import choose_table
 from dagefast.io.options import FileOptions, ReadOptions
-from dagefast.io.table import InputData, Table, batch_rows
+from dagefast.io.table import Batch, InputData, Table, as_batch, batch_rows
 from dagefast.io.text_files import TextFile
 from dagefast.utils.validation import listed
 
@@ -31,6 +38,9 @@ _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "te
 _UNSUPPORTED = (".heic", ".heif", ".avif", ".svg", ".dcm", ".raw", ".cr2", ".nef")
 _BATCH_FILES = 2048
 _is_hidden = re.compile(r"\.|(__MACOSX|_SUCCESS|_temporary|_(common_)?metadata)$").match
+
+_PARTITION = re.compile(r"([^/=]+)=([^/]*)/")  # Hive's folders, such as year=2024
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 def read(path: Path, options: FileOptions, expected: tuple[str, ...]) -> Table:
@@ -56,17 +66,6 @@ def read(path: Path, options: FileOptions, expected: tuple[str, ...]) -> Table:
         kind = f"{suffix} files" if suffix else "images"
         table.notes.append(f"{n_others:,} files in {path} are no {kind}, and are skipped")
     return table
-
-
-def suffix_to_read(files: list[str]) -> str | None:
-    """Return the suffix of a folder's texts or parts, or None for images."""
-    suffixes = (each for each, _ in Counter(map(suffix_of, files)).most_common())
-    known = (each for each in suffixes if each == ".txt" or is_table(f"a{each}"))
-    return next(known, None) if sum(map(_is_image, files)) < 2 else None
-
-
-def _is_image(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES + _UNSUPPORTED)
 
 
 class ClassFolders(Table):
@@ -102,20 +101,81 @@ class ClassFolders(Table):
             yield cells, x[[self._learned]].set_axis(names[:1], axis=1)
 
 
-def _classes(folders: list[list[str]], notes: list[str]) -> list[str]:
-    """Return the class of each file from the folders that it is in, the outermost first."""
-    keys = [[name.strip("_").lower() for name in (*names, "", "")] for names in folders]
-    outer = {names[0] for names in keys} - _UNLABELED
-    depth = int(outer <= _SPLITS and any(names[1] for names in keys if names[0] in outer))
-    # Beside two classes, test/ holds the files to label. train/ may well be the vehicle.
-    skipped = _UNLABELED | ({"test", "testing"} if len(outer - _SPLITS) > 1 else set())
-    if depth or outer & skipped:
-        names = ", ".join(sorted(outer if depth else outer & skipped))
-        notes.append(f"the folders {names} are taken for splits of the data, and not for classes")
-    return [
-        "" if key[0] in skipped or key[depth] in skipped else names[depth]
-        for names, key in zip(folders, keys, strict=True)
-    ]
+def read_parts(
+    path: Path, files: list[Path], options: FileOptions, expected: tuple[str, ...]
+) -> Table:
+    """Read the files in the order of their numbers, and match their columns by name."""
+    files = [f for f in files if f.stat().st_size and not run_folder.is_own(f)] or files
+    files = sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(30), str(file)))
+
+    def opened(file: Path) -> tuple[Table, list[str], dict[str, str]]:
+        part = open_table(file, options, expected)
+        inside = file.relative_to(path) if path.is_dir() else file
+        pairs = _PARTITION.findall(inside.as_posix())
+        values = {unquote(key): unquote(value).replace(_NO_VALUE, "") for key, value in pairs}
+        return part, with_unique_names(pd.DataFrame(columns=part.header)).columns.tolist(), values
+
+    headers: dict[Path, list[str]] = {}
+    for file in files:
+        part, names, values = opened(file)
+        headers[file] = [*names, *values]
+        if file == files[0]:
+            kinds, has_semicolons = part.kinds, part.has_semicolons
+    header, notes = list(dict.fromkeys(name for own in headers.values() for name in own)), []
+    for file, own in headers.items():
+        if lacking := [name for name in header if name not in own]:
+            n_shared = len(set(own) & set(headers[files[0]]))
+            if 2 * n_shared < max(len(own), len(headers[files[0]])):
+                raise InputError(
+                    f"the files of {path} are no one table: {file} lacks {listed(lacking)}"
+                )
+            notes.append(f"{file} lacks {listed(lacking)}, whose cells are read as empty")
+
+    def batches() -> Iterator[Batch]:
+        for part, names, values in map(opened, files):
+            for batch in part.batches:
+                columns = dict(zip(names, batch.columns, strict=True))
+                for name in (name for name in header if name not in columns):
+                    value = pa.scalar(values.get(name, ""), pa.large_string())
+                    columns[name] = pa.repeat(value, len(batch))
+                yield as_batch([columns[name] for name in header])
+            notes.extend(note for note in part.notes if note not in notes)
+
+    table = Table(path, header, batches(), notes)
+    table.kinds, table.has_semicolons = kinds, has_semicolons
+    return table
+
+
+def read_zip(path: Path, options: FileOptions, expected: tuple[str, ...]) -> Table:
+    """Unpack the archive's only table, or the one that --sheet names, into a temporary folder."""
+    folder = Path(tempfile.mkdtemp(prefix="dagefast-"))
+    try:
+        with (
+            limits.parsing(path, "is no zip archive, or is damaged"),
+            zipfile.ZipFile(path) as packed,
+        ):
+            limits.check_zip(path)
+            names = [n for n in packed.namelist() if not n.endswith("/") and Path(n).name[0] != "."]
+            tables = [name for name in names if is_table(name)] or names * (len(names) == 1)
+            if not tables or Path(tables[0]).suffix.lower() == ".zip":
+                raise InputError(f"{path} holds no table: unpack it, and pass its folder")
+            if len(tables) > 1:
+                tables = [choose_table(path, dict.fromkeys(tables, ()), options.sheet, (), "file")]
+                options = replace(options, sheet=None)
+            file = Path(packed.extract(tables[0], folder))
+        table = open_table(file, options, expected)
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+    weakref.finalize(table, shutil.rmtree, folder, ignore_errors=True)
+    return table
+
+
+def suffix_to_read(files: list[str]) -> str | None:
+    """Return the suffix of a folder's texts or parts, or None for images."""
+    suffixes = (each for each, _ in Counter(map(suffix_of, files)).most_common())
+    known = (each for each in suffixes if each == ".txt" or is_table(f"a{each}"))
+    return next(known, None) if sum(map(_is_image, files)) < 2 else None
 
 
 def visible_files(folder: Path) -> Iterator[str]:
@@ -130,3 +190,23 @@ def visible_files(folder: Path) -> Iterator[str]:
         subfolders[:] = sorted(filterfalse(_is_hidden, subfolders))
         paths = (here / name for name in filterfalse(_is_hidden, files))
         yield from (p.relative_to(folder).as_posix() for p in filterfalse(run_folder.is_own, paths))
+
+
+def _is_image(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES + _UNSUPPORTED)
+
+
+def _classes(folders: list[list[str]], notes: list[str]) -> list[str]:
+    """Return the class of each file from the folders that it is in, the outermost first."""
+    keys = [[name.strip("_").lower() for name in (*names, "", "")] for names in folders]
+    outer = {names[0] for names in keys} - _UNLABELED
+    depth = int(outer <= _SPLITS and any(names[1] for names in keys if names[0] in outer))
+    # Beside two classes, test/ holds the files to label. train/ may well be the vehicle.
+    skipped = _UNLABELED | ({"test", "testing"} if len(outer - _SPLITS) > 1 else set())
+    if depth or outer & skipped:
+        names = ", ".join(sorted(outer if depth else outer & skipped))
+        notes.append(f"the folders {names} are taken for splits of the data, and not for classes")
+    return [
+        "" if key[0] in skipped or key[depth] in skipped else names[depth]
+        for names, key in zip(folders, keys, strict=True)
+    ]
