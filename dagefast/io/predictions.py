@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from dagefast.encode.cells import with_text
 from dagefast.exceptions import InputError
@@ -40,19 +39,12 @@ def runner_up_columns(rank: int) -> tuple[str, str]:
     return f"runner_up_{rank}", f"runner_up_{rank}_confidence"
 
 
-def is_confidence(name: str) -> bool:
-    """Return whether a column is one of ours that holds probabilities."""
-    return name in (CONFIDENCE, POSITIVE) or (
-        name.endswith("_confidence") and bool(_RUNNER_UP.fullmatch(name))
-    )
-
-
 def typed_cells(name: str, cells: "pd.Series[str]") -> np.ndarray:
     """Return one of our columns of text as a typed file holds it."""
     values = cells.to_numpy(object)
     if name == CERTIFIED:
         return np.asarray(values == "true")
-    return values.astype(float) if is_confidence(name) else values
+    return values.astype(float) if _is_confidence(name) else values
 
 
 def drop_own_columns(cells: pd.DataFrame) -> "tuple[pd.DataFrame, pd.Series[str] | None]":
@@ -71,6 +63,10 @@ def drop_own_columns(cells: pd.DataFrame) -> "tuple[pd.DataFrame, pd.Series[str]
 def _is_own(name: str) -> bool:
     ours = LABEL, CONFIDENCE, STATUS, POSITIVE, CERTIFIED
     return name in ours or bool(_RUNNER_UP.fullmatch(name))
+
+
+def _is_confidence(name: str) -> bool:
+    return name == POSITIVE or (name.endswith("_confidence") and _is_own(name))
 
 
 def side_by_side(*parts: "pd.DataFrame | pd.Series[str]") -> pd.DataFrame:
@@ -109,9 +105,7 @@ def escape(cells: pa.Array) -> pa.Array:
     """Put a ' before each cell that a spreadsheet would run."""
     if not pc.any(risky := _is_risky(cells)).as_py():
         return cells
-    quote = pa.scalar("'", cells.type)
-    separator = pa.scalar("", cells.type)
-    return pc.if_else(risky, pc.binary_join_element_wise(quote, cells, separator), cells)
+    return pc.if_else(risky, pc.binary_replace_slice(cells, 0, 0, "'"), cells)
 
 
 def unescape(cells: pa.Array) -> pa.Array:
@@ -128,6 +122,8 @@ def _is_risky(cells: pa.Array) -> pa.Array:
 
 def write_parquet(path: Path, frames: Iterable[pd.DataFrame]) -> None:
     """Write frames that have the same columns to one file, in the types that the first has."""
+    import pyarrow.parquet as pq  # slow to import, and most commands write CSV
+
     tables = map(_as_arrow, frames)
     with pq.ParquetWriter(path, (first := next(tables)).schema) as writer:
         for table in chain([first], tables):
@@ -139,7 +135,7 @@ def write_parquet(path: Path, frames: Iterable[pd.DataFrame]) -> None:
 
 
 def _as_arrow(frame: pd.DataFrame) -> pa.Table:
-    frame = frame.astype({name: float for name in frame if is_confidence(str(name))})
+    frame = frame.astype({name: float for name in frame if _is_confidence(str(name))})
     with requiring_unicode("a column's name"):
         columns = {
             name: pa.array(cells, pa.large_string() if cells.dtype == object else None)
@@ -153,6 +149,8 @@ def can_replace(old: Path, new: Path) -> bool:
 
     def header(path: Path) -> set[str]:
         if old.suffix.lower() in PARQUET:
+            import pyarrow.parquet as pq
+
             return set(pq.read_schema(path).names)
         with path.open(encoding="utf-8", errors="replace", newline="") as file:
             return set(next(csv.reader([file.readline(2**24)]), []))

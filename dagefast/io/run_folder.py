@@ -60,15 +60,12 @@ def holding(folder: Path, name: str, refusal: str) -> Iterator[None]:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"--out must be a folder, but {folder} is a file")
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / name, timeout=0.5)
     try:
-        lock.acquire()
+        held = FileLock(folder / name, timeout=0.5).acquire()
     except Timeout:
         raise InputError(refusal) from None
-    try:
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 @contextmanager

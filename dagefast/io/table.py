@@ -160,7 +160,7 @@ class Source(ABC):
         named = [*options.left_out, *options.kinds, label, *filter(None, [keys.id_column])]
         folded = set(map(fold_name, named))
         whole = [name for name in cells.columns if fold_name(name) in folded]
-        nested = flattened(as_features(cells), whole)
+        nested = flattened(_as_features(cells), whole)
         left_out = set(nested.columns.intersection(keys.cells.columns[list(skipped)]))
         for name in filter(None, [*options.left_out, None if is_id_learned else keys.id_column]):
             is_key = name in nested.columns and name not in cells.columns
@@ -180,7 +180,7 @@ class Source(ABC):
         )
 
 
-def as_features(cells: pd.DataFrame) -> pd.DataFrame:
+def _as_features(cells: pd.DataFrame) -> pd.DataFrame:
     """Return a file's columns under unique names, and as text unless `encode` knows their types."""
     return with_unique_names(with_text(cells, _is_known))
 
@@ -210,7 +210,7 @@ class Table(Source):
 
     def frames(self) -> Iterator[pd.DataFrame]:
         """Yield a few megabytes of rows at a time, or an empty frame. The index counts the rows."""
-        start, size = 0, rows_in_batch(len(self.header))
+        start, size = 0, _rows_in_batch(len(self.header))
         for batch in self._checked_batches():
             for offset in range(0, max(len(batch), start == 0), size):
                 yield self._as_frame(batch.slice(offset, size), start + offset)
@@ -229,7 +229,7 @@ class Table(Source):
         for frame in [self._whole(may_be_empty=True)] if whole else self.frames():
             kept = [*drop_own_columns(frame)[0].columns, ADDED_LABEL]
             cells = frame.loc[:, frame.columns.isin(kept)]
-            yield cells, as_features(cells)
+            yield cells, _as_features(cells)
 
     def read_label_table(self, label: str, n_rows: int) -> pd.DataFrame:
         """Return all rows."""
@@ -299,12 +299,19 @@ class Table(Source):
         return frame.set_axis(pd.Index(self.header, dtype=object), axis=1)
 
 
+def as_typed(value: Any) -> str:
+    """Return a value as a person types it: None as "", and 1.0 as "1"."""
+    if isinstance(value, float):
+        return str(value).removesuffix(".0")
+    return "" if value is None else str(value)
+
+
 def as_batch(columns: Sequence[pa.Array | pa.ChunkedArray]) -> Batch:
     """Return columns of one length as a batch."""
     return pa.Table.from_arrays(columns, np.arange(len(columns)).astype(str).tolist())
 
 
-def rows_in_batch(n_columns: int) -> int:
+def _rows_in_batch(n_columns: int) -> int:
     """Return how many rows are labeled at a time."""
     return min(1 + CELLS_IN_BATCH // n_columns, _MAX_ROWS_IN_BATCH)
 
@@ -312,7 +319,7 @@ def rows_in_batch(n_columns: int) -> int:
 def batch_rows(path: Path, rows: Iterable[Sequence[str]], n_columns: int) -> Iterator[Batch]:
     """Gather the rows of a file, each of `n_columns` texts, into batches for a `Table`."""
     remaining = iter(rows)
-    while chunk := list(islice(remaining, max(rows_in_batch(n_columns), _MIN_ROWS_IN_BATCH))):
+    while chunk := list(islice(remaining, max(_rows_in_batch(n_columns), _MIN_ROWS_IN_BATCH))):
         with requiring_unicode(f"a cell of {path}"):
             cells = pa.array(list(chain.from_iterable(zip(*chunk, strict=True))), _TEXT)
         yield as_batch(

@@ -8,9 +8,9 @@ import csv
 import io
 import math
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -77,8 +77,11 @@ class DelimitedTable(Table):
         self._dialect = _detect_dialect(self._text, options, expected)
         self.notes = self._text.notes
         self._line, self._has_joined_lines = 1, False
-        batches = self._read(options, expected)
-        super().__init__(path, next(batches).column(0).to_pylist(), batches, self.notes)
+        with closing(self._text.lines()) as lines:
+            layout = Layout(path, self._rows(lines), options, expected, self.notes)
+        with requiring_unicode(f"the header of {path}"):
+            header = _unescaped(layout.header)
+        super().__init__(path, header, self._batches(layout), self.notes)
         self.has_semicolons = self._dialect.delimiter == ";"
 
     def read_label_table(self, label: str, n_rows: int) -> pd.DataFrame:
@@ -111,19 +114,16 @@ class DelimitedTable(Table):
         with requiring_unicode(f"a label in {self.path}"):
             return pd.DataFrame({DEFAULT_LABEL: lines}, dtype="string[pyarrow]")
 
-    def _read(self, options: FileOptions, expected: tuple[str, ...]) -> Iterator[Batch]:
-        """Yield the header as a column, and then the rows."""
-        text, path = self._text, self._text.path
+    def _batches(self, layout: Layout) -> Iterator[Batch]:
+        """Yield the rows that the layout has taken, and then those of the lines after them."""
+        text, width = self._text, len(self.header)
+
+        def gathered(rows: Iterable[Row]) -> Iterator[Batch]:
+            return batch_rows(self.path, (_unescaped(cells) for _, cells in rows), width)
+
         with text.opened() as file:
             rest = text.lines_of(file)
-            layout = Layout(path, self._rows(rest), options, expected, self.notes)
-            limits.check_columns(path, width := len(layout.header))
-
-            def gathered(rows: Iterable[Row]) -> Iterator[Batch]:
-                return batch_rows(path, (_unescaped(cells) for _, cells in rows), width)
-
-            with requiring_unicode(f"the header of {path}"):
-                yield pa.table({"name": _unescaped(layout.header)})
+            deque(islice(rest, self._line - 1), maxlen=0)  # skips those lines
             # A short, wide table is not worth a second batch.
             yield from gathered(layout.body(chain(layout.head, self._rows(rest, width // 2**8))))
             size = max(_BLOCK_CHARACTERS, _BLOCK_CHARACTERS_PER_COLUMN * width)

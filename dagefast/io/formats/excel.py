@@ -17,8 +17,8 @@ from openpyxl.utils.escape import unescape
 from dagefast.io import limits, run_folder
 from dagefast.io.layout import Layout, Row, choose_table
 from dagefast.io.options import FileOptions, ReadOptions
-from dagefast.io.predictions import is_confidence, write_workbook
-from dagefast.io.table import InputData, Table, batch_rows
+from dagefast.io.predictions import typed_cells, write_workbook
+from dagefast.io.table import InputData, Table, as_typed, batch_rows
 from dagefast.utils.system import require_memory
 from dagefast.utils.validation import require
 
@@ -69,10 +69,9 @@ class Sheet(Table):
 
     def write_copy(self, folder: Path, frame: pd.DataFrame, columns: Sequence[int]) -> None:
         """Write predictions.xlsx."""
-        added = frame.iloc[:, len(columns) :].astype(object)
-        added = added.astype({name: float for name in added if is_confidence(str(name))})
-        pairs = zip(self._typed_rows or [], added.itertuples(index=False), strict=True)
-        rows = ([*(row[i] for i in columns), *ours] for row, ours in pairs)
+        added = [typed_cells(str(n), c).tolist() for n, c in frame.iloc[:, len(columns) :].items()]
+        pairs = zip(self._typed_rows or [], *added, strict=True)
+        rows = ([*(row[i] for i in columns), *ours] for row, *ours in pairs)
         write_workbook(folder / run_folder.WORKBOOK, self._title, [frame.columns, *rows])
 
     def _open(self, formulas: bool) -> Any:
@@ -162,6 +161,4 @@ def _unescaped(value: Any) -> Any:
 def _as_text(value: Any) -> str:
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
-    if isinstance(value, bool | float):
-        return str(value).upper() if isinstance(value, bool) else repr(value).removesuffix(".0")
-    return "" if value is None else str(value)
+    return str(value).upper() if isinstance(value, bool) else as_typed(value)

@@ -36,7 +36,7 @@ _UNLABELED = {"", "unlabeled", "unlabelled", "unsup"}
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
 # These images cannot be decoded. They are listed all the same, so that each is reported.
 _UNSUPPORTED = (".heic", ".heif", ".avif", ".svg", ".dcm", ".raw", ".cr2", ".nef")
-_BATCH_FILES = 2048
+_CELLS_PER_FILE = 2048  # in a batch, a file counts as a row of so many cells
 _is_hidden = re.compile(r"\.|(__MACOSX|_SUCCESS|_temporary|_(common_)?metadata)$").match
 
 _PARTITION = re.compile(r"([^/=]+)=([^/]*)/")  # Hive's folders, such as year=2024
@@ -84,7 +84,7 @@ class ClassFolders(Table):
                     yield [file, name]
 
         header = list(dict.fromkeys([_PATH, self._learned, DEFAULT_LABEL]))
-        super().__init__(path, header, batch_rows(path, rows(), _BATCH_FILES), notes)
+        super().__init__(path, header, batch_rows(path, rows(), _CELLS_PER_FILE), notes)
         self.kinds, self.id_column = {self._learned: kind}, _PATH
 
     def read_training_rows(self, options: ReadOptions, needs_labels: bool) -> InputData:

@@ -18,6 +18,7 @@ _MAX_LONE_KEYS = 100  # with more keys that occur once, the table would be almos
 
 Paths = dict[tuple[str, str], set[str]]  # of a taxonomy, by its name and their last step
 
+# These say who labeled a record and when, and nothing of its class.
 _PRODIGY_KEYS = (
     "_input_hash",
     "_task_hash",
@@ -44,7 +45,7 @@ def read(path: Path, options: FileOptions, expected: tuple[str, ...]) -> Table:
         for record in _read_records(text, expected, paths)
     )
     table = Table(path, list(counts), batch_rows(path, rows, len(counts)), text.notes)
-    table.kinds = dict.fromkeys(bookkeeping_keys(counts), "identifier")
+    table.kinds = {key: "identifier" for key in counts if key in _PRODIGY_KEYS}
     return table
 
 
@@ -120,11 +121,6 @@ def _flat_record(record: dict[str, Any], expected: tuple[str, ...], paths: Paths
         if choice not in (own := choices.setdefault(whole if whole in expected else name, [])):
             own.append(choice)
     return {"id": record.get("id"), **data, **choices}
-
-
-def bookkeeping_keys(keys: Iterable[str]) -> list[str]:
-    """Return the keys that say who labeled a record and when, and nothing of its class."""
-    return [key for key in keys if key in _PRODIGY_KEYS]
 
 
 def _label_studio_answers(annotations: list[Any], paths: Paths) -> Iterable[tuple[str, Any]]:

@@ -15,7 +15,7 @@ from dagefast.io import limits, text_files
 from dagefast.io.keys import ARRAY_KEY, ROW, RowKeys, array_keys
 from dagefast.io.labels import DEFAULT_LABEL
 from dagefast.io.options import FileOptions, ReadOptions
-from dagefast.io.table import InputData, Source
+from dagefast.io.table import InputData, Source, as_typed
 from dagefast.matrix import row_blocks
 from dagefast.utils.system import require_memory
 from dagefast.utils.validation import check_sparse, requiring_unicode
@@ -26,6 +26,8 @@ _LABEL_NAMES = ("y", "gnd", "labels", "label", "target", "targets", "arr_1")
 
 class Arrays(Source):
     """A file's dense or sparse arrays, by name."""
+
+    has_width = True  # whether the format says how many columns there are
 
     def __init__(self, path: Path, arrays: dict[str, Any], options: FileOptions) -> None:
         super().__init__(path)
@@ -56,7 +58,9 @@ class Arrays(Source):
 
     def stream_new_rows(self, encoder: Encoder, whole: bool) -> Iterator[tuple[pd.DataFrame, Any]]:
         """Yield blocks of the features. The only cell of a row is its number."""
-        x = self._features_for(encoder)
+        x = self._features()
+        if not self.has_width:
+            x.resize((x.shape[0], encoder.shape[0]))
         width = 64 if sp.issparse(x) else max(x[0].size // 8, 64)
         for block in [slice(None)] if whole else row_blocks(x.shape[0], width):
             yield pd.DataFrame({ROW: range(x.shape[0])[block]}), x[block]
@@ -68,10 +72,6 @@ class Arrays(Source):
         if cells is None:
             raise InputError(f"{self.path} holds no array of {n_rows} labels")
         return cells.to_frame(DEFAULT_LABEL)
-
-    def _features_for(self, encoder: Encoder) -> Any:
-        """Return the features for a fitted model. A format that has no width takes the model's."""
-        return self._features()
 
     def _features(self) -> Any:
         matrices = [
@@ -153,13 +153,6 @@ def read_matlab(path: Path, options: FileOptions, expected: tuple[str, ...]) -> 
     return Arrays(path, arrays, options)
 
 
-class _SvmlightArrays(Arrays):
-    def _features_for(self, encoder: Encoder) -> Any:
-        x = self._features()
-        x.resize((x.shape[0], encoder.shape[0]))  # the file does not say how wide it is
-        return x
-
-
 def read_svmlight(path: Path, options: FileOptions, expected: tuple[str, ...]) -> Arrays:
     """Read the index m as column m, so that two files agree whether they count from 0 or from 1."""
     from sklearn.datasets import load_svmlight_file  # slow to import, and no other format needs it
@@ -170,7 +163,9 @@ def read_svmlight(path: Path, options: FileOptions, expected: tuple[str, ...]) -
     # Beside -1 and +1, SVMlight's own mark for an unlabeled row is 0.
     if set(y) == {-1, 0, 1} and 2 * np.sum(y == 0) > len(y):
         y = np.where(y == 0, np.nan, y)
-    return _SvmlightArrays(path, {"x": x, "y": y}, options)
+    arrays = Arrays(path, {"x": x, "y": y}, options)
+    arrays.has_width = False
+    return arrays
 
 
 def read_matrix_market(path: Path, options: FileOptions, expected: tuple[str, ...]) -> Arrays:
@@ -198,6 +193,4 @@ def _as_text(value: Any) -> str:
         return "".join(map(_as_text, value.ravel().tolist()))
     if isinstance(value, bytes):
         return value.decode(errors="replace")
-    if isinstance(value, float):
-        return "" if np.isnan(value) else str(value).removesuffix(".0")
-    return str(value)
+    return as_typed(value) if value == value else ""

@@ -18,7 +18,7 @@ from dagefast.encode.cells import as_cell, as_text
 from dagefast.io import limits
 from dagefast.io.layout import choose_table
 from dagefast.io.options import FileOptions
-from dagefast.io.table import CELLS_IN_BATCH, Batch, Table, as_batch, batch_rows
+from dagefast.io.table import CELLS_IN_BATCH, Batch, Table, as_batch, as_typed, batch_rows
 from dagefast.io.text_files import TextFile
 from dagefast.utils.system import require_memory
 from dagefast.utils.validation import require
@@ -75,7 +75,7 @@ def read_arff(path: Path, options: FileOptions, expected: tuple[str, ...]) -> Ta
 
     def rows() -> Iterator[list[str]]:
         with limits.parsing(path, _DAMAGED_ARFF):
-            yield from (list(map(_as_text, row)) for row in content["data"])
+            yield from (list(map(as_typed, row)) for row in content["data"])
 
     table = Table(path, names, batch_rows(path, rows(), len(names)), text.notes)
     table.kinds = {name: "category" for name, kind in content["attributes"] if type(kind) is list}
@@ -153,9 +153,3 @@ def _unpacked_size(array: pa.Array) -> int:
     if isinstance(array, pa.StructArray):
         return sum(map(_unpacked_size, array.flatten()))
     return _unpacked_size(array.values) if hasattr(array, "values") else array.nbytes
-
-
-def _as_text(value: float | str | None) -> str:
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    return "" if value is None else str(value)
