@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from dagefast.core.guarantee import USUAL
-from dagefast.encode.kinds import LEARNED_KINDS
+from dagefast.encode import LEARNED_KINDS
 
 CONTEXT = {"help_option_names": ["-h", "--help"], "show_default": True}
 _KIND_NAMES = ", ".join(LEARNED_KINDS)

@@ -1,26 +1,24 @@
 """Turns a user's X into a matrix or a stack of images, in the same way at fit and at predict.
 
-`inputs.check_input` accepts X, and `encoder.Encoder` does the rest with these modules.
+`inputs.check_input` accepts X, and `encoder.Encoder` does the rest. Of a table, `inference` finds
+each column's kind, `relevance` weighs the columns, and `frames` turns them into features.
 
-Tables
-    kinds             the kinds of columns
-    columns           a column as a model holds it
-    inference         infers each column's kind
-    frames            turns the columns into features
-    cells, vectors    read cells as text, numbers or vectors
-    dates, numerals   parse dates and numbers as people type them
-    parts, nested     split a cell into its words, or a record into its keys
-    spelling          finds how a new file spells those
-    relevance         finds the columns that say nothing of the classes
-Texts
-    words             TF-IDF
-Images
-    images            checks a stack of images, and holds its statistics
-    image_files       reads files as pixels
-Pretrained networks, for texts and images
-    pretrained        finds and loads the files of one revision
-    networks          runs one through sentence-transformers, or through its image processor
-    fixed_pooling     runs one as version 0.1.0 did, for the models of that version
-    embedder          embeds each distinct item once
-    embedding_cache   keeps the embeddings on disk
+The kinds stand here, where nothing heavy is imported, so that `dagefast --help` can list them.
 """
+
+from typing import Literal
+
+Kind = Literal[
+    "number", "date", "category", "parts", "text", "vector", "image", "identifier", "empty", "idle"
+]
+
+# The kinds that are learned from, which a user can ask for, and what messages call such cells.
+LEARNED_KINDS: dict[Kind, str] = {
+    "number": "numbers",
+    "category": "categories",
+    "date": "dates",
+    "parts": "parts of cells",
+    "text": "free text",
+    "vector": "vectors",
+    "image": "images",
+}

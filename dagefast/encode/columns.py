@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Final
 
+from dagefast.encode import Kind
 from dagefast.encode.cells import fold_case, value_of
 from dagefast.encode.image_files import Levels
-from dagefast.encode.kinds import Kind
 from dagefast.encode.parsing import DecimalMark
 from dagefast.encode.words import Vocabulary
 from dagefast.store.schema import stored

@@ -8,9 +8,10 @@ names and keys that `Embedder` gives, must not change.
 import hashlib
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,49 +19,22 @@ import numpy as np
 import torch
 
 from dagefast.core.context import Progress
+from dagefast.encode.fixed_pooling import FixedPooling
 from dagefast.encode.image_files import Levels, UnreadableImageError, find_file
-from dagefast.encode.networks import load_network
-from dagefast.encode.pretrained import Medium, identify
+from dagefast.encode.networks import (
+    ImageNetwork,
+    Medium,
+    Network,
+    Revision,
+    TextNetwork,
+    explaining_load_errors,
+    identify,
+)
 from dagefast.store.schema import stored
 
 _BATCH_SIZE = {"text": 64, "image": 16}
-
-
-class EmbeddingCache:
-    """The vectors that one revision of a network has computed."""
-
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
-
-    def get(self, key: bytes) -> np.ndarray | None:
-        """Return the vector with this key, or None."""
-        found = self._database.execute("SELECT vector FROM vectors WHERE key = ?", [key]).fetchone()
-        return None if found is None else np.frombuffer(found[0], "<f4")
-
-    def put(self, keys: Iterable[bytes], vectors: np.ndarray) -> None:
-        """Store the vectors in one transaction, so that they survive if the process is killed."""
-        rows = zip(keys, (vector.astype("<f4").tobytes() for vector in vectors), strict=True)
-        with self._database:
-            self._database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
-
-
-@contextmanager
-def open_cache(name: str) -> Iterator[EmbeddingCache]:
-    """Open or create a cache in the folder DAGEFAST_CACHE, by default the user's cache folder."""
-    from platformdirs import user_cache_path
-
-    folder = Path(os.environ.get("DAGEFAST_CACHE") or user_cache_path("dagefast")) / "embeddings"
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{name}.sqlite"
-    try:
-        with closing(sqlite3.connect(path, timeout=60)) as database:
-            database.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector)")
-            yield EmbeddingCache(database)
-    except sqlite3.Error as error:
-        raise OSError(
-            f"the embeddings' cache {path} cannot be used ({error}): "
-            "delete it, or point DAGEFAST_CACHE at another folder"
-        ) from error
+_SELECT = "SELECT vector FROM vectors WHERE key = ?"
+_INSERT = "INSERT OR REPLACE INTO vectors VALUES (?, ?)"
 
 
 @stored("Embedder")
@@ -103,13 +77,13 @@ class Embedder:
                 rows_by_key.setdefault(self._key(item), []).append(row)
             except (OSError, UnreadableImageError) as error:
                 errors[row] = getattr(error, "strerror", None) or str(error)
-        with open_cache(self._cache_name(levels)) as cache:
+        with _open_cache(self._cache_name(levels)) as cache:
             missing = []
             for key, rows in rows_by_key.items():
-                if (cached := cache.get(key)) is None:
-                    missing.append(key)
+                if found := cache.execute(_SELECT, [key]).fetchone():
+                    vectors[rows] = np.frombuffer(found[0], "<f4")
                 else:
-                    vectors[rows] = cached
+                    missing.append(key)
             if self.medium == "text":  # batches of similar lengths need the least padding
                 missing.sort(key=lambda key: -len(items[rows_by_key[key][0]]))
             for start in range(0, len(missing), _BATCH_SIZE[self.medium]):
@@ -122,8 +96,9 @@ class Embedder:
                     except UnreadableImageError as error:
                         errors |= dict.fromkeys(rows_by_key[key], str(error))
                 if batch:
-                    embedded = network.embed(list(batch.values()))
-                    cache.put(batch, embedded)
+                    embedded = network.embed(list(batch.values())).astype("<f4")
+                    with cache:  # one transaction, which survives if the process is killed
+                        cache.executemany(_INSERT, zip(batch, map(bytes, embedded), strict=True))
                     for key, vector in zip(batch, embedded, strict=True):
                         vectors[rows_by_key[key]] = vector
         return vectors, dict(sorted(errors.items()))
@@ -142,3 +117,32 @@ class Embedder:
         found = find_file(item)
         with found.open("rb") if isinstance(found, Path) else found as file:
             return hashlib.file_digest(file, "sha256").digest()
+
+
+@lru_cache(maxsize=1)
+def load_network(name: str, revision: str, own_pooling: bool, device: torch.device) -> Network:
+    """Load a network. The last one stays in memory."""
+    files = Revision(name, revision, own_pooling)
+    with explaining_load_errors(name):
+        if not own_pooling:
+            return FixedPooling(files, device)
+        return (TextNetwork if files.medium() == "text" else ImageNetwork)(files, device)
+
+
+@contextmanager
+def _open_cache(name: str) -> Iterator[sqlite3.Connection]:
+    """Open or create a cache in the folder DAGEFAST_CACHE, by default the user's cache folder."""
+    from platformdirs import user_cache_path
+
+    folder = Path(os.environ.get("DAGEFAST_CACHE") or user_cache_path("dagefast")) / "embeddings"
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{name}.sqlite"
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as database:
+            database.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector)")
+            yield database
+    except sqlite3.Error as error:
+        raise OSError(
+            f"the embeddings' cache {path} cannot be used ({error}): "
+            "delete it, or point DAGEFAST_CACHE at another folder"
+        ) from error

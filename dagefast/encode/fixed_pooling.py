@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from dagefast.encode.image_files import Levels, read_pixels
-from dagefast.encode.pretrained import (
+from dagefast.encode.networks import (
     MAX_CHARACTERS_PER_TOKEN,
     WEIGHTS,
     Medium,

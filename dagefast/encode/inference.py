@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api import types
 
-from dagefast.encode import parsing
+from dagefast.encode import Kind, parsing
 from dagefast.encode.cells import (
     as_arrow,
     as_list,
@@ -31,7 +31,6 @@ from dagefast.encode.cells import (
 )
 from dagefast.encode.columns import UNINFORMATIVE, Column, ColumnHints, Ready
 from dagefast.encode.image_files import DATA_URL, SUFFIXES
-from dagefast.encode.kinds import Kind
 from dagefast.encode.parsing import DecimalMark, vector_width
 from dagefast.encode.words import UNSPACED, find_parts
 from dagefast.exceptions import DagefastWarning, InputError

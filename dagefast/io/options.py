@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from dagefast.encode.kinds import Kind
+from dagefast.encode import Kind
 from dagefast.encode.parsing import DecimalMark
 
 

@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dagefast.encode import Kind
 from dagefast.encode.cells import (
     arrow_as_text,
     as_text,
@@ -27,7 +28,6 @@ from dagefast.encode.cells import (
 )
 from dagefast.encode.columns import ColumnHints
 from dagefast.encode.encoder import Encoder
-from dagefast.encode.kinds import Kind
 from dagefast.exceptions import InputError
 from dagefast.io import limits
 from dagefast.io.keys import (

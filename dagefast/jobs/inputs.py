@@ -12,10 +12,10 @@ import scipy.sparse as sp
 from dagefast import datasets
 from dagefast.base import SemiSupervisedClassifier
 from dagefast.core.labels import Labels
+from dagefast.encode import LEARNED_KINDS
 from dagefast.encode.cells import as_text
 from dagefast.encode.columns import Column
 from dagefast.encode.encoder import Encoded, Encoder
-from dagefast.encode.kinds import LEARNED_KINDS
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.io import run_folder
 from dagefast.io.edges import read_edges

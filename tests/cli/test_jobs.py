@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from dagefast import DagefastWarning, InputError, datasets, load
 from dagefast.cli import main
-from dagefast.encode import columns, kinds
+from dagefast.encode import LEARNED_KINDS, columns
 from dagefast.io.formats import FORMATS
 from dagefast.io.options import ReadOptions
 from dagefast.jobs.callbacks import Callbacks
@@ -116,11 +116,11 @@ import dagefast.jobs.predict, dagefast.jobs.suggest, dagefast.jobs.train
 
 def test_help_names_every_format_data_set_method_and_kind():
     text = " ".join(dagefast("train", "--help").stdout.split())
-    for name in (*(entry.title for entry in FORMATS), *datasets.NAMES, *kinds.LEARNED_KINDS):
+    for name in (*(entry.title for entry in FORMATS), *datasets.NAMES, *LEARNED_KINDS):
         assert name in text
     assert f"[{'|'.join(METHODS)}]" in text
     used = {kind for kind in get_args(columns.Kind) if columns.Column("", kind).is_used}
-    assert used == set(kinds.LEARNED_KINDS)
+    assert used == set(LEARNED_KINDS)
 
 
 @pytest.mark.parametrize(

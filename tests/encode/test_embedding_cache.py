@@ -8,14 +8,15 @@ import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from dagefast.core.context import no_progress
 from dagefast.encode import embedder
-from dagefast.encode.embedder import Embedder, open_cache
-from dagefast.encode.pretrained import identify
+from dagefast.encode.embedder import Embedder
+from dagefast.encode.networks import identify
 from dagefast.ops.runtime.devices import CPU
 
 GOLDEN = Path(__file__).parent / "embedding_cache"
@@ -49,15 +50,17 @@ def test_images_and_their_files_are_found_under_a_folders_hash(released_cache, t
     assert (vectors.tolist(), errors) == ([[0, 11], [0, 255]], {})
 
 
-@pytest.mark.parametrize("golden", sorted(GOLDEN.glob("*/*.sqlite")), ids=lambda path: path.stem)
-def test_a_new_cache_has_the_same_layout(golden, tmp_path, monkeypatch):
+def test_a_new_cache_has_the_same_name_and_layout(tmp_path, monkeypatch):
     def dump(path):
         with closing(sqlite3.connect(path)) as database:
             return list(database.iterdump())
 
-    with closing(sqlite3.connect(golden)) as database:
-        keys, blobs = zip(*database.execute("SELECT key, vector FROM vectors"), strict=True)
+    network = SimpleNamespace(
+        prepare=lambda text, levels: text,
+        embed=lambda texts: np.float32([[len(text), 0.25] for text in texts]),
+    )
+    monkeypatch.setattr(embedder, "load_network", lambda *_: network)
     monkeypatch.setenv("DAGEFAST_CACHE", str(tmp_path))
-    with open_cache(golden.stem) as cache:
-        cache.put(keys, np.array([np.frombuffer(blob, "<f4") for blob in blobs]))
-    assert dump(tmp_path / golden.relative_to(GOLDEN)) == dump(golden)
+    Embedder("owner/model", COMMIT, "text", 2)(TEXTS, CPU, no_progress)
+    (written,) = tmp_path.glob("*/*.sqlite")
+    assert dump(written) == dump(GOLDEN / written.relative_to(tmp_path))

@@ -12,7 +12,7 @@ from sklearn.preprocessing import normalize
 from dagefast import InputError
 from dagefast.core.context import no_progress
 from dagefast.encode.embedder import Embedder
-from dagefast.encode.pretrained import identify
+from dagefast.encode.networks import identify
 from dagefast.ops.runtime.devices import CPU
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "card", "lost", "app", "query", ":"]

@@ -17,9 +17,9 @@ from urllib.parse import unquote
 import pandas as pd
 import pyarrow as pa
 
+from dagefast.encode import Kind
 from dagefast.encode.encoder import Encoder
 from dagefast.encode.image_files import SUFFIXES
-from dagefast.encode.kinds import Kind
 from dagefast.exceptions import InputError
 from dagefast.io import limits, run_folder
 from dagefast.io.formats import is_table, open_table, suffix_of
