@@ -1,4 +1,4 @@
-"""Reads a column's cells as text, numbers or nested records, whatever type they came in.
+"""Reads a column's cells as text, quantities or nested records, whatever type they came in.
 
 Whole columns go through Arrow, and their distinct texts through plain Python: each of pandas'
 string methods has a fixed cost that is more than the work on a few thousand rows.
@@ -8,37 +8,30 @@ import base64
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sized
 from contextlib import suppress
-from itertools import compress
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from pandas.api import types
 
 from dagefast.encode.image_files import DATA_URL, is_image
 from dagefast.exceptions import InputError
-from dagefast.matrix import row_blocks
 from dagefast.utils.validation import as_input_error
 
 MISSING_WORDS = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", ".", "\\n")
 TRUTH_VALUES = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 _LONGEST_MISSING_WORD = max(map(len, MISSING_WORDS))
-_USUAL_MISSING_WORDS = pa.array([*MISSING_WORDS, *map(str.upper, MISSING_WORDS), "None"])
-_SAMPLE_CELLS = 500
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
-_PLAIN_NUMBER = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-_MAY_BE_NUMBER = re.compile(r"(?i)[-+]?([\d.]+(e[-+]?\d+)?|inf(inity)?)").fullmatch
-_MIN_COLUMNS_TOGETHER = 32
-_FIRST_CELLS = 8  # most columns of words are known to hold no numbers from these
-
+_FIRST_CELLS = 8  # in which the bytes of images are looked for
 _SAMPLE_RECORDS = 64
 # Records with more keys than this, of which each has under a tenth, are bags of words.
 _MAX_SCATTERED_KEYS = 100
+
+_Rows = TypeVar("_Rows", bound=Sized)
 
 
 def is_quantity(dtype: Any) -> bool:
@@ -129,9 +122,9 @@ def with_text(
     return pd.DataFrame(columns, copy=False).set_axis(frame.columns, axis=1)
 
 
-def evenly_spaced(cells: pa.Array) -> pa.Array:
-    """Return a sample of a few hundred cells."""
-    return cells.take(np.arange(0, len(cells), 1 + len(cells) // _SAMPLE_CELLS))
+def evenly_spaced(rows: _Rows, most: int = 500) -> _Rows:
+    """Return a sample of a list, an array or a frame, with at most so many rows."""
+    return cast(Any, rows)[:: 1 + len(rows) // most]
 
 
 def as_list(text: pa.Array) -> list[str]:
@@ -202,51 +195,6 @@ def unreadable(text: pa.Array, values: np.ndarray) -> np.ndarray:
     return np.asarray(is_unread)
 
 
-def parse_plain_numbers(text: pa.Array) -> np.ndarray | None:
-    """Parse cells that are all missing or numbers as a program writes them, or else return None.
-
-    This is the fast path before `numerals.parse_numbers`.
-    """
-    first = (cell.strip() for cell in text[:_FIRST_CELLS].to_pylist() if cell)
-    if any(not _MAY_BE_NUMBER(cell) and not is_missing_word(cell) for cell in first):
-        return None
-    with suppress(pa.ArrowInvalid):
-        if pc.min(pc.binary_length(text)).as_py():  # a cast that fails is slow to do so
-            return np.asarray(text.cast(pa.float64()))
-    text = pc.ascii_trim_whitespace(text)
-    is_missing = pc.is_in(text, _USUAL_MISSING_WORDS)
-    with suppress(pa.ArrowInvalid):
-        return np.asarray(pc.if_else(is_missing, None, text).cast(pa.float64()))
-    return None
-
-
-def parse_plain_columns(frame: pd.DataFrame, positions: list[int]) -> dict[int, np.ndarray]:
-    """Parse many columns of Python's strings together, which spares a wide table a cost for each.
-
-    Return the numbers of those columns that are plain, by their positions. Of a few, return none.
-    """
-    parsed: dict[int, np.ndarray] = {}
-    is_wide = len(positions) >= _MIN_COLUMNS_TOGETHER
-    for span in row_blocks(len(positions), len(frame)) if is_wide else ():
-        cells = frame.iloc[:, positions[span]].to_numpy().T
-        try:
-            text = pa.array(cells.ravel(), pa.large_string(), from_pandas=True)
-        except (pa.ArrowException, UnicodeError):  # some cell is no text
-            continue
-        is_plain: Any = np.ones(len(cells), bool)
-        if (numbers := parse_plain_numbers(text)) is None:
-            text = pc.ascii_lower(pc.ascii_trim_whitespace(text.fill_null("")))
-            is_number = pc.match_substring_regex(text, _PLAIN_NUMBER)
-            is_read = pc.or_(is_number, pc.is_in(text, pa.array(MISSING_WORDS, text.type)))
-            is_plain = np.asarray(is_read).reshape(cells.shape).all(axis=1)
-            numbers = np.asarray(pc.if_else(is_number, text, None).cast(pa.float64()))
-        pairs = zip(positions[span], numbers.reshape(cells.shape), strict=True)
-        parsed.update(
-            compress(pairs, is_plain & ~np.isnan(numbers.reshape(cells.shape)).all(axis=1))
-        )
-    return parsed
-
-
 def flattened(frame: pd.DataFrame, whole: Collection[str] = ()) -> pd.DataFrame:
     """Replace each column of records by columns such as "metrics.size", which go to the end.
 
@@ -255,7 +203,7 @@ def flattened(frame: pd.DataFrame, whole: Collection[str] = ()) -> pd.DataFrame:
     positions = [i for i, dtype in enumerate(frame.dtypes) if dtype.kind in "OU"]
     if not positions:
         return frame
-    samples = frame.iloc[:: 1 + len(frame) // _SAMPLE_RECORDS, positions].to_numpy(object).T
+    samples = evenly_spaced(frame, _SAMPLE_RECORDS).iloc[:, positions].to_numpy(object).T
     pairs = zip(positions, samples, strict=True)
     nested = [i for i, cells in pairs if _are_records(cells) and frame.columns[i] not in whole]
     if not nested:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,19 +13,17 @@ from torch import Tensor
 
 from dagefast.core.context import Progress, no_progress
 from dagefast.encode.cells import as_arrow, as_list, as_text, flattened, fold_name, with_keys
-from dagefast.encode.columns import (
-    DEEP_PIXELS,
-    UNINFORMATIVE,
-    Column,
-    ColumnHints,
-    Ready,
-)
+from dagefast.encode.columns import DEEP_PIXELS, UNINFORMATIVE, Column, ColumnHints, Ready
 from dagefast.encode.embedder import Embedder
-from dagefast.encode.frames import encode_frame, put_in_common_unit, respell
+from dagefast.encode.frames import encode_frame
 from dagefast.encode.image_files import DATA_URL, Shape, choose_levels, choose_shape, read_stack
-from dagefast.encode.inference import describe_columns
+from dagefast.encode.inference import describe_columns, respell
 from dagefast.encode.inputs import is_mapped
-from dagefast.encode.relevance import find_marks_of_labeled_rows, weigh_texts_and_columns
+from dagefast.encode.relevance import (
+    find_marks_of_labeled_rows,
+    put_in_common_unit,
+    weigh_texts_and_columns,
+)
 from dagefast.encode.words import Vocabulary
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.ops.runtime.devices import CPU
@@ -88,45 +86,21 @@ class Encoder:
         `embed` names a pretrained network. The labels' `codes` decide only which columns are left
         out as uninformative. With `n_grams`, short texts yield character n-grams too.
         """
-        if isinstance(x, pd.DataFrame) and not (hints and hints.is_file):  # a reader has done it
-            x = flattened(x)
-        encoder, ready = cls._fit(x, embed, device, hints, codes, n_grams)
-        if not ready or encoder.embedder:
-            return encoder(x, mapped, cls.__name__, device, progress)
-        assert encoder.columns is not None
-        return Encoded(encoder, encode_frame(x, encoder.columns, ready=ready))
-
-    @classmethod
-    def _fit(
-        cls,
-        x: Any,
-        embed: Any,
-        device: torch.device,
-        hints: ColumnHints | None,
-        codes: np.ndarray | None,
-        n_grams: bool,
-    ) -> tuple["Encoder", Ready]:
-        """Return the encoder, and what it has parsed of the columns on the way."""
-        if embed is not None and not isinstance(embed, str | os.PathLike):
-            raise InputError(f"embed must be a model's name or a folder, not {embed!r}")
-        hints = hints or ColumnHints()
+        hints, columns = hints or ColumnHints(), None
         ready: Ready = {}
-        columns = _describe(x, hints, codes, ready) if isinstance(x, pd.DataFrame) else None
+        if isinstance(x, pd.DataFrame):
+            x = x if hints.is_file else flattened(x)  # a reader has done it
+            columns = _describe(x, hints, codes, ready)
         media = {"image"} if isinstance(x, Tensor) else {c.kind for c in columns or []}
-        if embed is not None and not media & {"text", "image"}:
-            raise InputError("there is nothing to embed: no column holds texts or image files")
-        embedder = None if embed is None else Embedder.from_name(os.fspath(embed), device)
-        if embedder and embedder.medium not in media:
-            raise InputError(f"{embed} embeds {embedder.medium}s, but the data holds none")
+        embedder = None if embed is None else _load_embedder(embed, media, device)
         if columns is None:
             named = [Column(name, "number") for name in hints.names] or None
-            return cls(tuple(x.shape[1:]), named, bool(named), embedder), {}
-        has_names = (
-            all(isinstance(name, str) for name in x.columns.tolist()) and x.columns.is_unique
-        )
+            encoder = cls(tuple(x.shape[1:]), named, bool(named), embedder)
+            return encoder(x, mapped, cls.__name__, device, progress)
+        has_names = x.columns.is_unique and all(isinstance(n, str) for n in x.columns.tolist())
         encoder = cls((x.shape[1],), columns, has_names, embedder)
         if "image" in media and (embedder is None or embedder.medium != "image"):
-            return encoder._fit_to_image_files(x), {}
+            return encoder._fit_to_image_files(x)(x, mapped, cls.__name__, device, progress)
         for i, column in enumerate(columns):
             if embedder and column.kind == embedder.medium:
                 columns[i] = replace(column, width=embedder.width)
@@ -141,7 +115,10 @@ class Encoder:
             columns = weigh_texts_and_columns(x, columns, codes, hints.kinds)
         elif encoder.common_unit:
             columns = put_in_common_unit(x, columns)
-        return replace(encoder, columns=columns), ready
+        encoder = replace(encoder, columns=columns)
+        if embedder:
+            return encoder(x, mapped, cls.__name__, device, progress)
+        return Encoded(encoder, encode_frame(x, columns, ready=ready))
 
     @property
     def common_unit(self) -> bool:
@@ -272,6 +249,18 @@ class Encoder:
         columns = [c if c is image else Column(c.name, "empty") for c in self.columns]
         image_shape = choose_shape(as_text(frame.iloc[:, i]).str.strip().tolist())
         return replace(self, columns=columns, embedder=None, image_shape=image_shape)
+
+
+def _load_embedder(embed: Any, media: Set[str], device: torch.device) -> Embedder:
+    """Load the network that `embed` names, if it takes one of these kinds of items."""
+    if not isinstance(embed, str | os.PathLike):
+        raise InputError(f"embed must be a model's name or a folder, not {embed!r}")
+    if not media & {"text", "image"}:
+        raise InputError("there is nothing to embed: no column holds texts or image files")
+    embedder = Embedder.from_name(os.fspath(embed), device)
+    if embedder.medium not in media:
+        raise InputError(f"{embed} embeds {embedder.medium}s, but the data holds none")
+    return embedder
 
 
 def _describe(

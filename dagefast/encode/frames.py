@@ -1,15 +1,14 @@
-"""Turns a data frame into a matrix, however it spells the numbers and dates of a fit's columns."""
+"""Turns a data frame into a matrix, given what each of its columns holds."""
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from dagefast.encode import parsing
@@ -22,21 +21,10 @@ from dagefast.encode.cells import (
     is_numpy_number,
     is_quantity,
     normalize_text,
-    parse_plain_columns,
-    parse_plain_numbers,
     read_quantities,
     unreadable,
 )
-from dagefast.encode.columns import Column, ColumnHints, Ready
-from dagefast.encode.inference import find_day_order
-from dagefast.encode.parsing import (
-    DURATION,
-    DecimalMark,
-    as_vector,
-    cycle_of,
-    parse_dates,
-    parse_numbers,
-)
+from dagefast.encode.columns import Column, Ready
 from dagefast.encode.words import encode_parts
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.matrix import row_blocks
@@ -44,7 +32,6 @@ from dagefast.utils.system import require_memory
 
 Embed = Callable[[Sequence[str], Column], np.ndarray]
 
-_SAMPLE_ROWS = 5000  # for a column's median and variance
 _FEW_ROWS = 16  # up to here, reading cell by cell is quicker
 _FEW_COLUMNS = 32  # and up to here, parsing them one by one
 _OBJECT = np.dtype(object)
@@ -89,35 +76,6 @@ def encode_frame(
     return matrix
 
 
-def put_in_common_unit(frame: pd.DataFrame, columns: list[Column]) -> list[Column]:
-    """Set each column's offset and weight, so that no column outweighs the others by its unit.
-
-    The rows of a text or a vector have a length of about 1, far less than a raw number such as an
-    age. So the plain columns together are given half the variance of one such block.
-    """
-    n_plain = sum(column.is_used and not column.is_block for column in columns)
-    if sum(column.is_used for column in columns) == 1:
-        return columns
-    sample = frame.iloc[:: 1 + len(frame) // _SAMPLE_ROWS]
-    scaled = []
-    for column, (_, cells) in zip(columns, sample.items(), strict=True):
-        if column.categories:
-            column = replace(column, weight=(2 * n_plain) ** -0.5)
-        elif column.kind in ("number", "date", "vector"):
-            with warnings.catch_warnings(action="ignore"):  # NumPy warns of a column of NaN
-                values = encode_frame(cells.to_frame(), [column])
-                variances = np.nan_to_num(np.nanvar(values, axis=0))
-                offset = 0 if column.is_block else np.nan_to_num(np.nanmedian(values[:, 0]))
-            deviation = np.sqrt(variances.sum() if column.is_block else variances[0]) or 1.0
-            for cycle, variance in zip(column.cycles, variances[1:], strict=False):
-                factor: Any = {f"{cycle}_weight": float(deviation / (np.sqrt(variance) or 1))}
-                column = replace(column, **factor)
-            target = 1 if column.is_block else (2 * n_plain) ** -0.5
-            column = replace(column, offset=float(offset), weight=float(target / deviation))
-        scaled.append(column)
-    return scaled
-
-
 def _runs(columns: list[Column], positions: list[int]) -> list[list[int]]:
     """Group adjacent plain columns, which are encoded together. Any other stays alone."""
     runs = []
@@ -156,7 +114,7 @@ class _Reader:
         frame, dtypes = self.frame, self.frame.dtypes.tolist()
         numbers = [i for i in run if self.columns[i].kind == "number" and i not in self.ready]
         texts = [i for i in numbers if dtypes[i] == _OBJECT and self.columns[i].decimal_mark == "."]
-        self.ready.update(parse_plain_columns(frame, texts))
+        self.ready.update(parsing.parse_plain_columns(frame, texts))
         for dtype in filter(is_numpy_number, {dtypes[i] for i in numbers}):
             typed = [i for i in numbers if dtypes[i] == dtype]
             self.ready.update(zip(typed, frame.iloc[:, typed].to_numpy().T, strict=True))
@@ -215,7 +173,10 @@ def _encode_plain(reader: _Reader, run: list[int]) -> Any:
     offsets, weights = np.array([(column.offset, column.weight) for column in columns]).T
     for slot, ((_, cycle), column) in enumerate(zip(slots, columns, strict=True)):
         if cycle:
-            cells[slot], offsets[slot] = cycle_of(cells[slot], cycle) * column.cycles[cycle], 0
+            cells[slot], offsets[slot] = (
+                parsing.cycle_of(cells[slot], cycle) * column.cycles[cycle],
+                0,
+            )
         elif column.kind == "category":
             widths[slot], codes[slot] = column.n_features, cells[slot].astype(np.int32)
             cells[slot] = codes[slot] >= 0
@@ -262,7 +223,7 @@ def _refuse_infinity(
 
 def _vectors(cells: "pd.Series[Any]", column: Column) -> np.ndarray:
     values = np.full((len(cells), column.width), np.nan)
-    for row, vector in enumerate(map(as_vector, cells)):
+    for row, vector in enumerate(map(parsing.as_vector, cells)):
         if not len(vector) and isinstance(cell := cells.iloc[row], str) and "..." in cell[1:]:
             raise InputError(f"the vector in row {row} of {column.name!r} is cut short by '...'")
         if len(vector) not in (0, column.width):
@@ -277,67 +238,22 @@ def _vectors(cells: "pd.Series[Any]", column: Column) -> np.ndarray:
 def _is_typed_as(dtype: Any, column: Column) -> bool:
     """Without the unit of durations, a model has read those of a file as their text: a count."""
     if isinstance(dtype, pd.ArrowDtype) and dtype.kind == "m":
-        return column.unit == DURATION
+        return column.unit == parsing.DURATION
     return is_quantity(dtype) and (dtype.kind == "M") == (column.kind == "date")
 
 
 def _parse(text: pa.Array, column: Column) -> np.ndarray:
     """Return a column of numbers or dates as float64."""
     if column.kind == "date":
-        day_first = find_day_order(column.name, text, column.day_first)
-        return parse_dates(text, day_first=bool(day_first))
-    if column.decimal_mark == "." and (numbers := parse_plain_numbers(text)) is not None:
+        day_first = parsing.find_day_order(column.name, text, column.day_first)
+        return parsing.parse_dates(text, day_first=bool(day_first))
+    if column.decimal_mark == "." and (numbers := parsing.parse_plain_numbers(text)) is not None:
         return numbers
     codes, texts = factorize_texts(text)
-    numbers = parse_numbers(texts, column.decimal_mark, column.unit)
+    numbers = parsing.parse_numbers(texts, column.decimal_mark, column.unit)
     unparsed = np.flatnonzero(np.isnan(numbers))  # new rows may follow the other convention
-    other_mark: DecimalMark = "," if column.decimal_mark == "." else "."
-    numbers[unparsed] = parse_numbers((texts[i] for i in unparsed), other_mark, column.unit)
+    other_mark: parsing.DecimalMark = "," if column.decimal_mark == "." else "."
+    numbers[unparsed] = parsing.parse_numbers((texts[i] for i in unparsed), other_mark, column.unit)
     for i in unparsed:
         numbers[i] = TRUTH_VALUES.get(texts[i].lower(), numbers[i])
     return numbers[codes]
-
-
-def respell(
-    frame: pd.DataFrame, columns: list[Column], hints: ColumnHints
-) -> tuple[list[Column], dict[str, str]]:
-    """Return the columns as a file spells them, and a note for each one that is a guess.
-
-    A hint comes first, then what the column shows, then what the other columns show, and then the
-    spelling that `columns` have.
-    """
-    columns, doubts = list(columns), {}
-    shown, unsettled = set(), {}
-    is_spelled = [not is_quantity(dtype) for dtype in frame.dtypes]
-    positions = [i for i, column in enumerate(columns) if column.kind == "number" and is_spelled[i]]
-    has_fitted_comma = any(columns[i].decimal_mark == "," for i in positions)
-    if hints.decimal_mark:
-        for i in positions:
-            columns[i] = replace(columns[i], decimal_mark=hints.decimal_mark)
-    elif has_fitted_comma or hints.refuse_ambiguous_marks or _has_comma(frame.iloc[:, positions]):
-        for i in positions:
-            mark, unsettled[i] = parsing.find_decimal_mark(as_arrow(frame.iloc[:, i]))
-            if mark:
-                columns[i] = replace(columns[i], decimal_mark=mark)
-                shown.add(mark)
-                del unsettled[i]
-    for i, example in unsettled.items():
-        if len(shown) == 1:
-            columns[i] = replace(columns[i], decimal_mark=min(shown))
-        elif example:
-            doubts[columns[i].name] = f"numbers such as {example} are", "--decimal"
-    for i, column in enumerate(columns):
-        if column.kind == "date" and is_spelled[i]:
-            texts = as_arrow(frame.iloc[:, i])
-            day_first = find_day_order(column.name, texts, hints.day_first, column.day_first)
-            columns[i] = replace(column, day_first=day_first)
-            if hints.day_first is None and (example := parsing.day_comes_first(texts)[1]):
-                doubts[column.name] = f"dates such as {example} are", "--dates"
-    note = "in the column {!r}, {} read as in the rows before, or of the fit; else pass {}"
-    return columns, {name: note.format(name, *doubt) for name, doubt in doubts.items()}
-
-
-def _has_comma(frame: pd.DataFrame) -> bool:
-    if all(dtype == "object" for dtype in set(frame.dtypes)):
-        return "," in "".join(map(str, frame.to_numpy().flat))
-    return any(pc.any(pc.match_substring(as_arrow(c), ",")).as_py() for _, c in frame.items())

@@ -1,4 +1,7 @@
-"""Infers what each column of a data frame holds. docs/guides/tables.md gives the rules."""
+"""Infers what each column of a data frame holds, and how its numbers and dates are spelled.
+
+docs/guides/tables.md gives the rules.
+"""
 
 import re
 import warnings
@@ -24,14 +27,12 @@ from dagefast.encode.cells import (
     is_missing_word,
     is_numpy_number,
     is_quantity,
-    parse_plain_columns,
-    parse_plain_numbers,
     read_quantities,
     unreadable,
 )
 from dagefast.encode.columns import UNINFORMATIVE, Column, ColumnHints, Ready
 from dagefast.encode.image_files import DATA_URL, SUFFIXES
-from dagefast.encode.parsing import DecimalMark, vector_width
+from dagefast.encode.parsing import DecimalMark
 from dagefast.encode.words import UNSPACED, find_parts
 from dagefast.exceptions import DagefastWarning, InputError
 
@@ -43,7 +44,7 @@ _MIN_MATCHING = 0.9  # the fraction of filled cells that must be of a kind for t
 _MIN_MATCHING_VALUES, _MIN_VALUES = 0.75, 12
 _MIN_WITH_DIGITS = 0.5  # below this fraction of sampled cells, no numbers are parsed
 _MIN_ROWS_FOR_IDENTIFIER = 20  # in fewer rows, the cells may all differ by chance
-_SAMPLE_CELLS, _FIRST_VALUES = 500, 8
+_FIRST_VALUES = 8
 _OBJECT = np.dtype(object)
 # Free text has several words a cell and seldom repeats. Longer cells may repeat, if there are still
 # too many distinct ones for categories.
@@ -71,7 +72,7 @@ def describe_columns(
     texts = [
         i for i, dtype in enumerate(dtypes) if dtype == _OBJECT and names[i] not in hints.kinds
     ]
-    ready |= parse_plain_columns(frame, texts if hints.decimal_mark != "," else [])
+    ready |= parsing.parse_plain_columns(frame, texts if hints.decimal_mark != "," else [])
     described = []
     for i, (name, dtype) in enumerate(zip(names, dtypes, strict=True)):
         if i in ready:
@@ -106,7 +107,7 @@ def _describe(name: str, cells: "pd.Series[Any]", hints: ColumnHints) -> tuple[C
         if dtype.kind == "m":
             return Column(name, "number", unit=parsing.DURATION), values
         return _as_plain_numbers(name, values if hints.is_file and not kind else values[:0]), values
-    if kind in (None, "vector") and (width := vector_width(name, cells, bool(kind))):
+    if kind in (None, "vector") and (width := parsing.vector_width(name, cells, bool(kind))):
         return Column(name, "vector", width=width), None
     if kind == "vector":
         raise InputError(f"the column {name!r} holds no vectors of one length, such as [0.1, 0.2]")
@@ -116,7 +117,7 @@ def _describe(name: str, cells: "pd.Series[Any]", hints: ColumnHints) -> tuple[C
     if is_declared and (not hints.is_file or len(text.unique()) <= _MAX_LONG_CATEGORIES):
         kind = kind or "category"
     if kind is None and hints.decimal_mark != ",":
-        numbers = parse_plain_numbers(text)
+        numbers = parsing.parse_plain_numbers(text)
         if numbers is not None and not np.isnan(numbers).all():
             return _as_plain_numbers(name, numbers), numbers
     sample = evenly_spaced(text.filter(np.asarray(pc.binary_length(text)) > 0))
@@ -162,7 +163,7 @@ def _as_plain_numbers(name: str, numbers: np.ndarray) -> Column:
 
 
 def _as_dates(name: str, text: pa.Array, given: bool | None) -> tuple[Column, np.ndarray]:
-    day_first = find_day_order(name, text, given)
+    day_first = parsing.find_day_order(name, text, given)
     seconds = parsing.parse_dates(text, day_first=bool(day_first))
     n_unparsed = int(unreadable(text, seconds).sum())
     column = Column(name, "date", n_unparsed=n_unparsed, day_first=day_first)
@@ -174,7 +175,7 @@ def _with_cycles(column: Column, seconds: np.ndarray) -> Column:
     seconds = seconds[~np.isnan(seconds)]
     if not len(seconds) or np.ptp(seconds) < parsing.DAY:
         return column
-    some = seconds[:: 1 + len(seconds) // _SAMPLE_CELLS]
+    some = evenly_spaced(seconds)
     days = (some // parsing.DAY).astype("datetime64[D]")
     has_days = np.ptp(seconds) >= _MIN_DAYS_FOR_WEEKDAY * parsing.DAY
     has_days = has_days and (days != days.astype("datetime64[M]")).any()
@@ -294,21 +295,6 @@ def _warn_of_partial_unit(column: Column, texts: Collection[str]) -> None:
         warnings.warn(message, DagefastWarning, stacklevel=2)
 
 
-def find_day_order(
-    name: str, text: pa.Array, given: bool | None, known: bool | None = None
-) -> bool | None:
-    """Return whether the day comes first: as the dates show, or else as `given` or `known`."""
-    shown, example = parsing.day_comes_first(text)
-    day_first = next((order for order in (shown, given, known) if order is not None), None)
-    if day_first is None and example:
-        raise InputError(
-            f"the column {name!r} holds dates such as {example}, in which the day or the "
-            "month may come first: pass --dates dmy or --dates mdy (in Python, convert them "
-            "with pandas.to_datetime)"
-        )
-    return day_first
-
-
 def _resolve_decimal_marks(
     frame: pd.DataFrame, columns: list[Column], hints: ColumnHints, ready: Ready
 ) -> None:
@@ -334,3 +320,50 @@ def _resolve_decimal_marks(
             )
     for i in ambiguous if shown == {","} else ():
         columns[i], ready[i] = replace(columns[i], decimal_mark=","), None
+
+
+def respell(
+    frame: pd.DataFrame, columns: list[Column], hints: ColumnHints
+) -> tuple[list[Column], dict[str, str]]:
+    """Return the columns as a file spells them, and a note for each one that is a guess.
+
+    A hint comes first, then what the column shows, then what the other columns show, and then the
+    spelling that `columns` have.
+    """
+    columns, doubts = list(columns), {}
+    shown, unsettled = set(), {}
+    is_spelled = [not is_quantity(dtype) for dtype in frame.dtypes]
+    positions = [i for i, column in enumerate(columns) if column.kind == "number" and is_spelled[i]]
+    has_fitted_comma = any(columns[i].decimal_mark == "," for i in positions)
+    if hints.decimal_mark:
+        for i in positions:
+            columns[i] = replace(columns[i], decimal_mark=hints.decimal_mark)
+    elif has_fitted_comma or hints.refuse_ambiguous_marks or _has_comma(frame.iloc[:, positions]):
+        for i in positions:
+            mark, unsettled[i] = parsing.find_decimal_mark(as_arrow(frame.iloc[:, i]))
+            if mark:
+                columns[i] = replace(columns[i], decimal_mark=mark)
+                shown.add(mark)
+                del unsettled[i]
+    for i, example in unsettled.items():
+        if len(shown) == 1:
+            columns[i] = replace(columns[i], decimal_mark=min(shown))
+        elif example:
+            doubts[columns[i].name] = f"numbers such as {example} are", "--decimal"
+    for i, column in enumerate(columns):
+        if column.kind == "date" and is_spelled[i]:
+            texts = as_arrow(frame.iloc[:, i])
+            day_first = parsing.find_day_order(
+                column.name, texts, hints.day_first, column.day_first
+            )
+            columns[i] = replace(column, day_first=day_first)
+            if hints.day_first is None and (example := parsing.day_comes_first(texts)[1]):
+                doubts[column.name] = f"dates such as {example} are", "--dates"
+    note = "in the column {!r}, {} read as in the rows before, or of the fit; else pass {}"
+    return columns, {name: note.format(name, *doubt) for name, doubt in doubts.items()}
+
+
+def _has_comma(frame: pd.DataFrame) -> bool:
+    if all(dtype == "object" for dtype in set(frame.dtypes)):
+        return "," in "".join(map(str, frame.to_numpy().flat))
+    return any(pc.any(pc.match_substring(as_arrow(c), ",")).as_py() for _, c in frame.items())

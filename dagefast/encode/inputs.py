@@ -13,6 +13,7 @@ import torch
 from sklearn.utils import check_array
 from torch import Tensor
 
+from dagefast.encode.cells import evenly_spaced
 from dagefast.exceptions import InputError
 from dagefast.matrix import row_blocks
 from dagefast.ops.inputs import as_rows, as_tensor, cupy_to_host
@@ -21,6 +22,26 @@ from dagefast.utils.validation import as_input_error, check_sparse
 
 _MAX_CHANNELS = 4  # RGBA. A longer axis is taken for a height or a width.
 _SAMPLE_IMAGES = 2000  # for the channels' means and deviations
+
+
+def check_input(X: Any) -> Any:
+    """Return X as a data frame, a NumPy or CSR matrix, or a tensor of images.
+
+    A list of texts or paths becomes a frame of one column, and any other table a frame too. NaN is
+    a missing value.
+    """
+    if not isinstance(X, pd.DataFrame | np.ndarray):
+        X = _as_pandas(X)
+    elif isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2 and _has_words(X):
+        X = pd.DataFrame(X).infer_objects()
+    if _is_list_of_texts(X):
+        with as_input_error():  # a text that is not valid Unicode
+            X = pd.DataFrame({getattr(X, "name", None) or 0: list(X)})
+    if isinstance(X, pd.DataFrame):
+        if 0 in X.shape:
+            raise InputError(f"X is empty: it has {X.shape[0]} rows and {X.shape[1]} columns")
+        return X
+    return check_images(X) if is_images(X) else _check_matrix(X)
 
 
 def is_images(X: Any) -> bool:
@@ -56,6 +77,18 @@ def check_images(X: Any) -> Tensor:
     return images.float() if images.dtype == torch.bfloat16 else images
 
 
+def is_mapped(array: Any) -> bool:
+    """Return whether this is a file's memory map, or a view of one."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap)
+
+
+def as_matrix(x: Any) -> Any:
+    """Return a matrix as it is, and images as rows of pixels."""
+    return x.flatten(1).cpu().numpy() if isinstance(x, Tensor) else x
+
+
 @stored("ImageScaling")
 @dataclass(frozen=True)
 class ImageScaling:
@@ -68,42 +101,10 @@ class ImageScaling:
     @classmethod
     def fit(cls, images: Tensor) -> "ImageScaling":
         """Measure a sample of images of the shape (n, height, width, channels)."""
-        sample = images[:: 1 + len(images) // _SAMPLE_IMAGES].flatten(0, 2).double()
+        sample = evenly_spaced(images, _SAMPLE_IMAGES).flatten(0, 2).double()
         deviations = sample.std(0, correction=0)
         shape = images.shape[3], images.shape[1], images.shape[2]
         return cls(shape, sample.mean(0).tolist(), deviations.where(deviations > 0, 1).tolist())
-
-
-def check_input(X: Any) -> Any:
-    """Return X as a data frame, a NumPy or CSR matrix, or a tensor of images.
-
-    A list of texts or paths becomes a frame of one column, and any other table a frame too. NaN is
-    a missing value.
-    """
-    if not isinstance(X, pd.DataFrame | np.ndarray):
-        X = _as_pandas(X)
-    elif isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2 and _has_words(X):
-        X = pd.DataFrame(X).infer_objects()
-    if _is_list_of_texts(X):
-        with as_input_error():  # a text that is not valid Unicode
-            X = pd.DataFrame({getattr(X, "name", None) or 0: list(X)})
-    if isinstance(X, pd.DataFrame):
-        if 0 in X.shape:
-            raise InputError(f"X is empty: it has {X.shape[0]} rows and {X.shape[1]} columns")
-        return X
-    return check_images(X) if is_images(X) else _check_matrix(X)
-
-
-def is_mapped(array: Any) -> bool:
-    """Return whether this is a file's memory map, or a view of one."""
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return isinstance(array, mmap.mmap)
-
-
-def as_matrix(x: Any) -> Any:
-    """Return a matrix as it is, and images as rows of pixels."""
-    return x.flatten(1).cpu().numpy() if isinstance(x, Tensor) else x
 
 
 def _as_pandas(X: Any) -> Any:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from itertools import compress
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -9,11 +11,25 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dagefast.encode.cells import as_list, evenly_spaced, factorize_texts, read_quantities
+from dagefast.encode.cells import (
+    MISSING_WORDS,
+    as_list,
+    evenly_spaced,
+    factorize_texts,
+    is_missing_word,
+    read_quantities,
+)
 from dagefast.exceptions import InputError
+from dagefast.matrix import row_blocks
 from dagefast.utils.validation import as_input_error
 
 DecimalMark = Literal[".", ","]
+
+_USUAL_MISSING_WORDS = pa.array([*MISSING_WORDS, *map(str.upper, MISSING_WORDS), "None"])
+_PLAIN_NUMBER = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_MAY_BE_NUMBER = re.compile(r"(?i)[-+]?([\d.]+(e[-+]?\d+)?|inf(inity)?)").fullmatch
+_MIN_COLUMNS_TOGETHER = 32
+_FIRST_CELLS = 8  # most columns of words are known to hold no numbers from these
 
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([, ']\d{3})+(\.\d*)?"),
@@ -82,7 +98,6 @@ _FORMS = (
     _CLOCK,
 )
 
-_SAMPLE_CELLS = 500
 _MIN_MATCHING = 0.9  # the fraction of filled cells that must be vectors of one length
 _MIN_BARE_INTEGERS = 8  # fewer may be a telephone number, or the groups of one large number
 _PUNCTUATION = re.compile(r"\bdtype=[\w.]+|\b(np\.\w+|array|tensor)\(|[][(){},;]")
@@ -91,6 +106,51 @@ _STARTS_LIKE_VECTOR = re.compile(
 ).match
 _IS_ONE_NUMBER = re.compile(r"-?\d+(\.\d+)?").fullmatch
 _IS_CUT = re.compile(r"[^a-df-z]*\d\.?[,\s]+(\.\.\.|\u2026)[,\s]+[-\d]").match
+
+
+def parse_plain_numbers(text: pa.Array) -> np.ndarray | None:
+    """Parse cells that are all missing or numbers as a program writes them, or else return None.
+
+    This is the fast path before `parse_numbers`.
+    """
+    first = (cell.strip() for cell in text[:_FIRST_CELLS].to_pylist() if cell)
+    if any(not _MAY_BE_NUMBER(cell) and not is_missing_word(cell) for cell in first):
+        return None
+    with suppress(pa.ArrowInvalid):
+        if pc.min(pc.binary_length(text)).as_py():  # a cast that fails is slow to do so
+            return np.asarray(text.cast(pa.float64()))
+    text = pc.ascii_trim_whitespace(text)
+    is_missing = pc.is_in(text, _USUAL_MISSING_WORDS)
+    with suppress(pa.ArrowInvalid):
+        return np.asarray(pc.if_else(is_missing, None, text).cast(pa.float64()))
+    return None
+
+
+def parse_plain_columns(frame: pd.DataFrame, positions: list[int]) -> dict[int, np.ndarray]:
+    """Parse many columns of Python's strings together, which spares a wide table a cost for each.
+
+    Return the numbers of those columns that are plain, by their positions. Of a few, return none.
+    """
+    parsed: dict[int, np.ndarray] = {}
+    is_wide = len(positions) >= _MIN_COLUMNS_TOGETHER
+    for span in row_blocks(len(positions), len(frame)) if is_wide else ():
+        cells = frame.iloc[:, positions[span]].to_numpy().T
+        try:
+            text = pa.array(cells.ravel(), pa.large_string(), from_pandas=True)
+        except (pa.ArrowException, UnicodeError):  # some cell is no text
+            continue
+        is_plain: Any = np.ones(len(cells), bool)
+        if (numbers := parse_plain_numbers(text)) is None:
+            text = pc.ascii_lower(pc.ascii_trim_whitespace(text.fill_null("")))
+            is_number = pc.match_substring_regex(text, _PLAIN_NUMBER)
+            is_read = pc.or_(is_number, pc.is_in(text, pa.array(MISSING_WORDS, text.type)))
+            is_plain = np.asarray(is_read).reshape(cells.shape).all(axis=1)
+            numbers = np.asarray(pc.if_else(is_number, text, None).cast(pa.float64()))
+        pairs = zip(positions[span], numbers.reshape(cells.shape), strict=True)
+        parsed.update(
+            compress(pairs, is_plain & ~np.isnan(numbers.reshape(cells.shape)).all(axis=1))
+        )
+    return parsed
 
 
 def looks_like_unit(text: str) -> bool:
@@ -168,12 +228,6 @@ def _to_plain(text: str, mark: DecimalMark, unit: str) -> str:
     return sign + text.replace(mark, ".") + exponent
 
 
-class _Format(NamedTuple):
-    pattern: str  # for strptime
-    shift: int  # seconds that stand in it as plain text, such as a zone's name
-    has_fraction: bool  # of a second, which strptime does not take
-
-
 def looks_like_date(text: str) -> bool:
     """Return whether the text is a date in digits or with an English month, a time, or both."""
     return (match := _match(text.lower())) is not None and int(match.groupdict().get("H") or 0) < 25
@@ -196,6 +250,21 @@ def day_comes_first(cells: pa.Array) -> tuple[bool | None, str | None]:
     if pc.all(pc.match_substring_regex(some, r"^\s*\d+\.")).as_py():
         return True, None  # nobody writes the month first with dots
     return None, next((cell.as_py().strip() for cell in some.filter(first != then)), None)
+
+
+def find_day_order(
+    name: str, text: pa.Array, given: bool | None, known: bool | None = None
+) -> bool | None:
+    """Return whether the day comes first: as the dates show, or else as `given` or `known`."""
+    shown, example = day_comes_first(text)
+    day_first = next((order for order in (shown, given, known) if order is not None), None)
+    if day_first is None and example:
+        raise InputError(
+            f"the column {name!r} holds dates such as {example}, in which the day or the "
+            "month may come first: pass --dates dmy or --dates mdy (in Python, convert them "
+            "with pandas.to_datetime)"
+        )
+    return day_first
 
 
 def parse_dates(cells: pa.Array, *, day_first: bool) -> np.ndarray:
@@ -231,6 +300,12 @@ def cycle_of(seconds: np.ndarray, name: str) -> np.ndarray:
     """Return the "hour" from noon or the "weekday" from Thursday, the middles of their cycles."""
     days = np.floor(seconds / DAY)
     return (seconds - DAY * days) / 3600 - 12 if name == "hour" else (days + 3) % 7 - 3
+
+
+class _Format(NamedTuple):
+    pattern: str  # for strptime
+    shift: int  # seconds that stand in it as plain text, such as a zone's name
+    has_fraction: bool  # of a second, which strptime does not take
 
 
 def _match(text: str) -> re.Match[str] | None:
@@ -284,19 +359,15 @@ def vector_width(name: str, cells: "pd.Series[Any]", is_declared: bool) -> int:
     if type(first) is str and not is_declared and (_IS_ONE_NUMBER(first) or looks_like_date(first)):
         return 0
     rows = np.flatnonzero(~np.asarray(cells.array.isna()))
-    sample = np.asarray(cells.array.take(rows[:: 1 + len(rows) // _SAMPLE_CELLS]), object).tolist()
+    sample = np.asarray(cells.array.take(evenly_spaced(rows)), object).tolist()
     with as_input_error():  # a cell of nested lists that differ in length
         sample = [c for c in sample if (c != "" if type(c) is str else np.ndim(c) >= 0)]
     texts = [cell for cell in sample if isinstance(cell, str)]
-    if (
-        len(texts) == len(sample)
-        and not is_declared
-        and not any(map(_STARTS_LIKE_VECTOR, texts[:20]))
-    ):
+    is_undeclared_text = len(texts) == len(sample) and not is_declared
+    if is_undeclared_text and not any(map(_STARTS_LIKE_VECTOR, texts[:20])):
         return 0
-    if 2 * len(cut := [text for text in texts if _IS_CUT(_PUNCTUATION.sub(" ", text))]) > len(
-        sample
-    ):
+    cut = [text for text in texts if _IS_CUT(_PUNCTUATION.sub(" ", text))]
+    if 2 * len(cut) > len(sample):
         raise InputError(
             f"the vectors in the column {name!r} are cut short by '...', as in {cut[0][:50]!r}: "
             "save them as lists, by .tolist(), or in Parquet"

@@ -1,4 +1,4 @@
-"""Finds columns that say nothing of the classes: mere marks of the labeled rows, and some texts.
+"""Weighs the columns, and leaves out mere marks of the labeled rows and uninformative texts.
 
 The thousands of words in a table's names or remarks would blur the few columns that matter. Their
 dependence on the labels is judged by a permutation test of the Hilbert-Schmidt independence
@@ -8,15 +8,16 @@ criterion (HSIC; Gretton et al., 2005), with a linear kernel on the features.
 import warnings
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
 from dagefast.core.labels import UNLABELED
-from dagefast.encode.cells import as_arrow, factorize_texts
+from dagefast.encode.cells import as_arrow, evenly_spaced, factorize_texts
 from dagefast.encode.columns import UNINFORMATIVE, Column
-from dagefast.encode.frames import encode_frame, put_in_common_unit
+from dagefast.encode.frames import encode_frame
 from dagefast.exceptions import DagefastWarning
 
 _MAX_LABELS = 300  # each permutation costs the square of this
@@ -33,6 +34,7 @@ _LOW_WEIGHT = 0.1
 _MIN_ROWS_FOR_MARK = 6  # with fewer labeled or unlabeled rows, a column may part them by chance
 _MAX_MARK_VALUES = 3  # such as test, validation and ""
 _PROBED_ROWS = 8
+_SAMPLE_ROWS = 5000  # for a column's median and variance
 
 
 def find_marks_of_labeled_rows(
@@ -45,7 +47,7 @@ def find_marks_of_labeled_rows(
     sides = np.flatnonzero(codes != UNLABELED), np.flatnonzero(codes == UNLABELED)
     if min(map(len, sides)) < _MIN_ROWS_FOR_MARK or frame.shape[1] == 1:
         return []
-    probed = [rows[:: 1 + len(rows) // _PROBED_ROWS] for rows in sides]
+    probed = [evenly_spaced(rows, _PROBED_ROWS) for rows in sides]
     probes = frame.take(np.concatenate(probed)).to_numpy(object).T.tolist()
     names = []
     for i, (name, cells) in enumerate(zip(frame.columns.tolist(), probes, strict=True)):
@@ -131,6 +133,35 @@ def weigh_texts_and_columns(
     return [
         replace(c, weight=c.weight * _LOW_WEIGHT) if i in plain else c for i, c in enumerate(scaled)
     ]
+
+
+def put_in_common_unit(frame: pd.DataFrame, columns: list[Column]) -> list[Column]:
+    """Set each column's offset and weight, so that no column outweighs the others by its unit.
+
+    The rows of a text or a vector have a length of about 1, far less than a raw number such as an
+    age. So the plain columns together are given half the variance of one such block.
+    """
+    n_plain = sum(column.is_used and not column.is_block for column in columns)
+    if sum(column.is_used for column in columns) == 1:
+        return columns
+    sample = evenly_spaced(frame, _SAMPLE_ROWS)
+    scaled = []
+    for column, (_, cells) in zip(columns, sample.items(), strict=True):
+        if column.categories:
+            column = replace(column, weight=(2 * n_plain) ** -0.5)
+        elif column.kind in ("number", "date", "vector"):
+            with warnings.catch_warnings(action="ignore"):  # NumPy warns of a column of NaN
+                values = encode_frame(cells.to_frame(), [column])
+                variances = np.nan_to_num(np.nanvar(values, axis=0))
+                offset = 0 if column.is_block else np.nan_to_num(np.nanmedian(values[:, 0]))
+            deviation = np.sqrt(variances.sum() if column.is_block else variances[0]) or 1.0
+            for cycle, variance in zip(column.cycles, variances[1:], strict=False):
+                factor: Any = {f"{cycle}_weight": float(deviation / (np.sqrt(variance) or 1))}
+                column = replace(column, **factor)
+            target = 1 if column.is_block else (2 * n_plain) ** -0.5
+            column = replace(column, offset=float(offset), weight=float(target / deviation))
+        scaled.append(column)
+    return scaled
 
 
 def _hsic_z_score(gram: np.ndarray, classes: np.ndarray) -> float:

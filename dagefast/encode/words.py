@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 from numpy.lib.stride_tricks import sliding_window_view
 
-from dagefast.encode.cells import as_list
+from dagefast.encode.cells import as_list, evenly_spaced
 from dagefast.store.schema import stored
 
 _MAX_WORDS = 50_000  # the commonest are kept
@@ -35,6 +35,20 @@ UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han: a ch
 _IS_UNSPACED = re.compile(f"[{UNSPACED}]").match
 # Python's word characters lack the combining accents, and the vowel signs of Indic scripts.
 _IS_IN_WORD = re.compile(r"[\w\u0300-\u036f\u0900-\u0963\u0980-\u0dff]").match
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7f]+")
+
+_MAX_PARTS = 500  # the commonest parts of cells are kept
+_MAX_CELL_LENGTH = 500
+_SAMPLE_CELLS = 5000
+# A column can generalise if most cells have a part that this fraction of all share, as chance
+# would not have it. Rarer parts then count too.
+_COMMON, _RARE, _MIN_CELLS = 0.01, 0.002, 3
+_UNIVERSAL = 0.98
+
+_WORD = re.compile(r"[^\W_]+")
+_RUN = re.compile(r"\d+|[A-Z]?[a-z]+(?![^\W\d])|[A-Z][a-z]+(?=[A-Z])|[^\W\d]+")
+_MAX_RUNS = 3  # a word in which letters and digits alternate more often is a hash, and stays whole
+_UUID = re.compile(r"(?i)[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}")
 
 
 class _Tokens(NamedTuple):
@@ -71,18 +85,17 @@ class Vocabulary:
         With `n_grams`, short texts get those too. The vocabulary is empty if no word is in two
         texts.
         """
-        sample = texts[:: 1 + len(texts) // _SAMPLE_TEXTS]
+        sample = evenly_spaced(texts, _SAMPLE_TEXTS)
+        is_whole = len(sample) == len(texts)
         words, idf, counts = _commonest(sample, _split_words, max_fraction=1)
         vocabulary, parts = cls(words, idf), [counts]
         is_short = sum(map(len, sample)) <= min(_MAX_MEAN_LENGTH * len(sample), _MAX_CHARACTERS)
-        if n_grams and words and is_short and len(sample) == len(texts):
+        if n_grams and words and is_short and is_whole:
             grams, gram_idf, counts = _commonest(sample, _split_n_grams, _MAX_N_GRAM_FRACTION)
             if grams:
                 terms = (*words, *(f"*{gram}*" for gram in grams))
                 vocabulary, parts = cls(terms, np.r_[idf, gram_idf], len(grams)), [*parts, counts]
-        return vocabulary, vocabulary._weigh(parts) if len(sample) == len(texts) else vocabulary(
-            texts
-        )
+        return vocabulary, vocabulary._weigh(parts) if is_whole else vocabulary(texts)
 
     def __call__(self, texts: Sequence[str]) -> sp.csr_array:
         """Return TF-IDF rows of unit length, or of zeros where no term is known."""
@@ -140,7 +153,6 @@ class _Spacing(dict[int, str]):
 
 _SPACING = _Spacing()
 _ASCII_SPACING = bytes(ord(_SPACING[code]) if code < 128 else code for code in range(256))
-_BEYOND_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
 def _space_words(text: str) -> bytes:
@@ -207,23 +219,9 @@ def _count(
     return blocks[0] if len(blocks) == 1 else sp.vstack(blocks, format="csr")
 
 
-_MAX_PARTS = 500  # the commonest
-_MAX_CELL_LENGTH = 500
-_SAMPLE_CELLS = 5000
-# A column can generalise if most cells have a part that this fraction of all share, as chance
-# would not have it. Rarer parts then count too.
-_COMMON, _RARE, _MIN_CELLS = 0.01, 0.002, 3
-_UNIVERSAL = 0.98
-
-_WORD = re.compile(r"[^\W_]+")
-_RUN = re.compile(r"\d+|[A-Z]?[a-z]+(?![^\W\d])|[A-Z][a-z]+(?=[A-Z])|[^\W\d]+")
-_MAX_RUNS = 3  # a word in which letters and digits alternate more often is a hash, and stays whole
-_UUID = re.compile(r"(?i)[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}")
-
-
 def find_parts(cells: Sequence[str]) -> tuple[str, ...]:
     """Return the cells' shared words, or else their shared letter trigrams, or else nothing."""
-    cells = [cell for cell in cells[:: 1 + len(cells) // _SAMPLE_CELLS] if cell]
+    cells = [cell for cell in evenly_spaced(cells, _SAMPLE_CELLS) if cell]
     for split in (_words, _trigrams):
         own = list(map(split, cells))
         counts = Counter(part for parts in own for part in parts)

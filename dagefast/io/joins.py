@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dagefast.encode import parsing
-from dagefast.encode.cells import MISSING_WORDS, as_list, parse_plain_numbers
+from dagefast.encode.cells import MISSING_WORDS, as_list
 from dagefast.io.keys import RowKeys, concatenated, key_cells, positions
 
 UNKNOWN = "(unknown to dagefast)"  # in a column that the data lacked when the line was written
@@ -289,7 +289,7 @@ def _numbers(texts: pa.Array) -> _Values:
     texts = pc.replace_substring_regex(texts, _SIGNS, "")
     is_number = np.asarray(pc.match_substring_regex(texts, _NUMBER))
     texts = texts.filter(is_number)
-    numbers = parse_plain_numbers(texts)
+    numbers = parsing.parse_plain_numbers(texts)
     if numbers is None:
         mark = parsing.find_decimal_mark(texts)[0] or "."
         numbers = parsing.parse_numbers(as_list(texts), mark, "")
@@ -339,9 +339,8 @@ def _rounded_alike(ours: _Values, theirs: _Values) -> np.ndarray:
             borders = other.values[order[1:]] / 2 + other.values[order[:-1]] / 2
             nearest = order[np.searchsorted(borders, own.values)]
             near, error = other.values[nearest], other.errors[nearest]
-            is_within = (
-                np.abs(own.values / 2 - near / 2) <= 0.5001 * error
-            )  # halves cannot overflow
+            # Halves cannot overflow.
+            is_within = np.abs(own.values / 2 - near / 2) <= 0.5001 * error
             is_rounded = is_within & (error > 0) & is_coarser(error, own.errors)
             values = np.where(is_rounded, near, values)
         sides.append(values)

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from dagefast.core.labels import require_classes
-from dagefast.encode.cells import as_text, is_text, with_keys, with_text
+from dagefast.encode.cells import as_text, evenly_spaced, is_text, with_keys, with_text
 from dagefast.encode.encoder import Encoder
 from dagefast.encode.image_files import DATA_URL, SUFFIXES
 from dagefast.exceptions import InputError
@@ -124,7 +124,7 @@ def with_full_paths(x: Any, data: Path, image_columns: Collection[str] = ()) -> 
         return x
     x, known = x.copy(deep=False), {name.strip().casefold() for name in image_columns}
     texts, names = [i for i, dtype in enumerate(x.dtypes) if is_text(dtype)], x.columns.tolist()
-    samples = x.iloc[:: 1 + len(x) // _SAMPLE_ROWS, texts].to_numpy(object).T.tolist()
+    samples = evenly_spaced(x, _SAMPLE_ROWS).iloc[:, texts].to_numpy(object).T.tolist()
     for i, own in zip(texts, samples, strict=True):
         name, sample = names[i], [cell for cell in own if type(cell) is str]
         if name.strip().casefold() not in known and not _has_suffix("\0".join(sample).lower()):
