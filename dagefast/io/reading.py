@@ -44,7 +44,7 @@ def read_input(
         data = source.read_training_rows(options, not (options.labels or allow_no_labels))
         data = _merge_labels(data, options)
     image_columns = [name for name, kind in data.hints.kinds.items() if kind == "image"]
-    data.x = with_full_paths(data.x, path, image_columns)
+    data.x = _with_full_paths(data.x, path, image_columns)
     return source, data
 
 
@@ -77,7 +77,7 @@ def read_new_rows(
                         f"{changed[0]!r} changes its spelling: pass --dates or --decimal"
                     )
                 guesses = doubts | guesses
-            yield cells, with_full_paths(x, path, image_columns), encoder
+            yield cells, _with_full_paths(x, path, image_columns), encoder
     notes += [*source.notes, *guesses.values()]
 
 
@@ -114,7 +114,7 @@ def image_folders(data: Path) -> list[Path]:
     return [data.parent]
 
 
-def with_full_paths(x: Any, data: Path, image_columns: Collection[str] = ()) -> Any:
+def _with_full_paths(x: Any, data: Path, image_columns: Collection[str]) -> Any:
     """Prefix the paths in a frame with the first folder that has some of their files.
 
     The folders are `image_folders(data)`, and then the current one. Columns of paths that

@@ -8,6 +8,8 @@ import lzma
 import runpy
 import shutil
 import sqlite3
+import subprocess
+import sys
 import tracemalloc
 from contextlib import closing
 from pathlib import Path
@@ -329,3 +331,18 @@ def test_a_parquet_file_with_impossible_content_is_refused(cells, message):
     pq.write_table(pa.table({"kind": cells}), "t.parquet", compression="zstd", store_schema=False)
     with pytest.raises(InputError, match=message):
         read("t.parquet")
+
+
+def test_a_format_waits_for_no_library_of_another():
+    WRITERS["t.sqlite"](BIRDS, "t.sqlite")
+    BIRDS.to_csv("t.csv", index=False)
+    code = """
+import sys
+from pathlib import Path
+from dagefast.io.options import ReadOptions
+from dagefast.io.reading import read_input
+print(*(len(read_input(Path(name), ReadOptions("kind"))[1].labels) for name in sys.argv[1:]))
+print(*{"anndata", "arff", "openpyxl", "pyarrow.parquet"} & set(sys.modules))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code, "t.csv", "t.sqlite"], text=True)
+    assert printed.split() == [str(len(BIRDS))] * 2

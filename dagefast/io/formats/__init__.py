@@ -82,7 +82,7 @@ def titles(kind: str) -> str:
     return ", ".join(entry.title for entry in FORMATS if entry.kind == kind)
 
 
-def open_source(path: Path, options: "FileOptions", expected: tuple[str, ...] = ()) -> "Source":
+def open_source(path: Path, options: "FileOptions", expected: tuple[str, ...]) -> "Source":
     """Open a file of any format, a folder, or the files that a pattern such as *.csv matches.
 
     `expected` names columns that the file should have, which helps to find its sheet and header.
