@@ -14,7 +14,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from dagefast import AutoLabeler, load
-from dagefast.encode import image_files, networks
+from dagefast.encode import embedder, image_files, networks
 from dagefast.io import table
 from dagefast.io.edges import read_edges
 from dagefast.io.keys import RowKeys
@@ -280,7 +280,7 @@ def test_an_interrupted_embedding_redoes_nothing_and_the_model_names_its_encoder
 
     train("questions.csv", "--label", "topic", "--embed", tiny_model)
     assert record(Path("run"))["pretrained"]["revision"].startswith("sha256:")
-    networks.load_network.cache_clear()
+    embedder.load_network.cache_clear()
     Path(tiny_model).rename("moved")
     with pytest.raises(ValueError, match="gone or has changed"):
         load("run").predict(["an unseen card"])
