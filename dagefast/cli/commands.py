@@ -15,7 +15,7 @@ from click.core import ParameterSource
 
 from dagefast.cli.imports import importing
 from dagefast.core.guarantee import USUAL, Guarantee
-from dagefast.encode.kinds import LEARNED_KINDS
+from dagefast.encode import LEARNED_KINDS
 from dagefast.io import formats
 from dagefast.version import __version__
 
