@@ -9,7 +9,7 @@ from sklearn.metrics import f1_score
 from bench import corpus, synthetic
 from bench.data import keep_labels
 from bench.few_labels import LABELS_PER_CLASS
-from dagefast.datasets.planetoid import read_planetoid
+from dagefast.datasets import read_planetoid
 
 CITATION_GRAPHS = ("cora", "citeseer", "pubmed")
 

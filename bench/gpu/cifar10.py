@@ -25,7 +25,7 @@ from PIL import Image
 from bench.dage_images import PUBLISHED_ERRORS
 from bench.runs import mean_and_deviation, print_table
 from dagefast import DAGE
-from dagefast.datasets.dataset import Dataset
+from dagefast.datasets import Dataset
 from dagefast.exceptions import InputError
 
 _PUBLISHED = PUBLISHED_ERRORS["cifar10"]

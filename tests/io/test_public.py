@@ -18,7 +18,7 @@ from scipy.io import savemat
 
 from dagefast import InputError
 from dagefast.cli import main
-from dagefast.datasets import images, planetoid, read_dataset
+from dagefast.datasets import IMAGE_CHECKSUMS, _load_part, planetoid_checksums, read_dataset
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (20, 32, 32, 3), np.uint8)
 CLASSES = np.arange(20, dtype=np.uint8) % 10
@@ -51,7 +51,7 @@ def mirror(tmp_path, monkeypatch):
         (served / name).parent.mkdir(parents=True, exist_ok=True)
         (served / name).write_bytes(content)
         monkeypatch.setitem(
-            images.CHECKSUMS, (served / name).name, hashlib.sha256(content).hexdigest()
+            IMAGE_CHECKSUMS, (served / name).name, hashlib.sha256(content).hexdigest()
         )
     handler = partial(SimpleHTTPRequestHandler, directory=served)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
@@ -102,7 +102,7 @@ def test_splits_that_do_not_fit_together_are_named(tmp_path, monkeypatch):
 def test_a_pickle_may_name_array_types_only(tmp_path):
     (tmp_path / "ind.cora.y").write_bytes(pickle.dumps(print, protocol=2))
     with pytest.raises(InputError, match="print, which is no array type"):
-        planetoid._load(tmp_path / "ind.cora.y")
+        _load_part(tmp_path / "ind.cora.y")
 
 
 def test_the_draw_is_balanced_and_seeded(mirror):
@@ -145,7 +145,7 @@ def test_the_command_runs_a_named_experiment(mirror, tmp_path, flags, errors):
     [("cora", (2708, 1433), 140), ("citeseer", (3312, 3703), 120), ("pubmed", (19717, 500), 60)],
 )
 def test_planetoid(data, name, shape, labels):
-    for file, checksum in planetoid.checksums().items():
+    for file, checksum in planetoid_checksums().items():
         assert hashlib.sha256(data(f"planetoid/{file}").read_bytes()).hexdigest() == checksum
     dataset = read_dataset(name)
     assert (dataset.x.shape, dataset.public_labels, dataset.title) == (shape, labels, name)
