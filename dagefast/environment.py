@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from dagefast.ops.runtime import cpu_backend, devices, gpu_backend, operation
+from dagefast.ops.runtime import devices, dispatch
 from dagefast.version import __version__
 
 
@@ -45,13 +45,13 @@ def info() -> dict[str, Any]:
     """
     libraries = ("torch", "numpy", "scipy", "scikit-learn", "pandas")
     return {
-        "cpu": cpu_backend.current_name(),
-        "cpu_available": list(cpu_backend.runners),
+        "cpu": dispatch.instruction_set(),
+        "cpu_available": list(dispatch.cpu_runners),
         "threads": devices.kernel_threads(),
-        "cuda_built": gpu_backend.is_built(),
+        "cuda_built": dispatch.has_cuda_module(),
         "cuda_available": torch.cuda.is_available(),
         "cuda": _describe_cuda(),
-        "device": str(gpu_backend.automatic_device()),
+        "device": str(dispatch.automatic_device()),
         "versions": {
             "dagefast": __version__,
             "python": platform.python_version(),
@@ -61,7 +61,7 @@ def info() -> dict[str, Any]:
 
 
 def _describe_cuda() -> dict[str, Any]:
-    module, why_missing = operation.load("cuda")
+    module, why_missing = dispatch.load("cuda")
     built = {"architectures": module.ARCHITECTURES} if module else {"not_built": why_missing}
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     return {
@@ -71,6 +71,6 @@ def _describe_cuda() -> dict[str, Any]:
         # Only the kernels that this process has used are listed.
         "kernels": {
             str(device): {name: error or "in use" for name, error in gpu.kernel_errors.items()}
-            for device, gpu in gpu_backend.in_use.items()
+            for device, gpu in dispatch.gpus.items()
         },
     }

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 
 os.environ["DAGEFAST_STRICT"] = "1"
 
-from dagefast.ops.runtime import cpu_backend, gpu_backend
+from dagefast.ops.runtime import dispatch
 from tests.cuda import devices
 from tests.tools import ROOT, missing
 
@@ -31,23 +31,23 @@ CUDA = ["emulated", *["gpu"] * torch.cuda.is_available()]
 def running_on(name):
     with pytest.MonkeyPatch.context() as patch:
         if name in CUDA:
-            patch.setitem(cpu_backend.runners, name, devices.runner(name))
-        with cpu_backend.using(name):
+            patch.setitem(dispatch.cpu_runners, name, devices.runner(name))
+        with dispatch.using_instruction_set(name):
             yield name
 
 
-@pytest.fixture(params=[*cpu_backend.runners, *CUDA])
+@pytest.fixture(params=[*dispatch.cpu_runners, *CUDA])
 def backend(request):
     """Each instruction set that this machine runs, the twins, and the CUDA kernels."""
     yield from running_on(request.param)
 
 
-@pytest.fixture(params=[*list(cpu_backend.runners)[:-1], *CUDA])
+@pytest.fixture(params=[*list(dispatch.cpu_runners)[:-1], *CUDA])
 def native(request):
     yield from running_on(request.param)
 
 
-@pytest.fixture(params=list(cpu_backend.runners)[:-1])
+@pytest.fixture(params=list(dispatch.cpu_runners)[:-1])
 def instruction_set(request):
     yield from running_on(request.param)
 
@@ -67,7 +67,7 @@ def emulated():
 def on_the_cpu_outside_cuda_tests(request, monkeypatch):
     """Many tests expect the same bits twice, which torch does not promise on a GPU."""
     if request.path.parent.name != "cuda":
-        monkeypatch.setattr(gpu_backend, "automatic_device", lambda: torch.device("cpu"))
+        monkeypatch.setattr(dispatch, "automatic_device", lambda: torch.device("cpu"))
 
 
 @pytest.fixture(scope="session")

@@ -15,9 +15,16 @@ import torch
 from sklearn.utils import check_random_state
 
 from dagefast.exceptions import InputError
-from dagefast.ops.runtime import gpu_backend
-from dagefast.ops.runtime.devices import kernel_threads, only_kernels_threaded, using_threads
-from dagefast.ops.runtime.gpu_backend import current_stream, launching_threads, on_stream
+from dagefast.ops.runtime import dispatch
+from dagefast.ops.runtime.devices import (
+    current_stream,
+    explaining_lack_of_memory,
+    kernel_threads,
+    launching_threads,
+    on_stream,
+    only_kernels_threaded,
+    using_threads,
+)
 from dagefast.utils.system import is_forked
 from dagefast.utils.validation import as_input_error, require, require_real
 
@@ -177,7 +184,7 @@ def _cores() -> int:
 def find_device(name: Any) -> torch.device:
     """Return the CPU or one numbered GPU."""
     if name == "auto":
-        return gpu_backend.automatic_device()
+        return dispatch.automatic_device()
     try:
         device = torch.device(name)
     except (RuntimeError, TypeError):
@@ -206,8 +213,6 @@ def isolated_torch(workers: int, torch_threads: int) -> Iterator[None]:
         torch.enable_grad(),
         torch.autocast("cpu", enabled=False),
         torch.autocast("cuda", enabled=False),
-        gpu_backend.explaining_lack_of_memory(
-            "pass device='cpu', or for DAGE a smaller batch_size"
-        ),
+        explaining_lack_of_memory("pass device='cpu', or for DAGE a smaller batch_size"),
     ):
         yield

@@ -23,6 +23,11 @@ from dagefast.utils.validation import as_input_error, require_integer, require_r
 
 _MAX_EXACT_INTEGER = 2**24  # float32 rounds some of the integers above it
 
+# An edge's two directions may differ by this fraction of the largest weight at its lighter end,
+# which allows for the rounding of whatever computed them.
+_SYMMETRY_TOLERANCE = 1e-4
+_UNDERFLOW = 1e-37  # the other direction of so light an edge may have been rounded to 0
+
 
 def knn(x: Any, k: int, queries: Any = None, feature_weights: Any = None) -> tuple[Any, Any]:
     """Find each query's ``k`` nearest rows of ``x``, exactly.
@@ -144,12 +149,6 @@ def _require_no_overflow(distances: Tensor) -> None:
         raise OverflowError("the squared distances are too large for their type")
 
 
-# An edge's two directions may differ by this fraction of the largest weight at its lighter end,
-# which allows for the rounding of whatever computed them.
-SYMMETRY_TOLERANCE = 1e-4
-_UNDERFLOW = 1e-37  # the other direction of so light an edge may have been rounded to 0
-
-
 def propagate(W: Any, Y: Any, mu: float, iterations: int | None = None, tol: float = 1e-5) -> Any:
     """Spread the scores ``Y`` over the graph ``W``.
 
@@ -249,7 +248,7 @@ def find_directed_edge(w: sp.csr_array) -> tuple[int, int] | None:
         return None
     i, j, heaviest = gaps.row, gaps.col, w.max(axis=1).toarray().ravel()
     is_one_way = (np.minimum(w[i, j], w[j, i]) == 0) & (np.abs(gaps.data) > _UNDERFLOW)
-    is_unequal = np.abs(gaps.data) > SYMMETRY_TOLERANCE * np.minimum(heaviest[i], heaviest[j])
+    is_unequal = np.abs(gaps.data) > _SYMMETRY_TOLERANCE * np.minimum(heaviest[i], heaviest[j])
     found = np.flatnonzero(is_one_way | is_unequal)
     return (int(i[found[0]]), int(j[found[0]])) if len(found) else None
 

@@ -23,8 +23,8 @@ from dagefast.matrix import Matrix
 from dagefast.ops.inputs import as_rows
 from dagefast.ops.kernels.fixed_point import fixed_point
 from dagefast.ops.kernels.power_iterations import power_iterations
-from dagefast.ops.runtime.operation import Arguments, Operation
-from dagefast.ops.runtime.registry import run_on
+from dagefast.ops.runtime.dispatch import Operation, run_on
+from dagefast.ops.runtime.self_test import Arguments
 from dagefast.pglearn.losses import entropy_loss, normalize_scores, ranking_loss
 from dagefast.pglearn.recipes import DEFAULT, Recipe
 from dagefast.pglearn.validation import ValidationSplit

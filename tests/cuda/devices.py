@@ -9,7 +9,7 @@ from functools import cache
 
 import torch
 
-from dagefast.ops.runtime import gpu_backend
+from dagefast.ops.runtime import dispatch
 from dagefast.ops.runtime.devices import CPU, moved_to
 from tests import tools
 
@@ -41,7 +41,7 @@ def emulated_launches(kernel=None):
     return count(kernel)
 
 
-class EmulatedGpu(gpu_backend.Gpu):
+class EmulatedGpu(dispatch.Gpu):
     def __init__(self, min_request=0, scratch_budget=2**30):
         """By default each scratch array has its own allocation, which a sanitizer can guard."""
         super().__init__(emulated_module(), CPU, min_request, scratch_budget)
@@ -59,7 +59,7 @@ def by_way_of_the_gpu(operation, arguments):
     if hasattr(torch.ops.dagefast, operation.name):
         results = getattr(torch.ops.dagefast, operation.name)(*copies)
     else:
-        results = gpu_backend.run(operation, copies, device)
+        results = dispatch.run_on_gpu(operation, copies, device)
     if results is None:  # it changes its first two lists
         for original, changed in zip(
             arguments[0] + arguments[1], copies[0] + copies[1], strict=True

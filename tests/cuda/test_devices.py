@@ -12,13 +12,13 @@ from dagefast import DAGE, AutoLabeler, PGLearn
 from dagefast.dage.runtime.distributed import backend_for
 from dagefast.dage.trainer import Trainer
 from dagefast.encode.encoder import Encoder
-from dagefast.ops.runtime import gpu_backend
+from dagefast.ops.runtime import dispatch
 from tests.samples import digits
 
 
 @pytest.fixture
 def two_gpus(monkeypatch):
-    monkeypatch.setattr(gpu_backend, "automatic_device", lambda: torch.device("cuda", 0))
+    monkeypatch.setattr(dispatch, "automatic_device", lambda: torch.device("cuda", 0))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
 
 

@@ -12,7 +12,8 @@ import pytest
 import torch
 
 from dagefast import info, ops
-from dagefast.ops.runtime import cpu_backend, gpu_backend, operation
+from dagefast.ops.runtime import dispatch
+from dagefast.ops.runtime.devices import explaining_lack_of_memory
 from tests import tools
 from tests.cuda.devices import EmulatedGpu
 
@@ -32,11 +33,11 @@ def gpu_whose_kernels(monkeypatch):
 
             return gpu.run(replace(operation, native=native), arguments)
 
-        monkeypatch.setitem(cpu_backend.runners, cpu_backend.current_name(), run)
-        monkeypatch.setattr(gpu_backend, "in_use", {gpu.device: gpu})
+        monkeypatch.setitem(dispatch.cpu_runners, dispatch.instruction_set(), run)
+        monkeypatch.setattr(dispatch, "gpus", {gpu.device: gpu})
         return gpu
 
-    monkeypatch.setattr(operation, "_warned", set())
+    monkeypatch.setattr(dispatch, "_warned", set())
     monkeypatch.setenv("DAGEFAST_STRICT", "0")
     return install
 
@@ -56,7 +57,7 @@ def test_a_wrong_kernel_gives_way_to_its_twin(gpu_whose_kernels, monkeypatch, sp
     with pytest.warns(RuntimeWarning, match="kernel knn disagrees with PyTorch"):
         indices, distances = ops.knn(X, 2)
     assert (indices[0].tolist(), distances[0].tolist()) == ([1, 2], [1, 9])
-    assert not gpu_backend.runs_no_twin(gpu.device)
+    assert not dispatch.runs_no_twin(gpu.device)
     monkeypatch.setenv("DAGEFAST_STRICT", "1")
     with pytest.raises(RuntimeError, match="DAGEFAST_STRICT=1"):
         ops.knn(X, 2)
@@ -85,7 +86,7 @@ def test_lack_of_scratch_memory_is_explained(emulated, monkeypatch):
     message = "the GPU ran out of memory: do this. Tried to allocate 9 GiB. GPU 0 has 1$"
     with (
         pytest.raises(torch.OutOfMemoryError, match=message),
-        gpu_backend.explaining_lack_of_memory("do this"),
+        explaining_lack_of_memory("do this"),
     ):
         ops.knn(X, 1)
 
@@ -97,7 +98,7 @@ def test_the_module_is_built_where_nvcc_is_found():
 
 def test_each_architecture_has_tensor_core_instructions_and_no_local_memory():
     tools.need("nvcc")
-    module, dump = operation.load("cuda")[0], tools.from_nvidia("cuobjdump")
+    module, dump = dispatch.load("cuda")[0], tools.from_nvidia("cuobjdump")
     finding_nvdisasm = "env", f"NVDISASM_PATH={tools.from_nvidia('nvdisasm').parent}"
     kernels = "dense_minima_kernel", "dense_shortlists_kernel", "anchor_keys_kernelIf"
     usage = tools.run(dump, "--dump-resource-usage", module.__file__)

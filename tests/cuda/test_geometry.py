@@ -15,7 +15,7 @@ from dagefast.graph.knn_graph import RBFAffinity
 from dagefast.graph.neighbours import find_neighbours
 from dagefast.ops.inputs import as_rows
 from dagefast.ops.kernels.knn import KnnIndex
-from dagefast.ops.runtime import cpu_backend, gpu_backend
+from dagefast.ops.runtime import dispatch
 from dagefast.ops.runtime.self_test import calls
 from dagefast.pglearn.objective import LossOnNeighbours, Objective
 from dagefast.pglearn.recipes import DEFAULT
@@ -27,7 +27,7 @@ OPS = torch.ops.dagefast
 
 def assert_equals_twin(name, *arguments):
     got = getattr(OPS, name)(*arguments)
-    with cpu_backend.using("reference"):
+    with dispatch.using_instruction_set("reference"):
         torch.testing.assert_close(got, getattr(OPS, name)(*arguments), rtol=1e-4, atol=1e-5)
 
 
@@ -45,11 +45,11 @@ def little_memory(cuda, monkeypatch):
     """Each pass takes one tile of rows, and the small scratch arrays share their allocations."""
     limits = {"min_request": 4096, "scratch_budget": 1}
     if cuda == "emulated":
-        monkeypatch.setitem(cpu_backend.runners, cuda, devices.EmulatedGpu(**limits).run)
+        monkeypatch.setitem(dispatch.cpu_runners, cuda, devices.EmulatedGpu(**limits).run)
     else:
         OPS.knn_graph(torch.zeros(2, 1, dtype=torch.int64))
-        ((device, gpu),) = gpu_backend.in_use.items()
-        monkeypatch.setitem(gpu_backend.in_use, device, replace(gpu, **limits))
+        ((device, gpu),) = dispatch.gpus.items()
+        monkeypatch.setitem(dispatch.gpus, device, replace(gpu, **limits))
 
 
 def test_knn_with_lists_longer_than_a_warp(native):
@@ -84,7 +84,7 @@ def test_an_index_gives_the_neighbours_of_knn(cuda, sparse):
     index = KnnIndex(rows, weights := random(9).abs())
     for asked in (rows.take(torch.arange(1)), rows.take(torch.arange(5, 25))):
         got = index.search(asked, 3)
-        with cpu_backend.using("reference"):
+        with dispatch.using_instruction_set("reference"):
             torch.testing.assert_close(got, OPS.knn(rows.parts, asked.parts, weights, 3))
 
 
@@ -112,7 +112,7 @@ def test_the_held_out_loss_and_its_gradient_are_autograds(
     )
     rows = as_rows(sp.csr_array(x) if sparse else x, "x")
     weights = torch.linspace(0.2, 0.6, 7, dtype=torch.float64)
-    with cpu_backend.using("reference"):
+    with dispatch.using_instruction_set("reference"):
         objective = LossOnNeighbours(
             task, rows, RBFAffinity(sharpness), find_neighbours(rows, weights, 6, "exact")
         )

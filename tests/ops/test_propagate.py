@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dagefast import InputError, ops
-from dagefast.ops.runtime import cpu_backend
+from dagefast.ops.runtime import dispatch
 from dagefast.ops.runtime.devices import only_kernels_threaded
 
 PAIR = sp.csr_array([[0.0, 2.0], [2.0, 0.0]])
@@ -160,7 +160,7 @@ def test_a_graph_of_many_blocks_is_solved_alike_at_any_thread_count(instruction_
         with only_kernels_threaded(threads):
             results.append(ops.propagate(w, y, mu, iterations))
     assert_array_equal(*results)
-    with cpu_backend.using("reference"):
+    with dispatch.using_instruction_set("reference"):
         assert_allclose(results[0], ops.propagate(w, y, mu, iterations), atol=1e-5)
 
 

@@ -13,7 +13,7 @@ from dagefast.graph.knn_graph import KNNGraph, RBFAffinity
 from dagefast.graph.neighbours import find_neighbours
 from dagefast.ops.inputs import as_rows
 from dagefast.ops.kernels import edge_distances, fixed_point, normalize_graph, power_iterations
-from dagefast.ops.runtime import cpu_backend
+from dagefast.ops.runtime import dispatch
 from dagefast.ops.runtime.devices import only_kernels_threaded
 from dagefast.pglearn import objective
 from dagefast.pglearn.losses import ranking_loss
@@ -84,7 +84,7 @@ def native_step(sparse, dtype, classes=5, temperature=8.0):
 )
 def test_the_native_step_equals_autograd(instruction_set, sparse, dtype, classes, temperature):
     function, weights = native_step(sparse, dtype, classes, temperature)
-    with cpu_backend.using("reference"):
+    with dispatch.using_instruction_set("reference"):
         want = function(weights, True)
     got = function(weights, True)
     tolerance = 1e-4 if dtype == torch.float32 else 1e-6

@@ -7,8 +7,8 @@ from contextlib import suppress
 import torch
 
 from dagefast.exceptions import DagefastWarning
-from dagefast.ops.runtime import gpu_backend
-from dagefast.ops.runtime.operation import is_strict
+from dagefast.ops.runtime import dispatch
+from dagefast.ops.runtime.dispatch import is_strict
 
 _WARM_UP_CALLS = 3  # torch's libraries set themselves up, and our kernels run their self-test
 
@@ -48,7 +48,7 @@ class _CapturedStep:
 
     def run(self, step: Callable[[], None]) -> None:
         self._calls += 1
-        if self._calls == _WARM_UP_CALLS + 1 and gpu_backend.runs_no_twin(self._device):
+        if self._calls == _WARM_UP_CALLS + 1 and dispatch.runs_no_twin(self._device):
             self._graph = self._capture(step)
         if self._graph is not None:
             self._graph.replay()

@@ -1,9 +1,8 @@
 """The operators, which take plain tensors and leave the checks of user input to their callers.
 
-A module holds one operator, and any that its gradient needs. It registers four things under the
-operator's name: the twin, which is the reference implementation in plain PyTorch; the call of the
-native kernel; the shape rule; and the gradient, if there is one. Two modules register nothing:
-`knn_index` keeps packed rows for `knn` on a GPU, and `random` serves the twins.
+A module holds one operator, and any that its gradient needs. It registers the twin, which is the
+reference implementation in plain PyTorch; the shape rule; and the gradient, if there is one.
+`random` only serves the twins.
 
 docs/reference/operators.md lists the operators, and docs/contributing/add-a-kernel.md adds one.
 """

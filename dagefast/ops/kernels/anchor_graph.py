@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dagefast.matrix import row_blocks
-from dagefast.ops.runtime.registry import register
+from dagefast.ops.runtime.dispatch import register
 
 
 def _unit_rows(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -48,14 +48,6 @@ def _empty(x: Tensor, anchors: Tensor, s: int, o: int, beta: float) -> tuple[Ten
     )
 
 
-def _native(
-    kernels: Any, x: Tensor, anchors: Tensor, s: int, o: int, beta: float
-) -> tuple[Tensor, ...]:
-    out = _empty(x, anchors, s, o, beta)
-    kernels.anchor_graph(x, anchors, s, o, beta, *out)
-    return out
-
-
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     x, anchors, _, _, ctx.beta = inputs
     ctx.save_for_backward(x, anchors, *output[:2])
@@ -83,7 +75,6 @@ def _backward(ctx: Any, _: Tensor, grad: Tensor, __: Tensor) -> tuple[Any, ...]:
 anchor_graph = register(
     "anchor_graph(Tensor x, Tensor anchors, int s, int o, float beta) -> (Tensor, Tensor, Tensor)",
     twin=anchor_graph_twin,
-    native=_native,
     fake=_empty,
     gradient=(_save, _backward),
 )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dagefast.matrix import Matrix, row_blocks
-from dagefast.ops.runtime.registry import register
+from dagefast.ops.runtime.dispatch import register
 
 Parts = list[Tensor]  # `Matrix.parts`
 
@@ -39,14 +39,6 @@ def bandwidth_gradient_twin(
         (grad[edges] @ difference.square() for edges, difference in differences),
         grad.new_zeros(width),
     )
-
-
-def _native(
-    kernels: Any, x: Parts, y: Parts, heads: Tensor, tails: Tensor, weights: Tensor
-) -> Tensor:
-    out = weights.new_empty(len(heads))
-    kernels.edge_distances(x, y, heads, tails, weights, out)
-    return out
 
 
 def _native_gradient(
@@ -98,7 +90,6 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
 edge_distances = register(
     "edge_distances(Tensor[] x, Tensor[] y, Tensor heads, Tensor tails, Tensor weights) -> Tensor",
     twin=edge_distances_twin,
-    native=_native,
     fake=lambda x, y, heads, tails, weights: weights.new_empty(heads.shape),
     gradient=(_save, _backward),
 )

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dagefast.matrix import Matrix
 from dagefast.ops.kernels.power_iterations import Csr, edge_products
-from dagefast.ops.runtime.registry import register
+from dagefast.ops.runtime.dispatch import register
 
 # Conjugate gradients gain a bit of accuracy in at most about sqrt(condition number) steps.
 _FLOAT64_BITS = 53
@@ -53,14 +53,6 @@ def _empty(p: Csr, source: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return source.new_empty(source.shape), source.new_empty((), dtype=torch.float64)
 
 
-def _native(
-    kernels: Any, p: Csr, source: Tensor, start: Tensor | None, mu: float, tol: float
-) -> tuple[Tensor, Tensor]:
-    out = _empty(p, source)
-    kernels.fixed_point(p, source, start, mu, tol, *out)
-    return out
-
-
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     p, _, _, ctx.mu, ctx.tol = inputs
     ctx.save_for_backward(*p, output[0])
@@ -80,7 +72,6 @@ fixed_point = register(
     "fixed_point(Tensor[] p, Tensor source, Tensor? start, float mu, float tol)"
     " -> (Tensor, Tensor)",
     twin=fixed_point_twin,
-    native=_native,
     fake=_empty,
     gradient=(_save, _backward),
 )

@@ -15,9 +15,9 @@ from dagefast.ops.kernels.edge_distances import (
     edge_distances_twin,
     for_parts,
 )
-from dagefast.ops.runtime import gpu_backend, self_test
-from dagefast.ops.runtime.operation import Arguments, Operation
-from dagefast.ops.runtime.registry import register, run_on
+from dagefast.ops.runtime.devices import current_stream
+from dagefast.ops.runtime.dispatch import Operation, register, run_on
+from dagefast.ops.runtime.self_test import Arguments, for_self_test
 
 
 def knn_twin(x: Parts, queries: Parts, weights: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -60,19 +60,10 @@ def knn_twin(x: Parts, queries: Parts, weights: Tensor, k: int) -> tuple[Tensor,
     return torch.cat(indices), torch.cat(distances)
 
 
-def empty_neighbours(x: Parts, queries: Parts, weights: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Allocate the indices and the distances of a search."""
+def _empty(x: Parts, queries: Parts, weights: Tensor, k: int) -> tuple[Tensor, Tensor]:
     parts = queries or x
     count = parts[0].shape[0] - (len(parts) == 3)  # indptr is one longer than the rows
     return weights.new_empty(count, k, dtype=torch.int64), weights.new_empty(count, k)
-
-
-def _native(
-    kernels: Any, x: Parts, queries: Parts, weights: Tensor, k: int
-) -> tuple[Tensor, Tensor]:
-    out = empty_neighbours(x, queries, weights, k)
-    kernels.knn(x, queries, weights, k, *out)
-    return out
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -99,8 +90,7 @@ def _backward(ctx: Any, _: Tensor, grad: Tensor) -> tuple[Any, ...]:
 knn = register(
     "knn(Tensor[] x, Tensor[] queries, Tensor weights, int k) -> (Tensor, Tensor)",
     twin=knn_twin,
-    native=_native,
-    fake=empty_neighbours,
+    fake=_empty,
     gradient=(_save, _backward),
 )
 
@@ -129,18 +119,18 @@ def _packed_knn_twin(index: KnnIndex, queries: Matrix, k: int) -> tuple[Tensor, 
 def _packed_native(kernels: Any, index: KnnIndex, queries: Matrix, k: int) -> tuple[Tensor, Tensor]:
     x = index.rows.parts
     weights = index.weights
-    stream = gpu_backend.current_stream(weights.device)
+    stream = current_stream(weights.device)
     if stream not in index.packed:
         packed = weights.new_empty(kernels.packed_size(x, weights), dtype=torch.int64)
         kernels.pack_rows(x, weights, packed)
         index.packed[stream] = packed
-    out = empty_neighbours(x, queries.parts, weights, k)
+    out = _empty(x, queries.parts, weights, k)
     kernels.packed_knn(x, index.packed[stream], queries.parts, weights, k, *out)
     return out
 
 
 def _self_test() -> Iterator[Arguments]:
-    for x, queries, weights, k in self_test.for_self_test("knn"):
+    for x, queries, weights, k in for_self_test("knn"):
         if queries:
             rows, query_rows = (Matrix.from_parts(parts, len(weights)) for parts in (x, queries))
             yield KnnIndex(rows, weights), query_rows, k

@@ -1,4 +1,8 @@
-"""The power method, F <- mu P F + source, and the gradient of that truncated iteration."""
+"""The power method, F <- mu P F + source, and the gradient of that truncated iteration.
+
+`edge_products` is the gradient of a sparse product for the matrix's entries. `fixed_point` needs
+it too.
+"""
 
 import math
 from typing import Any
@@ -7,32 +11,7 @@ import torch
 from torch import Tensor
 
 from dagefast.matrix import Matrix, row_blocks, row_of_each_entry
-from dagefast.ops.runtime.registry import register
-
-
-def edge_products_twin(indptr: Tensor, columns: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    """Return left[i] . right[j] for each entry (i, j)."""
-    rows = row_of_each_entry(indptr)
-    spans = row_blocks(len(columns), left.shape[1])
-    return torch.cat([(left[rows[span]] * right[columns[span]]).sum(1) for span in spans])
-
-
-def _native_products(
-    kernels: Any, indptr: Tensor, columns: Tensor, left: Tensor, right: Tensor
-) -> Tensor:
-    out = left.new_empty(len(columns))
-    kernels.edge_products(indptr, columns, left, right, out)
-    return out
-
-
-# out[entry (i, j)] = left[i] . right[j]
-edge_products = register(
-    "edge_products(Tensor indptr, Tensor columns, Tensor left, Tensor right) -> Tensor",
-    twin=edge_products_twin,
-    native=_native_products,
-    fake=lambda indptr, columns, left, right: left.new_empty(columns.shape),
-)
-
+from dagefast.ops.runtime.dispatch import register
 
 Csr = list[Tensor]  # [indptr, columns, values] of a symmetric (n, n) matrix
 
@@ -40,14 +19,6 @@ Csr = list[Tensor]  # [indptr, columns, values] of a symmetric (n, n) matrix
 # limits they are longer, so that fewer iterates are computed twice.
 _MAX_SEGMENT_STEPS = 64
 _MAX_SEGMENT_VALUES = 2**22
-
-
-def power_history_twin(p: Csr, start: Tensor, source: Tensor, mu: float, iterations: int) -> Tensor:
-    """Return every iterate, the start too, as (n, iterations + 1, c)."""
-    iterates = [start]
-    for _ in range(iterations):
-        iterates.append(power_iterations_twin(p, iterates[-1], source, mu, 1))
-    return torch.stack(iterates, dim=1)
 
 
 def power_iterations_twin(
@@ -59,6 +30,21 @@ def power_iterations_twin(
     for _ in range(iterations):
         scores = mu * torch.sparse.mm(matrix, scores) + source
     return scores
+
+
+def power_history_twin(p: Csr, start: Tensor, source: Tensor, mu: float, iterations: int) -> Tensor:
+    """Return every iterate, the start too, as (n, iterations + 1, c)."""
+    iterates = [start]
+    for _ in range(iterations):
+        iterates.append(power_iterations_twin(p, iterates[-1], source, mu, 1))
+    return torch.stack(iterates, dim=1)
+
+
+def edge_products_twin(indptr: Tensor, columns: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """Return left[i] . right[j] for each entry (i, j)."""
+    rows = row_of_each_entry(indptr)
+    spans = row_blocks(len(columns), left.shape[1])
+    return torch.cat([(left[rows[span]] * right[columns[span]]).sum(1) for span in spans])
 
 
 def _empty(p: Csr, start: Tensor, *_: Any) -> Tensor:
@@ -131,4 +117,12 @@ power_history = register(
     twin=power_history_twin,
     native=lambda kernels, *args: _native(kernels, _empty_history(*args), *args),
     fake=_empty_history,
+)
+
+
+# out[entry (i, j)] = left[i] . right[j]
+edge_products = register(
+    "edge_products(Tensor indptr, Tensor columns, Tensor left, Tensor right) -> Tensor",
+    twin=edge_products_twin,
+    fake=lambda indptr, columns, left, right: left.new_empty(columns.shape),
 )

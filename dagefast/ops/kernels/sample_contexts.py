@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dagefast.ops.kernels.random import uniform
-from dagefast.ops.runtime.registry import register
+from dagefast.ops.runtime.dispatch import register
 
 
 def sample_contexts_twin(
@@ -54,17 +54,10 @@ def _empty(nearest: Tensor, weights: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return nearest.new_empty(nearest.shape[0]), weights.new_empty(nearest.shape[0])
 
 
-def _native(kernels: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
-    out = _empty(*arguments)
-    kernels.sample_contexts(*arguments, *out)
-    return out
-
-
 # The key, int64 (seed, step), is a tensor so that a captured CUDA graph can advance it.
 sample_contexts = register(
     "sample_contexts(Tensor nearest, Tensor weights, Tensor farthest, Tensor labels,"
     " Tensor anchor_labels, Tensor key, float r1, float r2) -> (Tensor, Tensor)",
     twin=sample_contexts_twin,
-    native=_native,
     fake=_empty,
 )

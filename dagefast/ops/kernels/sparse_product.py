@@ -7,7 +7,7 @@ from torch import Tensor
 
 from dagefast.matrix import Matrix, row_of_each_entry
 from dagefast.ops.kernels.random import uniform
-from dagefast.ops.runtime.registry import register
+from dagefast.ops.runtime.dispatch import register
 
 
 class SparseBatch(NamedTuple):

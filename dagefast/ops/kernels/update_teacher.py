@@ -6,7 +6,7 @@ Valpola, 2017).
 
 from torch import Tensor
 
-from dagefast.ops.runtime.registry import register
+from dagefast.ops.runtime.dispatch import register
 
 
 def update_teacher_twin(
@@ -22,6 +22,5 @@ update_teacher = register(
     "update_teacher(Tensor(a!)[] student, Tensor(b!)[] teacher, float[] decays, Tensor alpha)"
     " -> ()",
     twin=update_teacher_twin,
-    native=lambda kernels, *arguments: kernels.update_teacher(*arguments),
     fake=lambda *_: None,
 )

@@ -1,4 +1,4 @@
-"""Where the kernels run: moves between the host and a GPU, and the number of threads."""
+"""Where the kernels run: moves between the host and a GPU, threads, and streams."""
 
 import threading
 from collections.abc import Iterator
@@ -18,6 +18,9 @@ CPU = torch.device("cpu")
 # Values in the largest tensor. One core finishes an operation on so many in some tens of
 # microseconds, which is about what Python needs to launch it on a GPU.
 _MAX_VALUES_FOR_HOST = 2**16
+
+
+_local = threading.local()
 
 
 def moved_to(device: torch.device, value: V, *, copy: bool = False) -> V:
@@ -43,9 +46,6 @@ def on_host_if_small(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Move the tensors to the CPU if all are small, for a loop of many operations on them."""
     is_small = max(tensor.numel() for tensor in tensors) <= _MAX_VALUES_FOR_HOST
     return moved_to(CPU, tensors) if is_small else tensors
-
-
-_local = threading.local()
 
 
 def kernel_threads() -> int:
@@ -84,3 +84,33 @@ def safe_after_fork() -> AbstractContextManager[None]:
     if not torch.compiler.is_compiling() and is_forked():
         return only_kernels_threaded(1)
     return nullcontext()
+
+
+def current_stream(device: torch.device) -> Any:
+    """Return the calling thread's stream on a GPU, or None for the CPU."""
+    return torch.cuda.current_stream(device) if device.type == "cuda" else None
+
+
+def launching_threads(workers: int, device: torch.device) -> int:
+    """Return how many Python threads should share work on the device.
+
+    A GPU gets one: threads that only launch kernels would take turns at the GIL, and wait for each
+    other.
+    """
+    return 1 if device.type == "cuda" else workers
+
+
+def on_stream(stream: Any) -> AbstractContextManager[Any]:
+    """Put a worker thread on a stream from `current_stream`, in place of the default stream."""
+    return nullcontext() if stream is None else torch.cuda.stream(stream)
+
+
+@contextmanager
+def explaining_lack_of_memory(remedy: str) -> Iterator[None]:
+    """Add `remedy` to torch's error for a full GPU, and keep only the sizes of its message."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        sizes = str(error).split(". ")[1:3]  # in torch's text: what was asked for, and what is free
+        message = ". ".join([f"the GPU ran out of memory: {remedy}", *sizes])
+        raise torch.OutOfMemoryError(message) from error

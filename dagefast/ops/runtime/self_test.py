@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from dagefast.ops.inputs import as_rows
-from dagefast.ops.runtime.operation import Arguments
+
+Arguments = tuple[Any, ...]
 
 # These have one kernel for dense rows and one for sparse rows.
 _BY_LAYOUT = ("knn", "edge_distances", "bandwidth_gradient")
