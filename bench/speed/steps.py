@@ -22,9 +22,8 @@ from dagefast.graph.knn_graph import RBFAffinity
 from dagefast.graph.neighbours import find_neighbours
 from dagefast.matrix import Matrix
 from dagefast.ops.runtime.devices import only_kernels_threaded, using_threads
-from dagefast.pglearn.objective import LossOnNeighbours, Objective
+from dagefast.pglearn.objective import LossOnNeighbours, Objective, ValidationSplit
 from dagefast.pglearn.recipes import PAPER
-from dagefast.pglearn.validation import ValidationSplit
 
 
 def _our_graph_step(k: int, mu: float, tol: float, **arrays: np.ndarray) -> Callable[[], Any]:

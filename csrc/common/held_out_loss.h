@@ -1,5 +1,5 @@
 // One evaluation of PG-Learn's ranking loss. dagefast/pglearn/objective.py defines it, and
-// dagefast/graph/knn_graph.py and dagefast/pglearn/losses.py give the reasons for the constants.
+// with dagefast/graph/knn_graph.py gives the reasons for the constants.
 #pragma once
 
 #include "common/views.h"

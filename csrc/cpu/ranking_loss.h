@@ -1,4 +1,4 @@
-// The pairwise ranking loss of dagefast/pglearn/losses.py, and its gradient for the spread scores.
+// The ranking loss of dagefast/pglearn/objective.py, and its gradient for the spread scores.
 //
 // A pair's loss is log(1 + exp(t p_negative) exp(-t p_own)). So a row needs one exponential for all
 // its pairs, and many pairs share one logarithm, that of their product.

@@ -15,9 +15,9 @@ from dagefast.core.labeled import NO_FOLD, CrossValidation, subsample
 from dagefast.graph.classifier import ConfiguredGraph, GraphClassifier, PrunedGraph
 from dagefast.graph.knn_graph import unit_mass
 from dagefast.graph.propagation import scores_to_proba, spread_in_folds
-from dagefast.pglearn.fit import choose_mu, search_graph
-from dagefast.pglearn.losses import ranking_loss
-from dagefast.pglearn.space import SearchSpace
+from dagefast.pglearn.objective import ranking_loss
+from dagefast.pglearn.search import choose_mu, search_graph
+from dagefast.pglearn.starts import SearchSpace
 
 _MAX_NEGATIVES = 64  # in a loss that is only reported
 

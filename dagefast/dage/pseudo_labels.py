@@ -27,7 +27,7 @@ from dagefast.graph.propagation import smooth
 from dagefast.matrix import Matrix, row_of_each_entry
 from dagefast.ops.kernels.fixed_point import fixed_point
 from dagefast.ops.kernels.power_iterations import Csr
-from dagefast.pglearn.fit import learn_feature_weights
+from dagefast.pglearn.search import learn_feature_weights
 
 # The neighbour graph, where none is given.
 _K = 10

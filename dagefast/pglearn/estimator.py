@@ -16,11 +16,11 @@ from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import as_matrix
 from dagefast.encode.scaling import Standardizer
 from dagefast.exceptions import InputError
-from dagefast.graph.classifier import GraphData
+from dagefast.graph.classifier import GraphClassifier, GraphData
 from dagefast.graph.neighbours import check_search
 from dagefast.matrix import Matrix
-from dagefast.pglearn.fit import fit_pglearn
 from dagefast.pglearn.recipes import RECIPES, Recipe
+from dagefast.pglearn.search import choose_mu, search_sample
 from dagefast.store.schema import stored
 from dagefast.utils.validation import require_choice, require_integer, require_real
 
@@ -125,12 +125,7 @@ class PGLearn(SemiSupervisedClassifier):
         self.random_state = random_state
 
     def fit(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        scheduler: Any = None,
-        progress: Progress | None = None,
+        self, X: Any, y: Any, *, scheduler: Any = None, progress: Progress | None = None
     ) -> Self:
         """Learn the graph, and label every row.
 
@@ -153,26 +148,34 @@ class PGLearn(SemiSupervisedClassifier):
             with self._computing():
                 x = as_matrix(data.x)
                 standardizer = Standardizer.fit(x, data.encoder.common_unit)
-                codes = torch.from_numpy(labels.without_rows(list(data.image_errors)).codes).to(
-                    device
-                )
-                labeled = LabeledSet.from_codes(codes, len(labels.classes))
+                codes = torch.from_numpy(labels.without_rows(list(data.image_errors)).codes)
+                labeled = LabeledSet.from_codes(codes.to(device), len(labels.classes))
                 if priors is not None or recipe.balance:
                     labeled = with_class_weights(labeled, priors)
                 nodes = GraphData.from_rows(standardizer.transform(x).to(device), labeled)
-                result = fit_pglearn(
+                trials, config = search_sample(
                     nodes.rows, nodes.labeled, standardizer, recipe, self._seed(), context
                 )
-                proba = result.classifier.proba[nodes.node_of_row].cpu().numpy()
-                reached = result.classifier.reached[nodes.node_of_row].cpu().numpy()
+                mu = choose_mu(recipe, nodes.rows, nodes.labeled)
+                classifier = GraphClassifier.fit(
+                    nodes.rows,
+                    nodes.labeled,
+                    config,
+                    mu=mu,
+                    iterations=recipe.iterations,
+                    equal_mass=recipe.balance,
+                    search=recipe.neighbours,
+                )
+                proba = classifier.proba[nodes.node_of_row].cpu().numpy()
+                reached = classifier.reached[nodes.node_of_row].cpu().numpy()
         self._standardizer = standardizer
-        self._classifier = result.classifier
-        self.mu_ = result.mu
-        self.search_ = [trial.describe() for trial in result.trials]
+        self._classifier = classifier
+        self.mu_ = mu
+        self.search_ = [trial.describe() for trial in trials]
         self._set_labels(
             data.encoder, data.image_errors, labels, Prediction.from_proba(proba, ~reached)
         )
-        self._warn_of_gaps(labels, has_learned=bool(result.trials))
+        self._warn_of_gaps(labels, has_learned=bool(trials))
         return self
 
     def describe(self) -> FitDescription:

@@ -1,21 +1,30 @@
-"""The default recipe's informed starts: feature weights from statistics of the columns.
+"""The configurations that a search starts its trials from.
 
-A descent moves a weight by a small factor, so the start decides which columns count.
+The slides draw them at random. The default recipe's informed starts take their feature weights from
+statistics of the columns: a descent moves a weight by a small factor, so the start decides which
+columns count. Each draw is seeded by the fit's seed and its own number.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from dagefast.core.labeled import LabeledSet
 from dagefast.encode.scaling import MIN_FEATURES_TO_NORMALIZE, L2Normalizer
 from dagefast.encode.statistics import FeatureStatistics, eta_squared
 from dagefast.graph.knn_graph import TINY, RBFAffinity
-from dagefast.pglearn.trial import TrialConfig
+from dagefast.matrix import Matrix
+from dagefast.ops.kernels.edge_distances import edge_distances
+from dagefast.ops.runtime.devices import moved_to
+from dagefast.pglearn.recipes import Recipe
+from dagefast.pglearn.trial import Candidates, TrialConfig
 
-_USUAL_K = 8
+USUAL_K = 8
 # The penalties multiply the loss, and were set by hand on the tuning data sets: with a few labels
 # the loss is noisy, so a start that seldom wins must win clearly.
 _PENALTY_FOR_RAW_UNITS_IN_TABLE = 1.5
@@ -24,6 +33,16 @@ _PENALTY_FOR_REWEIGHTING = 1.1
 _PENALTY_FOR_DENOISING = 1.05
 _PENALTY_FOR_NORMALIZING = 1.02
 _COLUMNS_TO_TELL_NOISE = 50  # with far fewer, a low communality is weak evidence of noise
+
+# The slides' ranges.
+_MAX_K = 20
+_BANDWIDTHS = (0.1, 10.0)  # in mean pairwise distances
+_PAIRS = 4096  # from which that mean is estimated
+
+# Ours, for the trials after the informed starts.
+_OTHER_KS = (5, 14, 24, 4, 6, 11, 18)  # in the order in which they are tried
+_PENALTY_PER_LOG_K = 0.2  # multiplies the loss, as the starts' penalties do
+_JITTER = 0.05  # of log a, so that no two trials are the same
 
 
 class _Start(NamedTuple):
@@ -77,8 +96,8 @@ def _config(start: _Start) -> TrialConfig:
     weights = start.weights / (start.weights.sum() + TINY)
     return TrialConfig(
         weights,
-        _USUAL_K,
-        _affinity_for(_USUAL_K),
+        USUAL_K,
+        _affinity_for(USUAL_K),
         start=start.name,
         start_weights=weights,
         loss_penalty=start.loss_penalty,
@@ -122,3 +141,137 @@ def _starts(stats: FeatureStatistics) -> list[_Start]:
         _Start("denoised", standardized * signal, for_standardized * _PENALTY_FOR_DENOISING, True),
         _Start("standardised", standardized, for_standardized * (1 + 2 * float(noise))),
     ]
+
+
+class SearchSpace:
+    """The rows' starts, and each start's transformed rows and candidate neighbours.
+
+    Each is computed on first use. None depends on a label, so a search without a fold may share
+    them with a search on all labels.
+    """
+
+    def __init__(self, statistics: FeatureStatistics) -> None:
+        self.statistics = statistics
+        self._rows: dict[L2Normalizer | None, Matrix] = {}
+        self._candidates: dict[tuple[L2Normalizer | None, Tensor], Candidates] = {}
+
+    @cached_property
+    def starts(self) -> list[TrialConfig]:
+        """The informed starts that need no label, the least penalised first."""
+        return unsupervised_starts(self.statistics)
+
+    def rows(self, config: TrialConfig) -> Matrix:
+        """Return the rows as the configuration's graph measures them."""
+        if config.normalizer not in self._rows:
+            self._rows[config.normalizer] = config.transform(self.statistics.rows)
+        return self._rows[config.normalizer]
+
+    def candidates(self, config: TrialConfig) -> Candidates | None:
+        """Return those of the configuration's start, if it has one that others share."""
+        if config.start_weights is None:
+            return None
+        key = config.normalizer, config.start_weights  # both hash by identity
+        if key not in self._candidates:
+            self._candidates[key] = Candidates(self.rows(config), config.start_weights)
+        return self._candidates[key]
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """A source of configurations for the rows of `space`."""
+
+    space: SearchSpace
+    labeled: LabeledSet
+    recipe: Recipe
+    seed: int
+
+    def propose(self, number: int, survivors: list[TrialConfig]) -> TrialConfig:
+        """Return the configuration with this number. The survivors are sorted, the best first."""
+        raise NotImplementedError
+
+    def repeats(self, number: int, survivors: list[TrialConfig]) -> bool:
+        """Return whether this configuration is too like the one before it to be worth a trial."""
+        return False
+
+    def default(self) -> TrialConfig:
+        """Return the configuration to use where no label can be held out."""
+        return self.propose(0, [])
+
+
+class InformedSampler(Sampler):
+    """Tries each informed start at the usual k, and then the two best at other values of k."""
+
+    def propose(self, number: int, survivors: list[TrialConfig]) -> TrialConfig:
+        if number < len(self._starts):
+            return self._starts[number]
+        parent = self._parent(number, survivors)
+        k = self.recipe.k or _OTHER_KS[number // 2 % len(_OTHER_KS)]
+        rng = np.random.default_rng([self.seed, number])
+        jitter = torch.from_numpy(rng.lognormal(0, _JITTER, len(parent.weights)))
+        jitter = moved_to(parent.weights.device, jitter.to(parent.weights.dtype))
+        penalty = parent.loss_penalty * (1 + _PENALTY_PER_LOG_K * abs(math.log(k / parent.k)))
+        return replace(with_k(parent, k), weights=parent.weights * jitter, loss_penalty=penalty)
+
+    def repeats(self, number: int, survivors: list[TrialConfig]) -> bool:
+        """Each k is tried with the two best trials' starts, and those may be one start."""
+        is_second_of_pair = number > len(self._starts) and number % 2 == 1
+        return is_second_of_pair and self._parent(0, survivors) is self._parent(1, survivors)
+
+    def _parent(self, number: int, survivors: list[TrialConfig]) -> TrialConfig:
+        leaders = (survivors or self._starts)[:2]
+        leader = leaders[number % len(leaders)]
+        return next(
+            config
+            for config in self._starts
+            if config.start == leader.start and config.normalizer is leader.normalizer
+        )
+
+    @cached_property
+    def _starts(self) -> list[TrialConfig]:
+        """The least penalised first."""
+        configs = self.space.starts + supervised_starts(self.space.statistics, self.labeled)
+        configs = [with_k(config, self.recipe.k or config.k) for config in configs]
+        return sorted(configs, key=lambda config: config.loss_penalty)
+
+
+class RandomSampler(Sampler):
+    """The slides' draw: k from 1 to 20, and each bandwidth from 0.1 to 10 mean distances."""
+
+    def propose(self, number: int, survivors: list[TrialConfig]) -> TrialConfig:
+        rng = np.random.default_rng([self.seed, number])
+        k = int(rng.integers(1, _MAX_K + 1))
+        low, high = np.log(_BANDWIDTHS)
+        variances = self.space.statistics.raw_variance
+        bandwidths = np.exp(rng.uniform(low, high, len(variances)))
+        return self._config("random", k, torch.from_numpy(bandwidths).to(variances))
+
+    def default(self) -> TrialConfig:
+        return self._config("middle", _MAX_K // 2, 0.5)
+
+    def _config(self, name: str, k: int, bandwidths: Tensor | float) -> TrialConfig:
+        weights = self.space.statistics.raw_variance / (bandwidths * self._mean_distance) ** 2
+        return TrialConfig(weights, self.recipe.k or k, RBFAffinity(), start=name)
+
+    @cached_property
+    def _mean_distance(self) -> float:
+        rows, weights = self.space.statistics.rows, self.space.statistics.raw_variance
+        rng = np.random.default_rng(self.seed)
+        pairs = torch.from_numpy(rng.integers(len(rows), size=(2, _PAIRS), dtype=np.int32))
+        distances = edge_distances(rows.parts, rows.parts, *pairs.to(weights.device), weights)
+        return float(distances.sqrt().mean()) or 1.0
+
+
+class GridSampler(RandomSampler):
+    """Every k from 1 to 20, at one bandwidth for all columns, evenly spaced in its logarithm."""
+
+    def propose(self, number: int, survivors: list[TrialConfig]) -> TrialConfig:
+        ks = 1 if self.recipe.k else _MAX_K
+        bandwidths = np.geomspace(*_BANDWIDTHS, math.ceil(self.recipe.population / ks))
+        return self._config("grid", number % ks + 1, bandwidths[number // ks % len(bandwidths)])
+
+
+SAMPLERS: dict[str, type[Sampler]] = {
+    "informed": InformedSampler,
+    "random": RandomSampler,
+    "grid": GridSampler,
+}

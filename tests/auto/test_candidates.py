@@ -27,7 +27,7 @@ from dagefast.core.context import FitContext
 from dagefast.core.labeled import NO_FOLD, CrossValidation, LabeledSet, assign_folds
 from dagefast.graph.classifier import GraphClassifier
 from dagefast.graph.propagation import spread_labels
-from dagefast.pglearn.fit import choose_mu
+from dagefast.pglearn.search import choose_mu
 from tests.samples import clusters, hide_labels
 
 BY_KEY = {candidate.key: candidate for candidate in CANDIDATES if candidate.fit}

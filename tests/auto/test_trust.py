@@ -11,7 +11,7 @@ from dagefast.core.labeled import LabeledSet
 from dagefast.diagnostics.accuracy import ValidationSet, wilson
 from dagefast.diagnostics.calibration import TemperatureScaling
 from dagefast.diagnostics.leakage import find_leakage
-from dagefast.pglearn.validation import ValidationSplit
+from dagefast.pglearn.objective import ValidationSplit
 from tests.samples import accuracy, clusters, digits, hide_labels
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows are unreached")

@@ -17,9 +17,8 @@ from dagefast.ops.inputs import as_rows
 from dagefast.ops.kernels.knn import KnnIndex
 from dagefast.ops.runtime import dispatch
 from dagefast.ops.runtime.self_test import calls
-from dagefast.pglearn.objective import LossOnNeighbours, Objective
+from dagefast.pglearn.objective import LossOnNeighbours, Objective, ValidationSplit
 from dagefast.pglearn.recipes import DEFAULT
-from dagefast.pglearn.validation import ValidationSplit
 from tests.cuda import devices
 
 OPS = torch.ops.dagefast

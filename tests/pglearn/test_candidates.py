@@ -14,13 +14,11 @@ from dagefast.encode.scaling import Standardizer
 from dagefast.encode.statistics import FeatureStatistics
 from dagefast.graph.neighbours import find_neighbours
 from dagefast.ops.inputs import as_rows
-from dagefast.pglearn import candidates, trial
-from dagefast.pglearn.candidates import Candidates
-from dagefast.pglearn.fit import search_graph
-from dagefast.pglearn.initialization import InformedSampler
+from dagefast.pglearn import trial
 from dagefast.pglearn.recipes import DEFAULT
-from dagefast.pglearn.space import SearchSpace
-from dagefast.pglearn.starts import likeliest_start, with_k
+from dagefast.pglearn.search import search_graph
+from dagefast.pglearn.starts import InformedSampler, SearchSpace, likeliest_start, with_k
+from dagefast.pglearn.trial import Candidates
 from tests import samples
 
 
@@ -33,8 +31,7 @@ def searches(monkeypatch):
         ks.append(k)
         return find_neighbours(rows, weights, k, how)
 
-    for module in (candidates, trial):
-        monkeypatch.setattr(module, "find_neighbours", counted)
+    monkeypatch.setattr(trial, "find_neighbours", counted)
     return ks
 
 

@@ -16,9 +16,8 @@ from dagefast.ops.kernels import edge_distances, fixed_point, normalize_graph, p
 from dagefast.ops.runtime import dispatch
 from dagefast.ops.runtime.devices import only_kernels_threaded
 from dagefast.pglearn import objective
-from dagefast.pglearn.losses import ranking_loss
+from dagefast.pglearn.objective import ValidationSplit, ranking_loss
 from dagefast.pglearn.recipes import RECIPES
-from dagefast.pglearn.validation import ValidationSplit
 
 
 def loss_of_weights(name, sparse=False):
