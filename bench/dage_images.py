@@ -202,7 +202,7 @@ def step() -> Iterator[Table]:
     rows = [["the default recipe", milliseconds(1), milliseconds(2)]]
     with_teacher = (milliseconds(threads, consistency_weight=3) for threads in (1, 2))
     rows.append(["with the teacher's pass", *with_teacher])
-    with patch("dagefast.dage.backbones.uses_our_kernel", return_value=False):
+    with patch("dagefast.dage.architectures.uses_our_kernel", return_value=False):
         rows.append(["with torch's convolution and pooling", milliseconds(1), milliseconds(2)])
     yield Table("step", ["96 images of 32 × 32 × 3", "one core, ms", "two cores, ms"], rows)
 

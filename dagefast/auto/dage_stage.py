@@ -13,8 +13,8 @@ from dagefast.auto.stacking import ScaledLogits, StackedLogits, StageCombiner
 from dagefast.core.context import FitContext
 from dagefast.core.labeled import NO_FOLD, CrossValidation, LabeledSet
 from dagefast.core.labels import UNLABELED
-from dagefast.dage.arguments import choose_recipe
 from dagefast.dage.estimator import DAGE
+from dagefast.dage.recipes import choose_recipe
 from dagefast.encode.encoder import Encoded
 from dagefast.store.schema import stored
 

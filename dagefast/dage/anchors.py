@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from dagefast.dage.architectures import Outputs, infer
 from dagefast.dage.batches import TrainData
 from dagefast.dage.recipes import Recipe
-from dagefast.dage.runtime.distributed import Processes
+from dagefast.dage.runtime import Processes
 from dagefast.exceptions import InputError
 from dagefast.ops.inputs import as_tensor, like, result_type
 from dagefast.ops.kernels.anchor_graph import anchor_graph

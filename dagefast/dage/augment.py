@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 _KNOTS = 4  # along each axis of an image, between which an elastic displacement is interpolated
+_STRENGTHS = 4  # that `augmentation_strength` takes, since each needs a CUDA graph of its own
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +87,14 @@ class Augmentation:
             displacements = 2 * self.elastic * _uniform(x, 2, b, _KNOTS, _KNOTS)
             grid = grid + _knot_weights(x, height) @ displacements @ _knot_weights(x, width).T
         return grid.permute(1, 2, 3, 0)
+
+
+def augmentation_strength(step: int, n_labeled: int) -> float:
+    """Return a factor that rises to 1 over as many steps as there are labels.
+
+    Distortions slow the learning, and pay only once the network could memorise the labels.
+    """
+    return min(1 + (_STRENGTHS - 1) * step // n_labeled, _STRENGTHS) / _STRENGTHS
 
 
 def mix(rows: Tensor, shares: Tensor) -> Tensor:

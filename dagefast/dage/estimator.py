@@ -18,16 +18,25 @@ from dagefast.base import STORED_NAMES, Prediction, SemiSupervisedClassifier
 from dagefast.core.labels import UNLABELED, Labels, encode_priors
 from dagefast.core.priors import likely_class_sizes
 from dagefast.dage.architectures import LINEAR_NETWORKS, Outputs, infer, rebuild_network
-from dagefast.dage.arguments import choose_recipe
-from dagefast.dage.batches import Inputs, TrainData, centred_unit_rows
-from dagefast.dage.preprocessing import FeaturePreprocessor, ImagePreprocessor, Preprocessor
-from dagefast.dage.recipes import EDITION, InputKind, Recipe
-from dagefast.dage.runtime.checkpoint import Checkpoint, Origin, RunLog
-from dagefast.dage.runtime.distributed import local_device, process_group
-from dagefast.dage.runtime.loop import ProgressCallback, train
-from dagefast.dage.runtime.precision import has_fast_bfloat16, without_tf32
-from dagefast.dage.runtime.seeding import seeded
-from dagefast.dage.runtime.tensorboard import logging_to_tensorboard
+from dagefast.dage.batches import (
+    FeaturePreprocessor,
+    ImagePreprocessor,
+    Inputs,
+    Preprocessor,
+    TrainData,
+    centred_unit_rows,
+)
+from dagefast.dage.checkpoint import Checkpoint, RunLog, SavedRun, read_checkpoint
+from dagefast.dage.loop import ProgressCallback, logging_to_tensorboard, train
+from dagefast.dage.recipes import InputKind, Recipe, choose_recipe, given_settings
+from dagefast.dage.runtime import (
+    Processes,
+    has_fast_bfloat16,
+    join_ranks,
+    local_device,
+    seeded,
+    without_tf32,
+)
 from dagefast.dage.trainer import Trainer, TrainOptions
 from dagefast.description import FitDescription, TrainingDescription
 from dagefast.encode.encoder import Encoded
@@ -293,10 +302,11 @@ class DAGE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SemiSupervisedClas
             raise InputError(f"backbone must be a torch.nn.Module, not {self.backbone!r}")
         deadline = self._deadline()
         encoded, labels = self._encode_for_fit(X, y)
-        seed, edition = self._origin()
-        recipe, preprocessor, data = self._prepare(encoded, labels, graph, edition)
-        with self._training(data, recipe, seed) as (trainer, seed):
-            log = self._run(trainer, Origin(seed, edition), deadline, progress or (lambda *_: None))
+        saved = self._saved_run()
+        seed = saved.seed if saved and self.random_state is None else self._seed()
+        recipe, preprocessor, data = self._prepare(encoded, labels, graph, saved)
+        with self._training(data, recipe, seed) as trainer:
+            log = self._run(trainer, saved, deadline, progress or (lambda *_: None))
             trainer.finish()
             logits = infer(trainer.teacher, data.inputs).logits
 
@@ -307,7 +317,7 @@ class DAGE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SemiSupervisedClas
         self.history_ = log.history
         self.comparison_ = log.comparison
         self.n_steps_ = trainer.step
-        self.seed_ = seed
+        self.seed_ = trainer.seed
         proba = self._proba(logits, data.graph, data.codes)
         self._set_labels(
             encoded.encoder, encoded.image_errors, labels, Prediction.from_proba(proba)
@@ -421,13 +431,13 @@ class DAGE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SemiSupervisedClas
     # Fitting.
 
     def _prepare(
-        self, encoded: Encoded, labels: Labels, graph: Any, edition: int = EDITION
+        self, encoded: Encoded, labels: Labels, graph: Any, saved: SavedRun | None = None
     ) -> tuple[Recipe, Preprocessor, TrainData]:
         """Choose the recipe, fit the preprocessor, and put the data on the device."""
         device = self.device_for(encoded)
         with self._computing():
             graph = None if graph is None else check_graph(graph, len(encoded))
-            recipe, preprocessor = self._recipe_and_preprocessor(encoded, labels, edition)
+            recipe, preprocessor = self._recipe_and_preprocessor(encoded, labels, saved)
             inputs = preprocessor(encoded, device)
             codes = torch.from_numpy(labels.without_rows(list(encoded.image_errors)).codes)
             sizes = likely_class_sizes(labels.counts) if self.priors is None else self.priors
@@ -436,11 +446,11 @@ class DAGE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SemiSupervisedClas
         return recipe, preprocessor, data
 
     def _recipe_and_preprocessor(
-        self, encoded: Encoded, labels: Labels, edition: int
+        self, encoded: Encoded, labels: Labels, saved: SavedRun | None
     ) -> tuple[Recipe, Preprocessor]:
         def recipe_for(kind: InputKind) -> Recipe:
-            arguments = self.get_params(deep=False)
-            return choose_recipe(arguments, kind, len(encoded), labels.counts.sum(), edition)
+            arguments, resumed = self.get_params(deep=False), saved.recipe if saved else None
+            return choose_recipe(arguments, kind, len(encoded), labels.counts.sum(), resumed)
 
         has_named_network = self.backbone is None
         if isinstance(encoded.x, Tensor):
@@ -454,38 +464,33 @@ class DAGE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SemiSupervisedClas
         )
 
     @contextmanager
-    def _training(
-        self, data: TrainData, recipe: Recipe, seed: int
-    ) -> Iterator[tuple[Trainer, int]]:
-        """Join the other ranks if there are any, seed torch, and yield a trainer and its seed."""
+    def _training(self, data: TrainData, recipe: Recipe, seed: int) -> Iterator[Trainer]:
+        """Join the other ranks if there are any, seed torch as the first, and yield a trainer."""
         device = data.inputs.device
         bfloat16 = self._uses_bfloat16(data.inputs, recipe)
-        with process_group(device, distributed=self.distributed) as processes:
-            max_ranks = max(1, min(recipe.batch_size // 2, recipe.anchors))
-            if processes.size > max_ranks:
-                raise InputError(
-                    f"{processes.size} ranks need a larger batch_size, or more anchors"
-                )
-            seed = processes.all_gather(seed)[0]
-            options = TrainOptions(backbone=self.backbone, bfloat16=bfloat16, processes=processes)
-            with self._computing(self._torch_threads(data.inputs)), seeded(seed, device):
-                yield self._TRAINER(data, recipe, seed, options), seed
+        processes = join_ranks(device) if self.distributed else Processes()
+        if processes.size > max(1, min(recipe.batch_size // 2, recipe.anchors)):
+            raise InputError(f"{processes.size} ranks need a larger batch_size, or more anchors")
+        seed = processes.all_gather(seed)[0]
+        options = TrainOptions(backbone=self.backbone, bfloat16=bfloat16, processes=processes)
+        with self._computing(self._torch_threads(data.inputs)), seeded(seed, device):
+            yield self._TRAINER(data, recipe, seed, options)
 
     def _run(
-        self, trainer: Trainer, origin: Origin, deadline: float, progress: ProgressCallback
+        self, trainer: Trainer, saved: SavedRun | None, deadline: float, progress: ProgressCallback
     ) -> RunLog:
-        """Take the trainer's steps, from the start or from the checkpoint."""
+        """Take the trainer's steps, from the start or from the saved run."""
         processes = trainer.options.processes
-        checkpoint = Checkpoint(Path(self.checkpoint), trainer, origin) if self.checkpoint else None
-        log = RunLog()
-        if self.resume and checkpoint and checkpoint.path.exists():
-            log = checkpoint.restore()
+        arguments = {"recipe": self.recipe, "augment": self.augment} | given_settings(vars(self))
+        checkpoint = (
+            Checkpoint(Path(self.checkpoint), trainer, arguments) if self.checkpoint else None
+        )
+        log = checkpoint.restore(saved) if checkpoint and saved else RunLog()
         if len(set(processes.all_gather((trainer.step, len(trainer.data.inputs))))) > 1:
             raise InputError("the ranks differ in their data or checkpoint: share one file system")
         log_dir = self.log_dir if processes.rank == 0 else None
         with logging_to_tensorboard(progress, log_dir, trainer.step) as progress:
-            paced = self._is_paced(trainer)
-            train(trainer, log, origin.seed, checkpoint, deadline, progress, paced=paced)
+            train(trainer, log, checkpoint, deadline, progress, paced=self._is_paced(trainer))
         return log
 
     def _is_paced(self, trainer: Trainer) -> bool:
@@ -495,15 +500,14 @@ class DAGE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SemiSupervisedClas
         was_paced = trainer.position.now != trainer.step
         return was_paced or not runs_in_pieces
 
-    def _origin(self) -> Origin:
-        """Return a new run's, or the checkpoint's. A `random_state` must agree with that."""
-        if require_choice(self.resume, "resume", (True, False)):
-            if not self.checkpoint:
-                raise InputError("resume needs the checkpoint to resume from")
-            if Path(self.checkpoint).exists():
-                saved = Origin.read(Path(self.checkpoint))
-                return saved if self.random_state is None else saved._replace(seed=self._seed())
-        return Origin(self._seed(), EDITION)
+    def _saved_run(self) -> SavedRun | None:
+        """Return the run to go on from, if there is one."""
+        if not require_choice(self.resume, "resume", (True, False)):
+            return None
+        if not self.checkpoint:
+            raise InputError("resume needs the checkpoint to resume from")
+        path = Path(self.checkpoint)
+        return read_checkpoint(path) if path.exists() else None
 
     # Devices, threads and precision.
 

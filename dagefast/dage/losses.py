@@ -15,9 +15,6 @@ class LossTerms(NamedTuple):
     pseudo_label: Tensor  # our addition
 
 
-LOSS_NAMES = tuple(LossTerms.__annotations__)
-
-
 def supervised_loss(logits: Tensor, labels: Tensor) -> Tensor:
     """Return the cross-entropy of the labeled rows, summed and divided by the batch size.
 

@@ -19,7 +19,7 @@ from dagefast.core.labeled import LabeledSet
 from dagefast.core.priors import balance, with_class_weights
 from dagefast.dage.architectures import Outputs
 from dagefast.dage.batches import ImageInputs, TrainData, centred_unit_rows
-from dagefast.dage.ramps import Position
+from dagefast.dage.optimization import Position
 from dagefast.dage.recipes import PseudoLabeling, Recipe
 from dagefast.graph.adjacency import normalized
 from dagefast.graph.knn_graph import RBFAffinity, WeightedGraph

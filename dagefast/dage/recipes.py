@@ -5,16 +5,21 @@ A number that is the same in every recipe is a named constant of the module that
 """
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 from dagefast.dage.augment import Augmentation
-from dagefast.dage.batches import Scale
+from dagefast.exceptions import InputError
 from dagefast.utils.validation import require_choice, require_integer, require_real
 
+Scale = Literal["auto", "contrast", "image", "uniform", "none"]
 InputKind = Literal["images", "text", "table"]
 NetworkName = Literal["pooled_cnn", "cnn13", "small_cnn", "mlp", "linear", "text", "anchor_scores"]
+
+# With `learn_graph`. The first round has no latent space to learn on, so this leaves two that do.
+_MIN_ROUNDS_TO_LEARN_GRAPH = 3
 
 _count = partial(require_integer, minimum=1)
 _fraction = partial(require_real, low=0, high=1)
@@ -49,8 +54,8 @@ class Recipe:
     """The settings of one fit.
 
     A field that is annotated with a check is also an argument of `DAGE`, under the same name. A
-    checkpoint holds every field, under the name that `runtime.checkpoint` lists for it. A
-    field with a default is missing from a checkpoint of version 1, whose runs had that value.
+    checkpoint holds every field by its name. So a new field needs a default, under which the runs
+    of older checkpoints go on as they began.
     """
 
     # The network and its inputs.
@@ -283,11 +288,15 @@ DEFAULT_TABLE = replace(
     weight_decay=1e-3,
 )
 
-_FIRST_TEXT = replace(
+
+DEFAULT_TEXT = replace(
     DEFAULT_TABLE,
-    network="text",
+    network="linear",
     embedding_size=20,
+    sublinear=True,
     student_augmentation=Augmentation(dropout=0.1),
+    teacher_pass=False,  # a linear student's own outputs serve as well
+    consistency_weight=0.0,
     # One round, from the ridge regression: more rounds of self-training lose accuracy.
     pseudo_labeling=PseudoLabeling(
         rounds=1,
@@ -295,40 +304,140 @@ _FIRST_TEXT = replace(
         mu=0.5,
         teacher_weight=(10, 10),
         sharpen_power=5,
-        balance_strength=0.3,
+        balance_strength=0.7,
         confidence_power=0,
+        ridge_mu=0.9,
     ),
     learn_graph=False,
-    steps=1500,
     min_steps=600,
-    labels_in_batch=32,
+    labels_in_batch=8,  # the pseudo-labels already hold what the labels say
     optimizer="sgd",  # Adam memorises rare words
     learning_rate=0.5,
-    weight_decay=4e-3,
-)
-
-assert _FIRST_TEXT.pseudo_labeling is not None
-DEFAULT_TEXT = replace(
-    _FIRST_TEXT,
-    network="linear",
-    sublinear=True,
-    teacher_pass=False,  # a linear student's own outputs serve as well
-    consistency_weight=0.0,
-    pseudo_labeling=replace(_FIRST_TEXT.pseudo_labeling, balance_strength=0.7, ridge_mu=0.9),
-    labels_in_batch=8,  # the pseudo-labels already hold what the labels say
     weight_decay=6e-3,
 )
 
-# The default recipe by edition. A checkpoint names its own, so that its run ends as it began: once
-# released, an edition never changes, and neither does any other recipe.
-DEFAULTS: dict[int, dict[InputKind, Recipe]] = {
-    1: {"images": IMAGES_ON_OTHER_NETWORKS, "text": _FIRST_TEXT, "table": DEFAULT_TABLE},
-    2: {"images": DEFAULT_IMAGES, "text": DEFAULT_TEXT, "table": DEFAULT_TABLE},
-}
-EDITION = max(DEFAULTS)
 
 RECIPES: dict[str, dict[InputKind, Recipe]] = {
-    "default": DEFAULTS[EDITION],
+    "default": {"images": DEFAULT_IMAGES, "text": DEFAULT_TEXT, "table": DEFAULT_TABLE},
     "paper": {"images": PAPER_IMAGES, "text": PAPER_TEXT, "table": PAPER_TEXT},
     "authors": {"images": AUTHORS_IMAGES, "text": AUTHORS_TEXT, "table": AUTHORS_TEXT},
 }
+
+
+# The arguments of `DAGE` that replace a recipe's field, unless they are None.
+_ARGUMENT_CHECKS: dict[str, Callable[[Any, str], Any]] = {
+    name: hint.__metadata__[0]
+    for name, hint in get_type_hints(Recipe, include_extras=True).items()
+    if get_origin(hint) is Annotated
+}
+
+
+def choose_recipe(
+    arguments: Mapping[str, Any],
+    kind: InputKind,
+    n_rows: int,
+    n_labeled: int,
+    resumed: Recipe | None = None,
+) -> Recipe:
+    """Return the recipe that `DAGE`'s arguments ask for, fitted to the size of the data.
+
+    A `resumed` run starts from its own recipe, which the arguments that it began with leave as it
+    is. So it ends as it began, whatever the defaults have become.
+    """
+    require_choice(arguments["recipe"], "recipe", tuple(RECIPES))
+    base = resumed or _base_recipe(arguments, kind)
+    overrides = given_settings(arguments)
+    recipe = _with_overrides(base, overrides)
+    augment = require_choice(arguments["augment"], "augment", (True, False))
+    flip = require_choice(arguments["flip"], "flip", (True, False))
+    needs_images = recipe.is_convolutional or recipe.scale in ("image", "contrast") or flip
+    if needs_images and kind != "images":
+        raise InputError(
+            "a CNN, flip, and scale='image' or 'contrast' need images: "
+            "(n, height, width[, channels])"
+        )
+    recipe = _with_augmentation(recipe, augment=augment, flip=flip)
+    recipe = _with_pseudo_labeling(recipe, overrides, kind)
+    recipe = _sized_for_data(recipe, base, n_rows, n_labeled)
+    weights = recipe.embedding_weight, recipe.consistency_weight, recipe.pseudo_label_weight
+    if base is DEFAULT_IMAGES and not any(weights):  # an unlabeled image would only cost time
+        recipe = replace(recipe, labels_in_batch=recipe.batch_size)
+    return recipe
+
+
+def given_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Check those of `DAGE`'s arguments that replace a field of the recipe, and return them."""
+    return {
+        name: check(arguments[name], name)
+        for name, check in _ARGUMENT_CHECKS.items()
+        if arguments[name] is not None
+    }
+
+
+def _base_recipe(arguments: Mapping[str, Any], kind: InputKind) -> Recipe:
+    base = RECIPES[arguments["recipe"]][kind]
+    has_other_network = arguments["network"] not in (None, base.network)
+    if base is DEFAULT_IMAGES and (has_other_network or arguments["backbone"] is not None):
+        return IMAGES_ON_OTHER_NETWORKS
+    return base
+
+
+def _with_overrides(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
+    if "steps" in overrides and "epochs" in overrides:
+        raise InputError("steps and epochs are two ways to say one thing: pass only one")
+    if "steps" in overrides or "epochs" in overrides:  # the recipe's own limits no longer apply
+        recipe = replace(recipe, steps=None, epochs=None, min_steps=1, max_epochs=None)
+    return replace(recipe, **overrides)
+
+
+def _with_augmentation(recipe: Recipe, *, augment: bool, flip: bool) -> Recipe:
+    student = recipe.student_augmentation if augment else Augmentation()
+    teacher = recipe.teacher_augmentation if augment else Augmentation()
+    if recipe.consistency_weight:  # it compares two views of one row
+        student = replace(student, mixup=0.0)
+    student, teacher = replace(student, flip=flip), replace(teacher, flip=flip)
+    return replace(recipe, student_augmentation=student, teacher_augmentation=teacher)
+
+
+def _with_pseudo_labeling(recipe: Recipe, overrides: Mapping[str, Any], kind: InputKind) -> Recipe:
+    """Make the loss's weight, its settings and `learn_graph` agree on whether it is used."""
+    if recipe.learn_graph and "pseudo_label_weight" not in overrides:
+        recipe = replace(recipe, pseudo_label_weight=1.0)
+    if recipe.pseudo_label_weight == 0:
+        if overrides.get("learn_graph"):
+            raise InputError(
+                "learn_graph makes pseudo-labels: it needs a pseudo_label_weight above 0"
+            )
+        return replace(recipe, pseudo_labeling=None, learn_graph=False)
+    for_any_network = IMAGES_ON_OTHER_NETWORKS if kind == "images" else RECIPES["default"][kind]
+    settings = recipe.pseudo_labeling or for_any_network.pseudo_labeling
+    assert settings is not None
+    if recipe.learn_graph:
+        settings = replace(settings, rounds=max(settings.rounds, _MIN_ROUNDS_TO_LEARN_GRAPH))
+        recipe = replace(recipe, graph_on_logits=False)  # the bandwidths are those of f
+    return replace(recipe, pseudo_labeling=settings)
+
+
+def _sized_for_data(recipe: Recipe, base: Recipe, n_rows: int, n_labeled: int) -> Recipe:
+    """Settle the number of steps, and cut each size down to what the data allows."""
+    steps = recipe.steps or math.inf
+    if recipe.epochs is not None:
+        epoch_steps = math.ceil(n_rows / recipe.batch_size)
+        steps = min(steps, max(recipe.epochs * epoch_steps, recipe.min_steps))
+    labels_in_batch = base.labels_in_batch
+    if labels_in_batch is not None:  # another batch size keeps the labeled fraction
+        labels_in_batch = max(1, labels_in_batch * recipe.batch_size // base.batch_size)
+    if recipe.network == "anchor_scores":  # it has no context vectors for equation 4
+        recipe = replace(recipe, context_loss="softmax")
+    anchors = min(recipe.anchors, n_rows)
+    half_of_anchors = max(1, anchors // 2)  # so that none is both near and far
+    return replace(
+        recipe,
+        anchors=anchors,
+        embedding_size=anchors if recipe.network == "anchor_scores" else recipe.embedding_size,
+        s=min(recipe.s, half_of_anchors),
+        o=min(recipe.o, half_of_anchors),
+        steps=int(steps),
+        labels_in_batch=labels_in_batch,
+        compare=bool(recipe.compare and n_labeled < n_rows),
+    )

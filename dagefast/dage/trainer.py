@@ -11,10 +11,9 @@ from torch import Tensor, nn
 
 from dagefast.dage.anchors import AnchorBank
 from dagefast.dage.architectures import Outputs, TextNetwork, build_network, infer
-from dagefast.dage.augment import Augmentation, mix
+from dagefast.dage.augment import Augmentation, augmentation_strength, mix
 from dagefast.dage.batches import BatchSampler, TrainData
 from dagefast.dage.losses import (
-    LOSS_NAMES,
     LossTerms,
     consistency_loss,
     embedding_loss,
@@ -22,13 +21,16 @@ from dagefast.dage.losses import (
     softmax_embedding_loss,
     supervised_loss,
 )
+from dagefast.dage.optimization import (
+    Position,
+    Schedule,
+    TeacherUpdate,
+    make_optimizer,
+    recalibrate_batch_norm,
+)
 from dagefast.dage.pseudo_labels import PseudoLabeler
-from dagefast.dage.ramps import Position, Schedule, augmentation_strength
 from dagefast.dage.recipes import Recipe
-from dagefast.dage.runtime.cuda_graph import CUDAGraphRunner
-from dagefast.dage.runtime.distributed import Processes, SingleProcess
-from dagefast.dage.runtime.optimizers import make_optimizer
-from dagefast.dage.teacher import TeacherUpdate, recalibrate_batch_norm
+from dagefast.dage.runtime import CUDAGraphRunner, Processes
 
 # BatchNorm's statistics are measured anew, on unperturbed rows, before a network labels all rows.
 _BATCH_NORM_BATCH_SIZE = 128
@@ -42,7 +44,7 @@ class TrainOptions:
 
     backbone: nn.Module | None = None  # the user's own, in place of the recipe's network
     bfloat16: bool = False
-    processes: Processes = field(default_factory=SingleProcess)
+    processes: Processes = field(default_factory=Processes)
 
 
 class Trainer:
@@ -61,18 +63,19 @@ class Trainer:
         processes = options.processes
         self.data = data
         self.recipe = recipe
+        self.seed = seed
         self.options = options
         self.step = 0
         self.position = Position()
         self.codes = data.codes.clone()  # the labels in use; see `use_labels`
-        self.loss_sums = torch.zeros(len(LOSS_NAMES), device=device)  # the reader zeroes it
+        self.loss_sums = torch.zeros(len(LossTerms._fields), device=device)  # the reader zeroes it
 
         sample = inputs.batch(torch.arange(2, device=device))
         self.student = build_network(recipe, options.backbone, inputs.shape, sample, data.n_classes)
         self.teacher = deepcopy(self.student).requires_grad_(False)
         self._optimizer = make_optimizer(recipe.optimizer, self.student)
         self._update_teacher = TeacherUpdate(self.student, self.teacher, recipe.weight_decay)
-        self._gradients_of = processes.gradient_function(self.student)
+        self._gradients_of = processes.gradient_function(self.student, device)
         buffers = chain(self.student.buffers(), self.teacher.buffers())
         self._batch_statistics = [buffer for buffer in buffers if buffer.is_floating_point()]
 
@@ -219,23 +222,19 @@ class Trainer:
 
     def update_pseudo_labels(self) -> None:
         """Run a round of label propagation over a new pool of rows, if the recipe has any."""
-        if self.pseudo_labeler is None:
+        labeler = self.pseudo_labeler
+        if labeler is None:
             return
         if self.data.graph is None:  # a given graph needs all of its rows
-            self.sampler.subsample_pool(self.pseudo_labeler.settings.pool_size)
+            self.sampler.subsample_pool(labeler.settings.pool_size)
         pool = self.sampler.pool
         self._recalibrate_batch_norm(self.teacher, _BATCH_NORM_BATCHES_PER_ROUND)
         with self._autocast():
             teacher = infer(self.teacher, self.data.inputs, pool)
-            if (
-                self.pseudo_labeler.settings.averages_flips
-                and self.recipe.student_augmentation.flip
-            ):
+            if labeler.settings.averages_flips and self.recipe.student_augmentation.flip:
                 mirrored = infer(self.teacher, self.data.inputs, pool, mirrored=True)
                 teacher = teacher._replace(logits=(teacher.logits + mirrored.logits) / 2)
-        feature_weights = self.pseudo_labeler.update(
-            pool, teacher, self.codes[pool], self.position.now
-        )
+        feature_weights = labeler.update(pool, teacher, self.codes[pool], self.position.now)
         if feature_weights is not None:
             self.anchors.weight_features(feature_weights)
 
@@ -251,9 +250,8 @@ class Trainer:
             network.zero_grad()
 
     def state(self) -> dict[str, Tensor]:
-        """Return the live tensors that later steps depend on, beside the generators' states."""
-        no_targets = torch.zeros(0, self.data.n_classes)
-        targets = self.pseudo_labeler.targets if self.pseudo_labeler else no_targets
+        """Return the live tensors that later steps depend on, under their names in a checkpoint."""
+        labeler = self.pseudo_labeler
         return {
             **self.student.state_dict(prefix="student."),
             **self.teacher.state_dict(prefix="teacher."),
@@ -261,7 +259,7 @@ class Trainer:
             "anchors.features": self.anchors.features,
             "anchors.labels": self.anchors.labels,
             "anchors.feature_factors": self.anchors.feature_factors,
-            "pseudo_labeler.targets": targets,
+            **({"pseudo_labeler.targets": labeler.targets} if labeler else {}),
             "sampler.pool": self.sampler.pool,
             "sampler.queue": self.sampler.queue,
         }

@@ -15,7 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from dagefast.base import SemiSupervisedClassifier
 from dagefast.core.context import dask_client
-from dagefast.dage.runtime.checkpoint import is_checkpoint
+from dagefast.dage.checkpoint import is_checkpoint
 from dagefast.description import DiagnosticsDescription
 from dagefast.encode.encoder import Encoded
 from dagefast.io import predictions, run_folder

@@ -39,7 +39,6 @@ _NEGLIGIBLE_LOSS = 0.01  # among losses well below it, the penalties decide
 
 _SECONDS_WITHOUT_WORKERS = 30
 
-
 # Advances the trials by some steps, and yields once for each.
 Executor = Callable[[list[Trial], int], Iterator[None]]
 
@@ -207,7 +206,7 @@ def _dask_executor(objective: Objective, rows: Matrix, context: FitContext) -> I
     client = context.client
     name = f"dagefast-{uuid.uuid4().hex}"
     shared = WorkerPlugin()
-    vars(shared).update(moved_to(CPU, {"objective": objective, "rows": rows}))
+    vars(shared)["data"] = moved_to(CPU, (objective, rows))
 
     def run(trials: list[Trial], steps: int) -> Iterator[None]:
         seconds = context.seconds_left  # the workers' clocks are their own
@@ -230,12 +229,12 @@ def _dask_executor(objective: Objective, rows: Matrix, context: FitContext) -> I
 def _advance(name: str, config: TrialConfig, state: Any, steps: int, seconds: float) -> Any:
     from distributed import get_worker
 
-    data = get_worker().plugins[name]
+    objective, rows = vars(get_worker().plugins[name])["data"]
     context = FitContext(workers=1, deadline=time.monotonic() + seconds)
     with only_kernels_threaded(context.workers), torch.enable_grad():
-        rows, start = config.transform(data.rows), config.start_weights
+        rows, start = config.transform(rows), config.start_weights
         candidates = None if start is None else Candidates(rows, start)
-        trial = Trial(data.objective, config, rows, candidates)
+        trial = Trial(objective, config, rows, candidates)
         trial.state = state
         trial.advance(steps, context.timed_out)
     return trial.state

@@ -18,9 +18,9 @@ from dagefast.ops.kernels.knn import knn
 from dagefast.ops.runtime.devices import moved_to
 from dagefast.pglearn.objective import LossOnNeighbours, Objective
 
-_KEPT = 32  # candidates for each row
+_CANDIDATES = 32  # for each row
 _SPARE = 8  # a ranking measures so many candidates beyond 2 k
-_MIN_FEATURES = 100  # with fewer, or in sparse rows, a search costs little more than a ranking
+_MIN_FEATURES_TO_RANK = 100  # with fewer, or in sparse rows, a search costs little more
 # The test: of so many rows' nearest few, which carry most of the weight, so many are candidates.
 _PROBES, _PROBED_K, _MIN_RECALL = 24, 8, 0.85
 
@@ -42,12 +42,12 @@ class Candidates:
 
     def can_serve(self, k: int) -> bool:
         """Return whether there are enough candidates for k neighbours, which all methods need."""
-        return k + _SPARE <= _KEPT < len(self.rows)
+        return k + _SPARE <= _CANDIDATES < len(self.rows)
 
     @property
     def ranking_pays(self) -> bool:
         """Whether `ranked` is much quicker than a search."""
-        return not self.rows.is_sparse and self.rows.n_features >= _MIN_FEATURES
+        return not self.rows.is_sparse and self.rows.n_features >= _MIN_FEATURES_TO_RANK
 
     def first(self, k: int) -> Neighbours:
         """Return each row's k nearest rows under the first weights."""
@@ -72,7 +72,7 @@ class Candidates:
     def _search(self) -> Neighbours:
         with self._lock:
             if self._found is None:
-                self._found = find_neighbours(self.rows, self.weights, _KEPT, "exact")
+                self._found = find_neighbours(self.rows, self.weights, _CANDIDATES, "exact")
             return self._found
 
 

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 
 from dagefast import DAGE, AutoLabeler, PGLearn
-from dagefast.dage.runtime.distributed import backend_for
+from dagefast.dage.runtime import backend_for
 from dagefast.dage.trainer import Trainer
 from dagefast.encode.encoder import Encoder
 from dagefast.ops.runtime import dispatch

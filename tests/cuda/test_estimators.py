@@ -15,7 +15,7 @@ from dagefast import DAGE, AutoLabeler, PGLearn, dage, ops
 from dagefast.base import SemiSupervisedClassifier
 from dagefast.core import context
 from dagefast.dage.recipes import DEFAULT_TEXT, RECIPES
-from dagefast.dage.runtime.cuda_graph import CUDAGraphRunner
+from dagefast.dage.runtime import CUDAGraphRunner
 from dagefast.dage.trainer import Trainer
 from dagefast.exceptions import DagefastWarning
 from tests.cuda.second_device import DEVICE, SecondDevice

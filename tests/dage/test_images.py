@@ -9,15 +9,12 @@ import scipy.sparse as sp
 import torch
 
 from dagefast import DAGE, load
-from dagefast.dage.architectures import Outputs
-from dagefast.dage.arguments import choose_recipe
-from dagefast.dage.augment import Augmentation, mix
-from dagefast.dage.backbones import pooled_cnn
+from dagefast.dage.architectures import Outputs, pooled_cnn
+from dagefast.dage.augment import Augmentation, augmentation_strength, mix
 from dagefast.dage.batches import ImageInputs, TrainData
+from dagefast.dage.optimization import orthogonalize
 from dagefast.dage.pseudo_labels import PseudoLabeler, homophily
-from dagefast.dage.ramps import augmentation_strength
-from dagefast.dage.recipes import DEFAULT_IMAGES
-from dagefast.dage.runtime.optimizers import orthogonalize
+from dagefast.dage.recipes import DEFAULT_IMAGES, choose_recipe
 from dagefast.dage.trainer import Trainer
 from dagefast.encode.inputs import ImageScaling
 from dagefast.graph.adjacency import normalized

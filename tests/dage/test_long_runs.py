@@ -1,13 +1,15 @@
 """Checkpoints, signals and divergence."""
 
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from dagefast import DAGE
-from dagefast.dage.runtime import loop
+from dagefast.dage import loop
+from dagefast.dage.recipes import RECIPES
 from dagefast.dage.trainer import Trainer
 from dagefast.exceptions import InputError
 from dagefast.store import tensor_file
@@ -17,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:DAGE was no better")
 
 KILLED = """
 import os, sys
-from dagefast.dage.runtime import loop
+from dagefast.dage import loop
 from tests.dage.test_long_runs import fit
 loop._SECONDS_BETWEEN_CHECKPOINTS = {between}
 def kill(step, steps, losses):
@@ -38,7 +40,7 @@ def fit(kind="text", progress=None, change=lambda *data: data, **settings):
 
 
 def saved_step(path):
-    return tensor_file.read(path, "checkpoint", 2)[0]["step"]
+    return tensor_file.read(path, "checkpoint", 3)[0]["step"]
 
 
 @pytest.mark.parametrize(
@@ -71,6 +73,10 @@ def test_a_killed_run_resumes_to_the_same_weights(
         (lambda x, y, graph: (x, np.roll(y, 1), graph), {}, r"\(its labels"),
         (lambda x, y, graph: (x, y, None), {}, r"\(its graph"),
         (lambda *data: data, {"steps": 30}, "steps was 20, and is now 30"),
+        (lambda *data: data, {"steps": None}, "steps was 20, and is now None"),
+        (lambda *data: data, {"recipe": "paper"}, "recipe was default, and is now paper"),
+        (lambda *data: data, {"augment": False}, "augment was True, and is now False"),
+        (lambda *data: data, {"hops": 2}, "hops was 3, and is now 2"),
         (lambda *data: data, {"random_state": 1}, "seed has changed"),
     ],
 )
@@ -83,12 +89,22 @@ def test_resume_refuses_a_change_and_keeps_the_file(tmp_path, change, settings, 
     assert path.read_bytes() == before
 
 
+def test_a_resumed_run_keeps_its_recipe_when_the_defaults_change(tmp_path, monkeypatch):
+    unbroken = fit().teacher_.state_dict()
+    fit(checkpoint=tmp_path / "state", time_limit=1e-9)
+    for kind, recipe in RECIPES["default"].items():
+        monkeypatch.setitem(RECIPES["default"], kind, replace(recipe, embedding_size=7))
+    assert fit().teacher_.config.embedding_size == 7
+    resumed = fit(checkpoint=tmp_path / "state", resume=True).teacher_.state_dict()
+    torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
         (lambda content: content[:-9], "cut short"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "does not match its checksum"),
-        (lambda content: content.replace(b'"version":"2"', b'"version":"3"'), "newer dagefast"),
+        (lambda content: content.replace(b'"version":"3"', b'"version":"4"'), "newer dagefast"),
     ],
 )
 def test_a_damaged_checkpoint_is_named(tmp_path, damage, message):

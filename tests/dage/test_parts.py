@@ -12,10 +12,10 @@ from torch import nn
 
 from dagefast import dage
 from dagefast.dage.anchors import link_to_anchors
+from dagefast.dage.architectures import InputLinear, cnn13
 from dagefast.dage.augment import Augmentation
-from dagefast.dage.backbones import InputLinear, cnn13
 from dagefast.dage.batches import BatchSampler, FeatureInputs
-from dagefast.dage.ramps import Schedule
+from dagefast.dage.optimization import Schedule
 from dagefast.dage.recipes import PAPER_IMAGES
 from dagefast.exceptions import InputError
 from dagefast.graph.adjacency import check_graph

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from dagefast import DAGE, AutoLabeler
-from dagefast.dage.recipes import DEFAULTS, EDITION
+from dagefast.dage.recipes import RECIPES
 from dagefast.dage.trainer import Trainer
 from tests.samples import digits
 
@@ -36,8 +36,8 @@ def clock(monkeypatch):
 @pytest.fixture
 def images(monkeypatch):
     """Their default run takes 10 steps, and 40 at most."""
-    short = replace(DEFAULTS[EDITION]["images"], steps=10, max_epochs=20)
-    monkeypatch.setitem(DEFAULTS[EDITION], "images", short)
+    short = replace(RECIPES["default"]["images"], steps=10, max_epochs=20)
+    monkeypatch.setitem(RECIPES["default"], "images", short)
     x, _, y = digits(192)
     return np.uint8(x).reshape(-1, 8, 8)[:, ::2, ::2], y
 
@@ -100,7 +100,7 @@ def test_a_run_in_pieces_ends_as_an_unbroken_one(clock, images, tmp_path, settin
 def test_an_interrupted_run_fits_the_rest_of_its_schedule_to_the_new_limit(
     clock, images, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("dagefast.dage.runtime.loop._SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr("dagefast.dage.loop._SECONDS_BETWEEN_CHECKPOINTS", 0)
     clock.stop_at = 12
     with pytest.raises(KeyboardInterrupt):
         fit(images, checkpoint=tmp_path / "state", time_limit=20)

@@ -283,7 +283,7 @@ def test_no_optional_setting_takes_just_anything(name):
 
 
 def test_a_bug_in_our_own_network_is_not_called_bad_input(monkeypatch):
-    monkeypatch.setattr("dagefast.dage.backbones.mlp", lambda _: nn.Linear(7, 2))
+    monkeypatch.setattr("dagefast.dage.architectures.mlp", lambda _: nn.Linear(7, 2))
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         fit(*clusters([0, 1]))
 

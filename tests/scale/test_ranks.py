@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:DAGE was no better")
 SCRIPT = """
 import json, os, runpy, signal, sys
 from dagefast.dage import anchors
-from dagefast.dage.runtime import loop
+from dagefast.dage import loop
 from dagefast.dage.trainer import Trainer
 from dagefast.store.tensor_file import digest
 
@@ -93,7 +93,7 @@ def test_two_ranks_stay_identical_match_one_process_and_resume_after_a_death(tmp
     assert np.mean((labels == truth)[y < 0]) > alone - 0.05 > 0.75
 
     assert torchrun("cut", dies=70).returncode != 0
-    saved = tensor_file.read(tmp_path / "cut/checkpoint.safetensors", "checkpoint", 2)
+    saved = tensor_file.read(tmp_path / "cut/checkpoint.safetensors", "checkpoint", 3)
     assert saved.content["step"] in (69, 70)
     assert torchrun("cut").returncode == 0
     assert noted("cut")[0]["steps"][0] >= 70

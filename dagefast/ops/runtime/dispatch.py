@@ -204,12 +204,9 @@ def _run_native(chosen: Any, operation: Operation, arguments: Arguments) -> Any:
 
 # By instruction set, the fastest first. The twins come last.
 cpu_runners: dict[str, Callable[[Operation, Arguments], Any]] = {
-    **{
-        s.name: partial(_run_native, s)
-        for s in (_cpu_module.instruction_sets() if _cpu_module else [])
-    },
-    "reference": run_twin,
+    s.name: partial(_run_native, s) for s in (_cpu_module.instruction_sets() if _cpu_module else [])
 }
+cpu_runners["reference"] = run_twin
 
 
 def instruction_set() -> str:

@@ -1,4 +1,4 @@
-"""Writes a checkpoint of the default recipe's first edition, and the result of resuming it.
+"""Writes a checkpoint of an earlier default recipe for texts, and the result of resuming it.
 
 The files here come from commit 8bc828d, and are never written again. In a checkout of that commit:
 
