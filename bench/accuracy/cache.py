@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-
-from bench.accuracy.tasks import Task, draw
-from dagefast import AutoLabeler
 from dagefast.auto.gate import GateProperties
 from dagefast.auto.learn import learn_graphs
-from dagefast.auto.prepare import Supervision, TrainingNodes, prepare
 from dagefast.auto.prior_weights import DataProperties
 from dagefast.auto.recipe import DEFAULT
 from dagefast.auto.row_map import RowMap
 from dagefast.auto.solve import Solved, solve
+from torch import Tensor
+
+from bench.accuracy.tasks import Task, draw
+from dagefast import AutoLabeler
+from dagefast.auto.prepare import Supervision, TrainingNodes, prepare
 from dagefast.core.context import FitContext, isolated_torch
 from dagefast.core.labeled import CrossValidation, LabeledSet, assign_folds, subsample
 from dagefast.core.labels import encode_labels

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 
 import torch
-
-from bench.accuracy.cache import CachedDraw, Candidates
 from dagefast.auto.prior_weights import Coefficients
 from dagefast.auto.recipe import DEFAULT
+
+from bench.accuracy.cache import CachedDraw, Candidates
 from dagefast.auto.stacking import cross_fit_weights
 from dagefast.core.labeled import NO_FOLD
 from dagefast.diagnostics.shares import class_offsets, estimate_priors

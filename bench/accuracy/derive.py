@@ -14,6 +14,8 @@ import click
 import numpy as np
 import pandas as pd
 import torch
+from dagefast.auto.prior_weights import Coefficients
+from dagefast.auto.recipe import DEFAULT
 
 from bench import corpus, synthetic
 from bench.accuracy import cache
@@ -23,8 +25,6 @@ from bench.accuracy.fitting import KEYS, Examples, fit_coefficients
 from bench.accuracy.tasks import Task, all_tasks
 from bench.runs import run_cases
 from bench.tables import Output, Table, TableCommand
-from dagefast.auto.prior_weights import Coefficients
-from dagefast.auto.recipe import DEFAULT
 
 OUTPUT = Output(
     "python -m bench.accuracy.derive", "derivation.md", ("prior-weights", "ablation", "gate")

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from dagefast.auto.candidates import CANDIDATES
+from dagefast.auto.prior_weights import Coefficients
 from torch import Tensor
 from torch.nn import functional as F
 
 from bench.accuracy.cache import CachedDraw, Candidates
-from dagefast.auto.candidates import CANDIDATES
-from dagefast.auto.prior_weights import Coefficients
 
 KEYS = [candidate.key for candidate in CANDIDATES if not candidate.needs_names]
 _ROWS = 400  # of each draw

@@ -19,7 +19,7 @@ from dagefast.core.labeled import LabeledSet
 from dagefast.core.priors import balance, with_class_weights
 from dagefast.dage.architectures import Outputs
 from dagefast.dage.batches import ImageInputs, TrainData, centred_unit_rows
-from dagefast.dage.ramps import Position
+from dagefast.dage.optimization import Position
 from dagefast.dage.recipes import PseudoLabeling, Recipe
 from dagefast.graph.adjacency import normalized
 from dagefast.graph.knn_graph import RBFAffinity, WeightedGraph
@@ -27,7 +27,7 @@ from dagefast.graph.propagation import smooth
 from dagefast.matrix import Matrix, row_of_each_entry
 from dagefast.ops.kernels.fixed_point import fixed_point
 from dagefast.ops.kernels.power_iterations import Csr
-from dagefast.pglearn.fit import learn_feature_weights
+from dagefast.pglearn.search import learn_feature_weights
 
 # The neighbour graph, where none is given.
 _K = 10

@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dagefast.base import Prediction, SemiSupervisedClassifier
+from dagefast.base import SemiSupervisedClassifier
 from dagefast.description import DiagnosticsDescription
+from dagefast.diagnostics.calibration import Prediction
 from dagefast.diagnostics.certificate import Certificate
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder

@@ -26,7 +26,7 @@ from dagefast.graph.propagation import spread_labels
 from dagefast.model.predictors import LinearPredictor, linear_scores
 from dagefast.model.views import QueryViews
 from dagefast.pglearn import recipes
-from dagefast.pglearn.fit import choose_mu
+from dagefast.pglearn.search import choose_mu
 from tests.auto.problems import RECIPE, fits_of, problem_of
 from tests.samples import clusters, hide_labels
 

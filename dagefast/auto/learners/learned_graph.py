@@ -27,10 +27,9 @@ from dagefast.graph.knn_graph import unit_mass
 from dagefast.graph.propagation import scores_to_proba, spread_in_folds
 from dagefast.model.predictors import KNNPredictor
 from dagefast.pglearn import recipes
-from dagefast.pglearn.fit import choose_mu, search_graph
-from dagefast.pglearn.losses import ranking_loss
-from dagefast.pglearn.space import SearchSpace
-from dagefast.pglearn.starts import likeliest_start
+from dagefast.pglearn.objective import ranking_loss
+from dagefast.pglearn.search import choose_mu, search_graph
+from dagefast.pglearn.starts import SearchSpace, likeliest_start
 from dagefast.pglearn.trial import TrialConfig
 
 _MAX_NEGATIVES = 64  # in a loss that is only reported

@@ -7,8 +7,8 @@ from dagefast.auto.problem import Problem, Round, learner, require_rows
 from dagefast.auto.stacking import Scores
 from dagefast.core.context import FitContext
 from dagefast.core.labeled import NO_FOLD, CrossValidation, LabeledSet
-from dagefast.dage.arguments import choose_recipe
 from dagefast.dage.estimator import DAGE
+from dagefast.dage.recipes import choose_recipe
 from dagefast.encode.encoder import Encoded
 from dagefast.model.predictors import (
     NetworkPredictor,
