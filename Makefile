@@ -40,19 +40,20 @@ docs: $(VENV)/.tools
 check: $(VENV)/.built  ## The tests that are too slow for CI.
 	$(PYTEST) -m slow
 
-BENCH := $(VENV)/bin/python -m pytest bench --benchmark-columns=min,median,rounds
+REGRESSION := $(VENV)/bin/python -m pytest bench/test_regression.py --benchmark-columns=min,median,rounds
 
-bench: $(VENV)/.built  ## The table of docs/benchmarks/speed.md. It needs DAGEFAST_DATA and a quiet machine.
-	$(BENCH) --benchmark-quiet
+bench: $(VENV)/.built  ## The speed and the accuracy on each kind of data. It needs DAGEFAST_DATA.
+	$(VENV)/bin/python -m bench quick
 
-bench-save: $(VENV)/.built  ## Our own times, kept in .benchmarks/.
-	$(BENCH) --no-peers -k "not race" --benchmark-autosave
+bench-save: $(VENV)/.built  ## The times of the kernels and of whole fits, kept in .benchmarks/.
+	$(REGRESSION) --benchmark-autosave
 
 bench-compare: $(VENV)/.built  ## Fails where the best time is 20% above the last saved run's.
-	$(BENCH) --no-peers -k "not race" --benchmark-compare --benchmark-compare-fail=min:20%
+	$(REGRESSION) --benchmark-compare --benchmark-compare-fail=min:20%
 
-bench-tiny: $(VENV)/.built  ## Only checks that the benchmarks run, and their results.
-	$(BENCH) --tiny --benchmark-quiet
+bench-tiny: $(VENV)/.peers  ## Only checks that every benchmark runs. It needs DAGEFAST_DATA.
+	$(VENV)/bin/python -m bench --tiny
+	$(REGRESSION) --tiny --benchmark-quiet
 	$(VENV)/bin/python -m bench.gpu --device cpu --tiny
 
 # On a GPU machine, with the packages that $(PYTHON) has: no network and no .venv.
@@ -87,4 +88,8 @@ $(VENV)/.built: $(SOURCES) | $(VENV)/bin/python
 
 $(VENV)/.tools: pyproject.toml constraints.txt | $(VENV)/.built
 	$(INSTALL) ruff mypy pandas-stubs clang-format sphinx myst-parser numpydoc
+	touch $@
+
+$(VENV)/.peers: pyproject.toml constraints.txt | $(VENV)/.built
+	$(INSTALL) catboost graphlearning torch-geometric
 	touch $@

@@ -1,8 +1,4 @@
-"""The benchmarks. Run each from the checkout's root.
-
-The pages of docs/benchmarks give each command beside its results. With `--write`, a command
-replaces its tables on those pages; `bench.tables` describes how.
-"""
+"""The benchmarks. From the checkout's root, `python -m bench --help` describes the command."""
 
 import os
 

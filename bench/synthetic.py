@@ -1,6 +1,7 @@
 """Synthetic data, for sizes and shapes that the real data sets lack."""
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 from sklearn.datasets import make_circles, make_moons
 
@@ -66,3 +67,22 @@ def shapes(name: str, seed: int, n: int = 600) -> tuple[np.ndarray, np.ndarray]:
     width = 150 if name == "wide blobs" else 5
     centres = 3 * np.linalg.qr(rng.standard_normal((width, 3))).Q.T
     return centres[truth] + rng.standard_normal((n, width)), truth
+
+
+def many_classes(n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return rows and classes of overlapping Gaussians in 32 columns, with 100 rows each."""
+    rng, truth = np.random.default_rng(seed), np.arange(n) % (n // 100)
+    centres = rng.normal(0, 0.9, (n // 100, 32))
+    return np.float32(centres[truth] + rng.standard_normal((n, 32))), truth
+
+
+def mixed_table(rows: int, columns: int) -> pd.DataFrame:
+    """Return columns of numbers, one of categories, one of dates, and a tenth of the labels."""
+    rng = np.random.default_rng(0)
+    times = pd.to_datetime(rng.integers(1.6e9, 1.7e9, rows), unit="s")
+    numbers = pd.DataFrame(rng.normal(size=(rows, columns - 3)).round(4)).add_prefix("x")
+    return numbers.assign(
+        site=rng.choice(["north", "south", "east"], rows),
+        seen=times.strftime("%m/%d/%Y %I:%M %p"),
+        label=np.resize(["a", "b", *[None] * 18], rows),
+    )

@@ -1,4 +1,4 @@
-"""The tables of results, and how a benchmark command writes them into docs/benchmarks.
+"""The tables of results, and how they are written into docs/benchmarks.
 
 A page holds each table in a named block, between two HTML comments:
 
@@ -6,9 +6,7 @@ A page holds each table in a named block, between two HTML comments:
     ...
     <!-- end of table: NAME -->
 
-A command declares its page and its blocks as an `Output`, and yields a `Table` for each block.
-With `--write`, each table replaces the content of its block, above a line that gives the command
-and the machine. The rest of the page is written by hand, and is left as it is.
+`write` replaces a block's content. The rest of the page is written by hand, and is left as it is.
 """
 
 import os
@@ -17,9 +15,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import click
+import pandas as pd
 import psutil
 
 PAGES = Path(__file__).resolve().parents[1] / "docs" / "benchmarks"
@@ -27,9 +25,8 @@ PAGES = Path(__file__).resolve().parents[1] / "docs" / "benchmarks"
 
 @dataclass(frozen=True)
 class Table:
-    """A table of results. Its name is that of its block."""
+    """A table of results."""
 
-    name: str
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
 
@@ -38,41 +35,37 @@ class Table:
         lines = (self.header, ["---"] * len(self.header), *self.rows)
         return "\n".join("| " + " | ".join(map(str, cells)) + " |" for cells in lines)
 
-    def show(self) -> None:
-        """Print the table under its name."""
-        print(f"\n### {self.name}\n\n{self.markdown()}", flush=True)
+    def show(self, title: str) -> None:
+        """Print the table under a title."""
+        print(f"\n### {title}\n\n{self.markdown()}", flush=True)
 
 
-@dataclass(frozen=True)
-class Output:
-    """The blocks of one page that one command writes."""
-
-    command: str  # as a reader would type it, without --write
-    page: str  # a file in PAGES
-    blocks: tuple[str, ...]
-
-    def check_page(self) -> None:
-        """Fail if the page lacks one of the blocks, so that a long run is not wasted."""
-        text = (PAGES / self.page).read_text(encoding="utf-8")
-        for name in self.blocks:
-            replace_block(text, name, "")
-
-    def write(self, table: Table) -> None:
-        """Replace the table's block, and record the command and the machine below the table."""
-        if table.name not in self.blocks:
-            raise ValueError(f"`{self.command}` does not declare the table {table.name!r}")
-        path = PAGES / self.page
-        content = f"{table.markdown()}\n\nCommand: `{self.command}`. Machine: {describe_machine()}."
-        text = replace_block(path.read_text(encoding="utf-8"), table.name, content)
-        path.write_text(text, encoding="utf-8")
+def cell(value: float | None, digits: int = 1) -> str:
+    """Format a number, or leave the cell empty if there is none."""
+    return "" if pd.isna(value) else f"{value:.{digits}f}"
 
 
-def replace_block(text: str, name: str, content: str) -> str:
-    """Return a page's text with new content between the markers of one block."""
+def mean_and_deviation(values: pd.Series, digits: int = 1) -> str:
+    """Format the mean and, of several values, the sample standard deviation."""
+    deviation = f" ± {values.std():.{digits}f}" if len(values) > 1 else ""
+    return cell(values.mean(), digits) + deviation
+
+
+def require_block(page: str, name: str) -> tuple[str, str]:
+    """Return a page's text before and after the content of one block."""
+    text = (PAGES / page).read_text(encoding="utf-8")
     start, end = f"<!-- table: {name} -->", f"<!-- end of table: {name} -->"
     if text.count(start) != 1 or text.count(end) != 1 or text.index(end) < text.index(start):
-        raise click.ClickException(f"the page needs one {start}, followed by one {end}")
-    return f"{text[: text.index(start)]}{start}\n\n{content}\n\n{text[text.index(end) :]}"
+        raise click.ClickException(f"{page} needs one {start}, followed by one {end}")
+    return text[: text.index(start)] + start, text[text.index(end) :]
+
+
+def write(page: str, name: str, table: Table, command: str) -> None:
+    """Put a table into its block, above a line that gives the command and the machine."""
+    before, after = require_block(page, name)
+    source = f"Command: `{command}`. Machine: {describe_machine()}."
+    text = f"{before}\n\n{table.markdown()}\n\n{source}\n\n{after}"
+    (PAGES / page).write_text(text, encoding="utf-8")
 
 
 def describe_machine() -> str:
@@ -90,46 +83,3 @@ def describe_machine() -> str:
     if torch.cuda.is_available():
         description += f", and {torch.cuda.get_device_name()}"
     return description
-
-
-class TableCommand(click.Command):
-    """A command whose function yields tables. It prints them, and adds the flag `--write`.
-
-    The pages describe the run with the default options, so `--write` refuses any other. The
-    exceptions are `--jobs`, `--log` and the `neutral_options`, which change no table's content.
-    """
-
-    def __init__(
-        self, *arguments: Any, output: Output, neutral_options: Sequence[str] = (), **settings: Any
-    ) -> None:
-        super().__init__(*arguments, **settings)
-        self.output = output
-        self.neutral_options = {"jobs", "log", *neutral_options}
-        description = f"Also write the tables into docs/benchmarks/{output.page}."
-        self.params.append(click.Option(["--write"], is_flag=True, help=description))
-
-    def invoke(self, ctx: click.Context) -> None:
-        """Run the benchmark, and hand on each table as soon as it is complete."""
-        write = ctx.meta["write"] = ctx.params.pop("write")
-        if write:
-            self._require_default_options(ctx)
-            self.output.check_page()
-        for table in super().invoke(ctx):
-            table.show()
-            if write:
-                self.output.write(table)
-
-    def _require_default_options(self, ctx: click.Context) -> None:
-        defaults = self.make_context(self.name, []).params
-        changed = [
-            option.opts[0]
-            for option in self.params
-            if option.name in ctx.params.keys() - self.neutral_options
-            and ctx.params[option.name] != defaults[option.name]
-        ]
-        if changed:
-            raise click.UsageError(
-                f"--write needs the run that {self.output.page} describes: "
-                f"leave out {' and '.join(changed)}, or --write",
-                ctx,
-            )

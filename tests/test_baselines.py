@@ -3,12 +3,9 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-import torch
 
-from bench import anchor_variants
 from bench.baselines import citation, graph_learning
 from bench.baselines.consistency import PiModel, TemporalEnsembling
-from dagefast import DAGE
 from dagefast.dage.trainer import Trainer
 from tests.samples import citations, digits
 
@@ -82,14 +79,3 @@ def test_the_consistency_baselines_have_a_target_and_it_is_not_the_teachers(monk
     monkeypatch.delattr(Trainer, "_teacher_outputs")
     model = fit(estimator, embedding_weight=0, pseudo_label_weight=0, consistency_weight=3)
     assert model.history_[-1]["consistency"] > 0
-
-
-@pytest.mark.parametrize(
-    "variant", ["SoftmaxOverAnchors", "SeveralContexts", "BalancedAnchors", "AnchorPropagation"]
-)
-def test_each_variant_of_the_anchor_graph_changes_the_training(variant):
-    models = (
-        fit(each, anchors=10, refresh=1) for each in (DAGE, getattr(anchor_variants, variant))
-    )
-    default, other = (model.student_.g.weight for model in models)
-    assert 0 < torch.dist(default, other) < torch.inf

@@ -4,10 +4,8 @@ Each part has its own process and time limit, so one that fails or hangs hides n
 run side by side, and then the timed parts one at a time. Results are written as they come.
 """
 
-import os
 import sys
 import time
-from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,8 +13,7 @@ import click
 import psutil
 import torch
 
-from bench.gpu import fits, operators
-from bench.gpu.timing import Result, Setting
+from bench.gpu.parts import TIMED, Result, Setting
 
 _PYTEST = sys.executable, "-m", "pytest", "-q", "-W", "default", "-p", "no:cacheprovider"
 _ON_THE_GPU = "-k", "(gpu or cupy) and not emulated"
@@ -37,17 +34,6 @@ TESTS = {
     "cuda-tests": (*_PYTEST, "tests/cuda", *_ON_THE_GPU),
     "memcheck": _sanitized("memcheck"),
     "racecheck": _sanitized("racecheck"),
-}
-TIMED: dict[str, Callable[[Setting], Iterator[Result]]] = {
-    "knn": operators.dense_knn,
-    "sparse-knn": operators.sparse_knn,
-    "queries": operators.queries,
-    "anchors": operators.anchors,
-    "propagation": operators.propagation,
-    "launches": fits.launches,
-    "cnn13": fits.cnn13_epoch,
-    "million": fits.million_rows,
-    "fits": fits.whole_fits,  # the longest, so last
 }
 # With a minute for the build, 8 minutes in all. A timed part may take twice its even share of
 # the time that is left.
@@ -87,7 +73,6 @@ def _run(name: str, command: tuple[str, ...], seconds: float, out: Path) -> bool
 @click.option("--tiny", is_flag=True, help="Only check that the timed parts run, in one process.")
 @click.option("--in-process", is_flag=True, hidden=True)
 def main(parts: tuple[str, ...], out: Path, device: str, tiny: bool, in_process: bool) -> None:
-    os.environ["DAGEFAST_STRICT"] = "1"  # a twin, or a step that is not captured, is a failure
     if device == "cuda" and not torch.cuda.is_available():
         raise click.ClickException("torch finds no GPU")
     parts = parts or (*(TESTS if device == "cuda" and not tiny else ()), *TIMED)

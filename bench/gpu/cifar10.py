@@ -13,22 +13,20 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import product
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
 import pandas as pd
 import psutil
-from PIL import Image
 
-from bench.dage_images import PUBLISHED_ERRORS
-from bench.runs import mean_and_deviation, print_table
-from dagefast import DAGE
-from dagefast.datasets.dataset import Dataset
-from dagefast.exceptions import InputError
+from bench.tables import Table, mean_and_deviation
+from bench.tasks import read_image_archive
+from dagefast import DAGE, InputError
+from dagefast.datasets import Dataset
 
-_PUBLISHED = PUBLISHED_ERRORS["cifar10"]
+_PUBLISHED = {1000: 14.00, 2000: 10.70, 4000: 9.01}  # test errors, by the number of labels
 _FRACTION_TO_STOP = 0.03  # of a piece: for its last step, the checkpoint, and the process's end
 
 
@@ -53,23 +51,6 @@ def _call_for(seconds: float, work: Callable[[], None]) -> None:
             signal.signal(signal.SIGTERM, previous)
 
 
-def read_archive(path: Path) -> Dataset:
-    """Return the training rows and then the test rows, each sorted by class and name."""
-    images = {}
-    with tarfile.open(path) as archive:
-        for member in archive:
-            place = PurePosixPath(member.name).parts[-3:]
-            if member.isfile() and place[0] in ("train", "test") and place[-1][0] != ".":
-                with Image.open(archive.extractfile(member)) as image:
-                    images[place[0] == "test", *place[1:]] = np.asarray(image.convert("RGB"))
-    places = sorted(images)
-    n_train = sum(not is_test for is_test, *_ in places)
-    if not 0 < n_train < len(places):
-        raise ValueError("it needs images at train/CLASS/NAME and at test/CLASS/NAME")
-    truth = np.unique([place[1] for place in places], return_inverse=True)[1]
-    return Dataset("cifar10", np.stack([images[place] for place in places]), truth, n_train)
-
-
 def run(dataset: Dataset, case: dict[str, int], device: str, checkpoint: Path) -> dict[str, float]:
     """Train from the checkpoint on, and return the test errors in percent."""
     n = dataset.n_train
@@ -91,15 +72,12 @@ def run(dataset: Dataset, case: dict[str, int], device: str, checkpoint: Path) -
 
 
 def _print(runs: pd.DataFrame, archive: Path) -> None:
-    def errors(own: pd.Series) -> str:
-        return mean_and_deviation(own, 2) if len(own) > 1 else f"{own.iloc[0]:.2f}"
-
-    rows = [
-        [labels, epochs, len(own), errors(own.teacher), errors(own.student), _PUBLISHED.get(labels)]
-        for (labels, epochs), own in runs.groupby(["labels", "epochs"])
-    ]
+    rows = []
+    for (labels, epochs), own in runs.groupby(["labels", "epochs"]):
+        errors = (mean_and_deviation(own[network], 2) for network in ("teacher", "student"))
+        rows.append([labels, epochs, len(own), *errors, _PUBLISHED.get(labels)])
     header = ["labels", "epochs", "seeds", "teacher", "student", "published, on exact pixels"]
-    print_table(f"Test error on {archive.name}, %", header, rows)
+    Table(header, rows).show(f"Test error on {archive.name}, %")
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
@@ -131,7 +109,7 @@ def main(
 
     def work() -> None:
         try:
-            dataset = read_archive(archive)
+            dataset = read_image_archive(archive)
         except (OSError, EOFError, ValueError, tarfile.TarError) as error:
             raise click.ClickException(f"cannot read {archive}: {error}") from None
         for name in (name for name in cases if not results[name].exists()):

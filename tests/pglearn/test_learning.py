@@ -154,7 +154,7 @@ def test_a_bad_setting_is_named(setting, message):
 
 @pytest.mark.parametrize(("name", "least"), [("usps", 0.88), ("yale", 0.85)])
 def test_on_the_slides_data(data, name, least):
-    from bench.data import slides_task
+    from bench.tasks import slides_task
 
     data(f"pglearn/{name}")
     x, truth, y = slides_task(name, percent=10, split=1)

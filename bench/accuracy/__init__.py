@@ -1,1 +1,0 @@
-"""AutoLabeler's accuracy beside its peers', and the derivation of its defaults."""

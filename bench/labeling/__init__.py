@@ -1,1 +1,0 @@
-"""The labeling loop: a simulated user, and the page's waits."""

@@ -1,1 +1,0 @@
-"""What AutoLabeler says about its own labels, beside the true classes."""

@@ -1,1 +1,0 @@
-"""Whole fits of this checkout beside those of the last release: the time that a user waits."""
