@@ -32,16 +32,15 @@ def install(revision: str) -> str:
     if not commit:
         raise click.ClickException(f"this clone has no commit {revision}")
     if not (COMMITS / commit).exists():
-        COMMITS.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=COMMITS) as scratch:
-            source, built = Path(scratch, "source"), Path(scratch, "built")
+        draft = COMMITS / f"{commit}.draft"  # so that an interrupted build is not taken for whole
+        with tempfile.TemporaryDirectory() as source:
             archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
             with tarfile.open(fileobj=io.BytesIO(archive)) as files:
                 files.extractall(source, filter="data")
-            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
-            options = ["--target", built, "-Ccmake.define.DAGEFAST_CUDA=OFF"]
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--upgrade"]
+            options = ["--target", draft, "-Ccmake.define.DAGEFAST_CUDA=OFF"]
             subprocess.run([*pip, *options, source], check=True)
-            built.rename(COMMITS / commit)
+        draft.rename(COMMITS / commit)
     return commit
 
 
