@@ -199,10 +199,9 @@ def _our_graph_step(k: int, mu: float, tol: float, **arrays: np.ndarray) -> Call
     from dagefast.graph.knn_graph import RBFAffinity
     from dagefast.graph.neighbours import find_neighbours
     from dagefast.matrix import Matrix
-    from dagefast.ops.runtime.devices import only_kernels_threaded
-    from dagefast.pglearn.objective import LossOnNeighbours, Objective
+    from dagefast.ops.devices import only_kernels_threaded
+    from dagefast.pglearn.objective import LossOnNeighbours, Objective, ValidationSplit
     from dagefast.pglearn.recipes import PAPER
-    from dagefast.pglearn.validation import ValidationSplit
 
     x, a, seeds, nodes, classes = (
         torch.from_numpy(arrays[name]) for name in ("x", "a", "seeds", "nodes", "classes")

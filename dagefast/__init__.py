@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from dagefast import store as _store
+from dagefast import utils as _utils  # noqa: F401  (notes the process before any fork)
 from dagefast.exceptions import DagefastWarning, InputError
-from dagefast.store import moved as _moved
-from dagefast.utils import system as _system  # noqa: F401  (notes the process before any fork)
 from dagefast.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ _MODULES = {
     "load": "loading",
 }
 
-_moved.install()
+_store.install_moved_modules()
 
 
 def __getattr__(name: str) -> Any:

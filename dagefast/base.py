@@ -1,4 +1,7 @@
-"""What the three estimators share, and all that the layers above them need."""
+"""What the three estimators share, and how each describes its fit to the layers above them.
+
+A description's part is None where a method has no such thing, so callers need not know the method.
+"""
 
 import math
 import numbers
@@ -6,6 +9,7 @@ import os
 import warnings
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -27,8 +31,8 @@ from dagefast.core.labels import (
     require_same_order,
     split_labels,
 )
-from dagefast.description import FitDescription
 from dagefast.diagnostics.calibration import Prediction
+from dagefast.diagnostics.certificate import Certificate
 from dagefast.diagnostics.drift import DriftMonitor
 from dagefast.diagnostics.suggestions import query_by_probability
 from dagefast.encode.columns import ColumnHints
@@ -36,10 +40,77 @@ from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.inputs import check_input, is_mapped
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.matrix import Matrix
-from dagefast.ops.runtime.devices import CPU
+from dagefast.ops.devices import CPU
 from dagefast.store import objects
 from dagefast.utils.system import require_memory
 from dagefast.utils.validation import listed, require_integer
+
+
+@dataclass(frozen=True)
+class GraphDescription:
+    """A graph that PG-Learn has learned."""
+
+    feature_names: list[str]
+    bandwidths: np.ndarray  # (d,) in each feature's own units
+    standardized_weights: np.ndarray  # (d,) the same up to a factor, on standardised features
+    k: int
+    mu: float | None  # None where it is not kept
+    search: list[dict[str, Any]]  # the configurations tried, the chosen one first
+    neighbour_recall: float | None  # None after an exact search
+
+
+@dataclass(frozen=True)
+class TrainingDescription:
+    """The training of a network."""
+
+    steps: int
+    history: list[dict[str, float]]  # the step, and the mean of each loss since the entry before
+    comparison: dict[str, float] | None  # "labels", "dage" and "labels_alone"
+
+
+@dataclass(frozen=True)
+class EnsembleDescription:
+    """A stacked ensemble."""
+
+    summary: str
+    weights: dict[str, float]  # by each learner's title, the largest first
+    priors: np.ndarray  # (c,)
+
+
+@dataclass(frozen=True)
+class DiagnosticsDescription:
+    """The out-of-fold diagnostics of a model whose probabilities are calibrated."""
+
+    accuracy: float
+    accuracy_interval: tuple[float, float]
+    accuracy_table: pd.DataFrame
+    unlabeled_helped: bool | None
+    coverage: pd.DataFrame
+    label_issues: np.ndarray  # rows, the most suspect first
+    leaking_columns: list[tuple[str, ...]]
+    unfamiliar_clusters: list[np.ndarray]  # rows, the largest cluster first
+    class_report: pd.DataFrame
+    class_shares: pd.DataFrame
+    confusions: pd.DataFrame  # the classes "given" and "predicted", and their held-out "labels"
+    commonest: tuple[Any, float]  # that class, and its proportion among all rows
+    positive: Any  # the class that is decided for, or None
+    threshold: float | None
+    certificate: Certificate | None
+
+
+@dataclass(frozen=True)
+class FitDescription:
+    """One fit."""
+
+    # The model's ways to predict, by name, as keyword arguments of `predict`. The first has none.
+    predictors: dict[str, dict[str, Any]]
+    graph: GraphDescription | None = None
+    training: TrainingDescription | None = None
+    ensemble: EnsembleDescription | None = None
+    diagnostics: DiagnosticsDescription | None = None
+
+
+# The estimators.
 
 _BYTES_PER_PROBABILITY = 40  # a fit holds about five float64 arrays of rows by classes at once
 # Below both, two cores finish a fit in a few seconds, and a GPU's start alone takes seconds.

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from dagefast.ops.runtime import devices, dispatch
+from dagefast.ops import devices, dispatch
 from dagefast.version import __version__
 
 

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 
 os.environ["DAGEFAST_STRICT"] = "1"
 
-from dagefast.ops.runtime import dispatch
+from dagefast.ops import dispatch
 from tests.cuda import devices
 from tests.tools import ROOT, missing
 

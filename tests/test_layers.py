@@ -1,6 +1,7 @@
 """The rules of docs/contributing/architecture.md, checked on the package's syntax trees."""
 
 import ast
+from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -8,10 +9,9 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "dagefast"
 TOP_DOWN = [
-    *("__main__", "train", "cli", "web", "jobs", "report", "loading", "loading_checks"),
-    "environment",
-    *("auto", "dage", "pglearn", "base", "description", "model_selection"),
-    *("datasets", "io", "diagnostics", "graph", "encode", "core"),
+    *("__main__", "train", "cli", "web", "jobs", "report", "loading", "environment"),
+    *("auto", "dage", "pglearn", "base", "model_selection", "datasets", "io"),
+    *("model", "diagnostics", "graph", "encode", "core"),
     *("ops", "matrix", "store", "utils", "exceptions", "version"),
 ]
 ESTIMATORS = {"AutoLabeler", "DAGE", "PGLearn"}
@@ -80,6 +80,21 @@ def classes_tested(node):
             yield from (getattr(part, field, None) for field in ("id", "attr", "value"))
 
 
+def import_circle(sources):
+    """Return modules that import each other, if only within a function or for their types."""
+    module_of = {path: path.removesuffix(".py").removesuffix("/__init__") for path in sources}
+    modules, imports = set(module_of.values()), {}
+    for path, source in sources.items():
+        package = ".".join(("dagefast", *Path(path).parent.parts))
+        names = map("/".join, imported_names(ast.parse(source), package))
+        imports[module_of[path]] = {n if n in modules else n.rpartition("/")[0] for n in names}
+    try:
+        TopologicalSorter(imports).prepare()
+    except CycleError as error:
+        return error.args[1]
+    return []
+
+
 def test_every_module_is_in_a_layer():
     paths = [*PACKAGE.glob("*.py"), *(path.parent for path in PACKAGE.glob("*/__init__.py"))]
     assert {path.stem for path in paths} == {"__init__", *TOP_DOWN}
@@ -96,6 +111,16 @@ def test_the_package_keeps_the_rules():
     paths = [path for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py"]
     sources = {str(path.relative_to(PACKAGE)): path.read_text() for path in paths}
     assert list(violations(sources)) == []
+    assert import_circle(sources) == []
+
+
+def test_a_planted_circle_is_found():
+    sources = {
+        "io/__init__.py": "from dagefast.io.a import read",
+        "io/a.py": "from . import b",
+        "io/b.py": "def f():\n    from dagefast.io import read",
+    }
+    assert set(import_circle(sources)) == {"io", "io/a", "io/b"}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@
 
 namespace dagefast::bindings {
 
-// Raise it, and _INTERFACE in dagefast/ops/runtime/dispatch.py, whenever a signature in this folder
+// Raise it, and _INTERFACE in dagefast/ops/dispatch.py, whenever a signature in this folder
 // changes.
 constexpr int kInterface = 7;
 

@@ -24,9 +24,15 @@ from dagefast.auto.settings import (
     text_features,
     with_classes_to_fit,
 )
-from dagefast.base import SemiSupervisedClassifier
+from dagefast.base import (
+    DiagnosticsDescription,
+    EnsembleDescription,
+    FitDescription,
+    GraphDescription,
+    SemiSupervisedClassifier,
+)
+from dagefast.core import USUAL
 from dagefast.core.context import FitContext, Progress, fit_context
-from dagefast.core.guarantee import USUAL
 from dagefast.core.labeled import LabeledSet
 from dagefast.core.labels import (
     UNLABELED,
@@ -37,16 +43,16 @@ from dagefast.core.labels import (
     index_of,
     require_same_order,
 )
-from dagefast.description import (
-    DiagnosticsDescription,
-    EnsembleDescription,
-    FitDescription,
-    GraphDescription,
-)
-from dagefast.diagnostics import audit
 from dagefast.diagnostics.accuracy import coverage_table
 from dagefast.diagnostics.calibration import Prediction, decide
-from dagefast.diagnostics.certificate import Certificate, Forecast, forecast
+from dagefast.diagnostics.certificate import (
+    Certificate,
+    Forecast,
+    audit_order,
+    certify_answers,
+    forecast,
+    order_seed,
+)
 from dagefast.diagnostics.class_report import hardly_found
 from dagefast.diagnostics.drift import DriftMonitor
 from dagefast.diagnostics.novelty import is_novel
@@ -59,8 +65,8 @@ from dagefast.graph.neighbours import check_search
 from dagefast.matrix import Matrix
 from dagefast.model.model import FitInputs, Model
 from dagefast.model.predictors import AllRowsPredictor, NetworkPredictor, UserPredictor
+from dagefast.ops.devices import moved_to
 from dagefast.ops.inputs import as_rows
-from dagefast.ops.runtime.devices import moved_to
 from dagefast.store.schema import stored
 from dagefast.utils.validation import (
     listed,
@@ -71,7 +77,7 @@ from dagefast.utils.validation import (
 )
 
 if TYPE_CHECKING:
-    from dagefast.auto.training_rows import TrainingRows
+    from dagefast.auto.prepare import TrainingRows
 
 
 @stored
@@ -217,7 +223,7 @@ class AutoLabeler(SemiSupervisedClassifier):
         graph : sparse matrix of shape (n, n), optional
             Weights of edges between the rows of X.
         """
-        from dagefast.auto.training_rows import TrainingRows
+        from dagefast.auto.prepare import TrainingRows
 
         deadline, seed = self._deadline(), self._seed()
         self._check_settings()
@@ -355,7 +361,7 @@ class AutoLabeler(SemiSupervisedClassifier):
         A list begins with every shorter list, so an audit can be extended.
         """
         check_is_fitted(self)
-        order = audit.audit_order(len(self.transduction_), self.labeled_indices_, self._audit_seed)
+        order = audit_order(len(self.transduction_), self.labeled_indices_, self._audit_seed)
         if len(order) == 0:
             raise InputError("every row was given a label, so there is nothing to audit")
         return order[: require_integer(n, "n", minimum=1)]
@@ -386,7 +392,7 @@ class AutoLabeler(SemiSupervisedClassifier):
             The probability that the guarantee holds.
         """
         prediction = self.transduction_details()
-        self.certificate_ = audit.certify_answers(
+        self.certificate_ = certify_answers(
             prediction,
             self.classes_,
             self.audit_rows(len(prediction.proba)),
@@ -555,7 +561,7 @@ class AutoLabeler(SemiSupervisedClassifier):
 
         self._set_labels(encoder, inputs.unreadable_rows, labels, prediction)
         self._rows, self.certificate_ = rows, None
-        self._audit_seed = audit.order_seed(inputs.seed, self.labeled_indices_, prediction.codes)
+        self._audit_seed = order_seed(inputs.seed, self.labeled_indices_, prediction.codes)
         if self.positive is None and len(missed := hardly_found(self.class_report_)):
             caveats.append(_describe_missed(missed))
         for message in caveats:
@@ -563,7 +569,7 @@ class AutoLabeler(SemiSupervisedClassifier):
         self._warn_of_gaps(labels, bool(self.search_), descriptions is not None, stacklevel=4)
 
     def _training_rows(self) -> "TrainingRows":
-        from dagefast.auto.training_rows import TrainingRows
+        from dagefast.auto.prepare import TrainingRows
 
         return (self._rows or TrainingRows.of_stored(self._model)).if_unchanged()
 

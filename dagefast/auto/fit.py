@@ -17,11 +17,10 @@ from torch import Tensor
 from dagefast.auto import learners, weak_labels
 from dagefast.auto.diagnose import Solution, caveats, diagnose
 from dagefast.auto.learners import learned_graph
-from dagefast.auto.prepare import Nodes, Prepared, prepare
+from dagefast.auto.prepare import Learned, Nodes, Prepared, TrainingRows, prepare
 from dagefast.auto.problem import Learner, Problem, Round, require_rows
 from dagefast.auto.settings import Recipe, Settings
 from dagefast.auto.stacking import Scores, disagreement, stack, with_unsupervised_priors
-from dagefast.auto.training_rows import Learned, TrainingRows
 from dagefast.auto.weak_labels import WeakLabels
 from dagefast.core.context import FitContext, thread_pool
 from dagefast.core.labeled import (
@@ -43,7 +42,7 @@ from dagefast.model.ensemble import NOVELTY_VIEWS, Ensemble, RawPrediction
 from dagefast.model.model import Model
 from dagefast.model.predictors import AllRowsView, KNNPredictor
 from dagefast.model.views import NodeViews
-from dagefast.ops.runtime.devices import moved_to
+from dagefast.ops.devices import moved_to
 from dagefast.utils.system import require_memory
 
 _FOLDS_STREAM, _SAMPLE_STREAM = 1, 2  # with the fit's seed, they seed the folds and the sample

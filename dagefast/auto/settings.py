@@ -52,7 +52,7 @@ class Recipe:
     # The gain grows with that error, with the graphs' part of the weight, and with the columns:
     # among a few, the other learners find those that matter.
     columns_for_half_gain: int = 100
-    min_removable_error: float = 0.01
+    min_removable_error: float = 0.0125
     # Learning's time grows with a row's values, and its gain no longer does. Wider rows, such as a
     # cell's genes, must promise more in proportion. Images of 32 x 32 in colour are below this.
     costly_row_values: int = 4000

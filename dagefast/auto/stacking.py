@@ -12,7 +12,7 @@ from dagefast.graph.knn_graph import WeightedGraph
 from dagefast.matrix import row_of_each_entry
 from dagefast.model.ensemble import Member, centred_logits
 from dagefast.model.predictors import BatchPredictor, ViewPredictor
-from dagefast.ops.runtime.devices import moved_to, on_host_if_small
+from dagefast.ops.devices import moved_to, on_host_if_small
 
 # A dozen weights need no more labels than this, or labels times classes.
 _MAX_LABELS = 4000

@@ -14,7 +14,7 @@ import click
 from click.core import ParameterSource
 
 from dagefast.cli.imports import importing
-from dagefast.core.guarantee import USUAL, Guarantee
+from dagefast.core import USUAL, Guarantee
 from dagefast.encode import LEARNED_KINDS
 from dagefast.io import formats
 from dagefast.version import __version__

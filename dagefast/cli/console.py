@@ -23,7 +23,7 @@ from dagefast.exceptions import InputError
 from dagefast.io.predictions import CERTIFIED, print_csv
 from dagefast.io.run_folder import PREDICTIONS, REPORT
 from dagefast.jobs.callbacks import Callbacks, ShowProgress
-from dagefast.utils.system import launched_ranks
+from dagefast.utils import launched_ranks
 
 _SECONDS_BETWEEN_LINES = 60
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -15,8 +15,8 @@ import torch
 from sklearn.utils import check_random_state
 
 from dagefast.exceptions import InputError
-from dagefast.ops.runtime import dispatch
-from dagefast.ops.runtime.devices import (
+from dagefast.ops import dispatch
+from dagefast.ops.devices import (
     current_stream,
     explaining_lack_of_memory,
     kernel_threads,
@@ -25,7 +25,7 @@ from dagefast.ops.runtime.devices import (
     only_kernels_threaded,
     using_threads,
 )
-from dagefast.utils.system import is_forked
+from dagefast.utils import is_forked
 from dagefast.utils.validation import as_input_error, require, require_real
 
 Progress = Callable[[int, int], None]  # takes the work done, and the work in all
@@ -145,6 +145,8 @@ def thread_pool(
     finally:
         pool.shutdown(cancel_futures=True)
 
+
+# What the arguments `random_state`, `time_limit`, `n_jobs` and `device` stand for.
 
 _MAX_THREADS = 256  # unless there are more cores: OpenMP ends the process if it cannot start one
 

@@ -94,6 +94,8 @@ def unlabeled_indices(n: int, labeled: Tensor) -> Tensor:
     return labeled.new_ones(n, dtype=torch.bool).index_fill_(0, labeled, False).nonzero()[:, 0]
 
 
+# Subsamples.
+
 _MIN_LABELS_PER_CLASS = 4  # one for each fold
 
 
@@ -121,6 +123,8 @@ def subsample(n: int, labeled: LabeledSet, size: int | None, rng: np.random.Gene
     rows = torch.cat([labeled_rows, unlabeled[drawn.to(unlabeled.device)]])
     return Subsample(rows, replace(labeled.take(kept), indices=positions), kept)
 
+
+# Folds.
 
 NO_FOLD = -1  # the fold of a label that is never held out
 UNASSIGNED = -2  # of a label that has no fold yet

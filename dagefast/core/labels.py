@@ -214,6 +214,9 @@ def encode_priors(priors: Any, classes: np.ndarray) -> np.ndarray:
     return np.asarray(values / values.sum())
 
 
+# A user's list of the classes.
+
+
 def nearest_class(name: Any, classes: Sequence[Any]) -> Any:
     """Return the class whose spelling is most like this name."""
     by_text = {str(each).casefold(): each for each in classes}
@@ -254,6 +257,8 @@ def within_class_list(labels: Labels, names: Sequence[Any]) -> Labels:
     dtype = object if isinstance(names[0], str) else None
     return Labels(np.array(names, dtype=dtype), new_codes[labels.codes])
 
+
+# Labels that are no classes: measurements, and lists of tags.
 
 _NUMBER = re.compile(
     r"[$€£¥]?\s?([-+]?\d[\d,]*(?:[.\s']\d{3})*(?:[.,]\d+)?)\s?(?:[$€£%]|[a-z]{1,3}|[A-Z]{3})?"

@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from dagefast.base import SemiSupervisedClassifier
+from dagefast.base import FitDescription, SemiSupervisedClassifier, TrainingDescription
 from dagefast.core.labels import UNLABELED, Labels, encode_priors
 from dagefast.core.priors import likely_class_sizes
 from dagefast.dage.architectures import LINEAR_NETWORKS, Outputs, infer, rebuild_network
@@ -38,7 +38,6 @@ from dagefast.dage.runtime import (
     without_tf32,
 )
 from dagefast.dage.trainer import Trainer, TrainOptions
-from dagefast.description import FitDescription, TrainingDescription
 from dagefast.diagnostics.calibration import Prediction
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import ImageScaling

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from dagefast.exceptions import DagefastWarning, InputError
-from dagefast.ops.runtime.dispatch import is_strict, runs_no_twin
+from dagefast.ops.dispatch import is_strict, runs_no_twin
 from dagefast.utils.validation import as_input_error
 
 LossFunction = Callable[[], Tensor]

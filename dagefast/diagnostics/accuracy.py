@@ -154,7 +154,7 @@ def _overall(
         selection = max(centre - held_out, 0)
     centre += weights @ (is_right - confidences.held_out) / (count + _LABELS_TO_CORRECT)
 
-    # Of many candidates, one fits any labels a little. So a lead over chance that is within its own
+    # Of many learners, one fits any labels a little. So a lead over chance that is within its own
     # error is shrunk, as by James and Stein; for the low end, as if that variance were doubled.
     size = validation.effective_sample_size(is_right)
     lead = max(weights @ is_right / count - chance, 0) ** 2 * size

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dagefast.diagnostics.novelty import NOVELTY_THRESHOLD
 from dagefast.graph.classifier import GUESS_WEIGHT
-from dagefast.ops.runtime.devices import on_host_if_small
+from dagefast.ops.devices import on_host_if_small
 from dagefast.store.schema import stored
 
 # The prior on the logarithm of the inverse temperature is Student's t. It is narrow, because the

@@ -1,7 +1,8 @@
 """Rows on which the labels say nothing: batches that have drifted, and rows without evidence.
 
-Each feature's two distribution functions are compared at the training deciles. The arcsine of their
-roots gives each difference the same variance, so a change in a small part of the rows shows too.
+For drift, each feature's two distribution functions are compared at the training deciles. The
+arcsine of their roots gives each difference the same variance, so a change in a small part of the
+rows shows too.
 """
 
 from dataclasses import dataclass
@@ -129,6 +130,8 @@ def _fractions(values: np.ndarray, deciles: np.ndarray) -> np.ndarray:
         [np.count_nonzero(m, axis=0) for m in (*below, *above, np.isnan(values))]
     ) / len(values)
 
+
+# Rows without evidence: nothing is filled in, or nothing that a label shares.
 
 _LABELS_FOR_EMPTY = 3  # with so many labels on empty rows, being empty says something of the class
 _MIN_FEATURES, _MAX_DENSITY = 32, 0.125  # of an array in which a zero is the lack of a value

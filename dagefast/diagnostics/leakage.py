@@ -192,6 +192,8 @@ def _sq_distances(values: np.ndarray) -> np.ndarray:
     return distances
 
 
+# Near-duplicates. Small clusters of them, such as a subject's, let held-out labels be looked up.
+
 _MIN_LABELS_FOR_CLUSTERS = 12
 _MIN_GRADED_COLUMNS = 4  # in fewer dimensions, chance alone makes such clusters
 _K = 8

@@ -1,7 +1,7 @@
 """Novelty detection: rows that are far from every label, or far from their own neighbours.
 
-A new row cannot borrow its novelty from the nodes around it if none is near. Two scores see that:
-a local outlier factor (Breunig, Kriegel, Ng and Sander, 2000), which holds where the density
+A new row borrows its novelty from the nodes around it, unless none is near. Two outlier scores see
+that: a local outlier factor (Breunig, Kriegel, Ng and Sander, 2000), which holds where the density
 varies, and the Mahalanobis distance, which sees a change in how the columns go together.
 """
 
@@ -20,6 +20,8 @@ from dagefast.graph.knn_graph import QueryEdges, WeightedGraph
 from dagefast.graph.propagation import spread_in_folds
 from dagefast.ops.kernels.knn import knn
 from dagefast.store.schema import stored
+
+# Outliers.
 
 _RIDGE = 1e-4  # of the mean variance; sensors drift in directions in which they hardly varied
 # A row is flagged beyond this quantile of the nodes' own scores, and a tenth further from the
@@ -79,6 +81,8 @@ def _logs(radii: Tensor, neighbours_radii: Tensor, squares: Tensor) -> Tensor:
     ratios = radii / usual.clamp(min=1e-6)
     return torch.stack([ratios, squares], 1).clamp(1e-6, 1e30).log()
 
+
+# Distance from the labels.
 
 NOVELTY_THRESHOLD = 1
 

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 from dagefast.core.priors import class_factors
 from dagefast.diagnostics.accuracy import wilson
-from dagefast.ops.runtime.devices import on_host_if_small
+from dagefast.ops.devices import on_host_if_small
 
 # Errors that the answers may have missed. Without them, a class that was never confused in a few
 # hundred answers would get an interval of no width.
@@ -84,6 +84,8 @@ def with_given(shares: np.ndarray, n_unlabeled: int, counts: np.ndarray) -> np.n
     """Return the shares of all rows, from those of the unlabeled ones and the labels' counts."""
     return np.asarray((n_unlabeled * shares + counts[:, None]) / (n_unlabeled + counts.sum()))
 
+
+# Labels that were picked by class: label-shift estimation.
 
 # The prior standard deviation of a class's proportion, relative to it: about the mean prediction,
 # and about equal classes.
@@ -167,6 +169,8 @@ def _confusion(
     noise = torch.diag((mean[:, None].square() * variances / (counts + 1)).sum(0)) * c / (c - 1)
     return confusion, noise
 
+
+# Labels that were picked by row, and the choice between the two estimators.
 
 # Uneven labels may have been picked by class if no class has over twice as many as another, unless
 # they are less certain than the other rows by this many standard errors.

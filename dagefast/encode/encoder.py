@@ -26,7 +26,7 @@ from dagefast.encode.relevance import (
 )
 from dagefast.encode.words import Vocabulary
 from dagefast.exceptions import DagefastWarning, InputError
-from dagefast.ops.runtime.devices import CPU
+from dagefast.ops.devices import CPU
 from dagefast.store.schema import stored
 from dagefast.utils.validation import listed
 

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from dagefast.core.context import Progress
-from dagefast.ops.runtime.devices import kernel_threads
+from dagefast.ops.devices import kernel_threads
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".pgm")
 DATA_URL = "data:image/"  # starts a cell that holds the file itself, in base64

@@ -209,6 +209,8 @@ def _deviations(moments: np.ndarray) -> np.ndarray:
     return np.asarray(np.sqrt(np.maximum(moments[1] - moments[0] ** 2, 0)))
 
 
+# Transforms of standardised rows.
+
 MIN_FEATURES_TO_NORMALIZE = 24  # with fewer columns, a row's length is too much to give up
 
 

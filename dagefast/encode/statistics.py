@@ -128,6 +128,8 @@ class PCA:
         )
 
 
+# Statistics of the columns.
+
 _MAX_COMPONENTS = 20  # for the communalities; with more, they would begin to explain noise
 # A column keeps its whole weight down to 1 / 2.5 of the usual communality. Below that the weight
 # falls with the third power, so that hundreds of noisy columns do not add up.

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.matrix import Matrix
+from dagefast.ops.devices import CPU
 from dagefast.ops.inputs import as_rows, locate, require_finite, to_sparse
 from dagefast.ops.kernels.fixed_point import fixed_point
 from dagefast.ops.kernels.normalize_graph import normalize_graph
 from dagefast.ops.kernels.power_iterations import Csr, power_iterations
 from dagefast.ops.public import find_directed_edge
-from dagefast.ops.runtime.devices import CPU
 from dagefast.utils.validation import as_input_error
 
 

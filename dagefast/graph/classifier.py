@@ -83,6 +83,8 @@ def _digests(rows: Matrix) -> Iterator[bytes]:
     return (hashlib.sha256(content).digest() for content in contents)
 
 
+# The graph that a configuration defines, which any set of labels can be spread over.
+
 _MAX_EXPONENT = 300  # keeps every weight above zero in float64
 # An edge is cut if it is 5 times as long as the labeled rows lie apart, and 10 times as long as a
 # typical edge: a far outlier has k neighbours too, but they say nothing of it. Both are squared.
@@ -172,6 +174,8 @@ def _mean_sq_distance(rows: Matrix, weights: Tensor) -> float:
     squares = rows.squared().column_sums() / len(rows)
     return 2 * float((weights * (squares - means.square())).sum()) + TINY
 
+
+# Prediction.
 
 GUESS_WEIGHT = 0.1  # of an unreached row's guess; the rest of its probabilities is uniform
 

@@ -20,9 +20,9 @@ from torch import Tensor
 from dagefast.core.context import FitContext, thread_pool
 from dagefast.exceptions import DagefastWarning
 from dagefast.matrix import Matrix
+from dagefast.ops.devices import kernel_threads
 from dagefast.ops.kernels.edge_distances import edge_distances
 from dagefast.ops.kernels.knn import knn
-from dagefast.ops.runtime.devices import kernel_threads
 from dagefast.utils.validation import how_to_install, require, require_choice
 
 _WANTED_RECALL = 0.96
@@ -148,6 +148,8 @@ def _faiss() -> Iterator[Any]:
     finally:
         faiss.omp_set_num_threads(outer)
 
+
+# The choice of a search, and its time.
 
 Search = Literal["auto", "exact", "approximate"]
 

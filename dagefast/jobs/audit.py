@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from dagefast.auto.estimator import AutoLabeler
-from dagefast.core.guarantee import USUAL
-from dagefast.diagnostics.audit import CANNOT_TELL
+from dagefast.core import USUAL
+from dagefast.diagnostics.certificate import CANNOT_TELL
 from dagefast.exceptions import InputError
 from dagefast.io import predictions, run_folder
 from dagefast.io.formats import h5ad

@@ -18,7 +18,7 @@ from dagefast.io.options import ReadOptions
 from dagefast.io.reading import read_classes
 from dagefast.jobs.outputs import require_probabilities
 from dagefast.pglearn.estimator import PGLearn
-from dagefast.utils.system import launched_ranks
+from dagefast.utils import launched_ranks
 from dagefast.utils.validation import require_choice
 
 METHODS: dict[str, type[SemiSupervisedClassifier]] = {

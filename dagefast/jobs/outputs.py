@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dagefast.base import SemiSupervisedClassifier
-from dagefast.description import DiagnosticsDescription
+from dagefast.base import DiagnosticsDescription, SemiSupervisedClassifier
 from dagefast.diagnostics.calibration import Prediction
 from dagefast.diagnostics.certificate import Certificate
 from dagefast.exceptions import InputError

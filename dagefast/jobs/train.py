@@ -13,10 +13,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import has_fit_parameter
 
-from dagefast.base import SemiSupervisedClassifier
+from dagefast.base import DiagnosticsDescription, SemiSupervisedClassifier
 from dagefast.core.context import dask_client
 from dagefast.dage.checkpoint import is_checkpoint
-from dagefast.description import DiagnosticsDescription
 from dagefast.encode.encoder import Encoded
 from dagefast.environment import info
 from dagefast.io import predictions, run_folder
@@ -25,7 +24,7 @@ from dagefast.jobs.config import TrainConfig, make_estimator
 from dagefast.jobs.inputs import TrainingInput, encode_input, read_training_input
 from dagefast.jobs.outputs import prediction_columns, record_of_fit
 from dagefast.report import page
-from dagefast.utils.system import launched_ranks
+from dagefast.utils import launched_ranks
 from dagefast.utils.validation import adding_notes, listed, require_real
 
 _LEAST_SECONDS = 1e-9  # a limit must be positive; this one asks for the least possible fit

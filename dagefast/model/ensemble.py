@@ -24,7 +24,7 @@ from dagefast.model.predictors import (
     rows_in_view,
 )
 from dagefast.model.views import GraphView, NodeViews, QueryViews
-from dagefast.ops.runtime.devices import kernel_threads
+from dagefast.ops.devices import kernel_threads
 from dagefast.store.schema import stored
 
 P = TypeVar("P")

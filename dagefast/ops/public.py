@@ -12,13 +12,13 @@ from torch import Tensor
 from dagefast.exceptions import InputError
 from dagefast.matrix import Matrix
 from dagefast.ops import inputs
+from dagefast.ops.devices import safe_after_fork
 from dagefast.ops.kernels import anchor_graph as anchor_kernel
 from dagefast.ops.kernels import knn as knn_kernel
 from dagefast.ops.kernels.fixed_point import fixed_point
 from dagefast.ops.kernels.graph_checksum import graph_checksum
 from dagefast.ops.kernels.normalize_graph import normalize_graph
 from dagefast.ops.kernels.power_iterations import Csr, power_iterations
-from dagefast.ops.runtime.devices import safe_after_fork
 from dagefast.utils.validation import as_input_error, require_integer, require_real
 
 _MAX_EXACT_INTEGER = 2**24  # float32 rounds some of the integers above it

@@ -6,12 +6,11 @@ from typing import Any, Self
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from dagefast.base import SemiSupervisedClassifier
+from dagefast.base import FitDescription, GraphDescription, SemiSupervisedClassifier
 from dagefast.core.context import Progress, fit_context
 from dagefast.core.labeled import LabeledSet
 from dagefast.core.labels import UNLABELED, encode_priors
 from dagefast.core.priors import with_class_weights
-from dagefast.description import FitDescription, GraphDescription
 from dagefast.diagnostics.calibration import Prediction
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import as_matrix

@@ -20,11 +20,11 @@ from dagefast.core.labeled import LabeledSet, assign_folds, rank_in_class
 from dagefast.graph.knn_graph import KNNGraph, RBFAffinity, unit_mass
 from dagefast.graph.neighbours import Neighbours, find_neighbours
 from dagefast.matrix import Matrix
+from dagefast.ops.dispatch import Operation, run_on
 from dagefast.ops.inputs import as_rows
 from dagefast.ops.kernels.fixed_point import fixed_point
 from dagefast.ops.kernels.power_iterations import power_iterations
-from dagefast.ops.runtime.dispatch import Operation, run_on
-from dagefast.ops.runtime.self_test import Arguments
+from dagefast.ops.self_test import Arguments
 from dagefast.pglearn.recipes import DEFAULT, Recipe
 
 _MAX_PAIRS = 2**18  # in the ranking loss; beyond it, the negatives are a sample of the rows

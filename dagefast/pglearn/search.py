@@ -23,7 +23,7 @@ from dagefast.encode.statistics import FeatureStatistics
 from dagefast.graph.knn_graph import RBFAffinity
 from dagefast.graph.neighbours import search_seconds
 from dagefast.matrix import Matrix
-from dagefast.ops.runtime.devices import CPU, moved_to, only_kernels_threaded
+from dagefast.ops.devices import CPU, moved_to, only_kernels_threaded
 from dagefast.pglearn.objective import Objective, ValidationSplit
 from dagefast.pglearn.recipes import DEFAULT, Recipe
 from dagefast.pglearn.starts import SAMPLERS, USUAL_K, Sampler, SearchSpace

@@ -19,8 +19,8 @@ from dagefast.encode.standardize import MIN_FEATURES_TO_NORMALIZE, L2Normalizer
 from dagefast.encode.statistics import FeatureStatistics, eta_squared
 from dagefast.graph.knn_graph import TINY, RBFAffinity
 from dagefast.matrix import Matrix
+from dagefast.ops.devices import moved_to
 from dagefast.ops.kernels.edge_distances import edge_distances
-from dagefast.ops.runtime.devices import moved_to
 from dagefast.pglearn.recipes import Recipe
 from dagefast.pglearn.trial import Candidates, TrialConfig
 

@@ -14,8 +14,8 @@ from dagefast.graph.classifier import GraphConfig
 from dagefast.graph.knn_graph import TINY
 from dagefast.graph.neighbours import Neighbours, find_neighbours, nearest_candidates, recall
 from dagefast.matrix import Matrix
+from dagefast.ops.devices import moved_to
 from dagefast.ops.kernels.knn import knn
-from dagefast.ops.runtime.devices import moved_to
 from dagefast.pglearn.objective import LossOnNeighbours, Objective
 
 _CANDIDATES = 32  # for each row

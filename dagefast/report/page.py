@@ -18,8 +18,7 @@ from matplotlib import rc_context
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
-from dagefast.base import SemiSupervisedClassifier
-from dagefast.description import FitDescription
+from dagefast.base import FitDescription, SemiSupervisedClassifier
 from dagefast.encode.cells import flattened
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import check_input

@@ -17,8 +17,8 @@ from dagefast.encode.encoder import Encoded
 from dagefast.encode.statistics import principal_components
 from dagefast.exceptions import InputError
 from dagefast.matrix import Matrix
+from dagefast.ops.devices import kernel_threads
 from dagefast.ops.kernels.knn import knn
-from dagefast.ops.runtime.devices import kernel_threads
 from dagefast.report.cards import shorten
 from dagefast.report.verdict import MIN_LABELS_FOR_RATE
 

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dagefast.base import SemiSupervisedClassifier
-from dagefast.description import DiagnosticsDescription
+from dagefast.base import DiagnosticsDescription, SemiSupervisedClassifier
 from dagefast.diagnostics.certificate import Certificate
 from dagefast.diagnostics.class_report import audited_labels, audited_report
 

@@ -1,4 +1,4 @@
-"""What is asked of the operating system: this process's rank and memory, and atomic writes."""
+"""What is asked of the operating system: memory, and files that are replaced in one step."""
 
 import ctypes
 import glob
@@ -8,26 +8,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
-
-from dagefast.exceptions import InputError
-
-_IMPORTED_IN = os.getpid()
-
-
-def is_forked() -> bool:
-    """Return whether this process is a fork of the one that imported dagefast."""
-    return os.getpid() != _IMPORTED_IN
-
-
-def launched_ranks() -> tuple[int, int]:
-    """Return this process's rank and the number of ranks, as torchrun sets them."""
-    rank, size = os.environ.get("RANK", "0"), os.environ.get("WORLD_SIZE", "1")
-    try:
-        return int(rank), int(size)
-    except ValueError:
-        message = f"RANK and WORLD_SIZE must be integers, not {rank!r} and {size!r}"
-        raise InputError(message) from None
-
 
 # A container's limit, and its use that cannot be reclaimed: cgroup v2, and v1.
 _CGROUPS = (

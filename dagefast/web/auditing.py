@@ -8,7 +8,7 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from dagefast.auto.estimator import AutoLabeler
-from dagefast.core.guarantee import Guarantee
+from dagefast.core import Guarantee
 from dagefast.diagnostics.certificate import Forecast
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder

@@ -17,7 +17,7 @@ from typing import Any, cast
 import numpy as np
 
 from dagefast.auto.estimator import AutoLabeler
-from dagefast.core.guarantee import Guarantee
+from dagefast.core import Guarantee
 from dagefast.encode.inputs import is_mapped
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder

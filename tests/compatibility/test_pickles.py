@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from dagefast import DAGE, AutoLabeler, InputError, LabeledKFold, PGLearn, load
-from dagefast.store import migrations, moved, schema
+from dagefast.store import TAGS_BY_MODULE, migrations, schema
 from tests.compatibility.kept import KEPT, VERSIONS, assert_same_outputs
 from tests.compatibility.models.make import MODELS, ROWS, Y, new_rows, outputs
 
@@ -41,7 +41,7 @@ def test_a_pickle_opens_in_a_process_that_has_imported_nothing(python):
 
 
 def test_every_module_path_of_the_first_release_leads_to_its_class():
-    for module, tags in moved.TAGS_BY_MODULE.items():
+    for module, tags in TAGS_BY_MODULE.items():
         for tag in tags:
             assert getattr(import_module(module), tag) is schema.class_for(tag)
 

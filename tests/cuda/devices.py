@@ -9,8 +9,8 @@ from functools import cache
 
 import torch
 
-from dagefast.ops.runtime import dispatch
-from dagefast.ops.runtime.devices import CPU, moved_to
+from dagefast.ops import dispatch
+from dagefast.ops.devices import CPU, moved_to
 from tests import tools
 
 

@@ -12,7 +12,7 @@ from dagefast import DAGE, AutoLabeler, PGLearn
 from dagefast.dage.runtime import backend_for
 from dagefast.dage.trainer import Trainer
 from dagefast.encode.encoder import Encoder
-from dagefast.ops.runtime import dispatch
+from dagefast.ops import dispatch
 from tests.samples import digits
 
 

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from dagefast import info, ops
-from dagefast.ops.runtime import dispatch
-from dagefast.ops.runtime.devices import explaining_lack_of_memory
+from dagefast.ops import dispatch
+from dagefast.ops.devices import explaining_lack_of_memory
 from tests import tools
 from tests.cuda.devices import EmulatedGpu
 

@@ -13,10 +13,10 @@ import torch
 from dagefast.core.labeled import LabeledSet
 from dagefast.graph.knn_graph import RBFAffinity
 from dagefast.graph.neighbours import find_neighbours
+from dagefast.ops import dispatch
 from dagefast.ops.inputs import as_rows
 from dagefast.ops.kernels.knn import KnnIndex
-from dagefast.ops.runtime import dispatch
-from dagefast.ops.runtime.self_test import calls
+from dagefast.ops.self_test import calls
 from dagefast.pglearn.objective import LossOnNeighbours, Objective, ValidationSplit
 from dagefast.pglearn.recipes import DEFAULT
 from tests.cuda import devices

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from dagefast import AutoLabeler, PGLearn
 from dagefast.base import SemiSupervisedClassifier
-from dagefast.ops.runtime.dispatch import Operation
+from dagefast.ops.dispatch import Operation
 from tests import tools
 from tests.cuda.devices import EmulatedGpu, emulated_launches, emulated_module
 from tests.cuda.second_device import DEVICE, SecondDevice, is_remote, tensors_in

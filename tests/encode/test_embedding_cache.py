@@ -17,7 +17,7 @@ from dagefast.core.context import no_progress
 from dagefast.encode import embedder
 from dagefast.encode.embedder import Embedder
 from dagefast.encode.networks import identify
-from dagefast.ops.runtime.devices import CPU
+from dagefast.ops.devices import CPU
 
 GOLDEN = Path(__file__).parent / "embedding_cache"
 COMMIT = "0123456789abcdef0123456789abcdef01234567"

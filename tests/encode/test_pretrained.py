@@ -13,7 +13,7 @@ from dagefast import InputError
 from dagefast.core.context import no_progress
 from dagefast.encode.embedder import Embedder
 from dagefast.encode.networks import identify
-from dagefast.ops.runtime.devices import CPU
+from dagefast.ops.devices import CPU
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "card", "lost", "app", "query", ":"]
 TEXTS = ["lost card", "app", "card app lost app card lost lost app card"]

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
+from dagefast.ops.devices import only_kernels_threaded
 from dagefast.ops.kernels.convolve import convolve
-from dagefast.ops.runtime.devices import only_kernels_threaded
 
 
 def sample(n, height, width, c, k, dtype=torch.float64):

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dagefast import InputError, ops
-from dagefast.ops.runtime import dispatch
-from dagefast.ops.runtime.devices import only_kernels_threaded
-from dagefast.ops.runtime.self_test import calls
+from dagefast.ops import dispatch
+from dagefast.ops.devices import only_kernels_threaded
+from dagefast.ops.self_test import calls
 from tests.tools import ROOT
 
 OPS = torch.ops.dagefast

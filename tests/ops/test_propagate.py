@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from dagefast import InputError, ops
-from dagefast.ops.runtime import dispatch
-from dagefast.ops.runtime.devices import only_kernels_threaded
+from dagefast.ops import dispatch
+from dagefast.ops.devices import only_kernels_threaded
 
 PAIR = sp.csr_array([[0.0, 2.0], [2.0, 0.0]])
 

@@ -11,10 +11,10 @@ from dagefast.core.labeled import LabeledSet
 from dagefast.graph import knn_graph
 from dagefast.graph.knn_graph import KNNGraph, RBFAffinity
 from dagefast.graph.neighbours import find_neighbours
+from dagefast.ops import dispatch
+from dagefast.ops.devices import only_kernels_threaded
 from dagefast.ops.inputs import as_rows
 from dagefast.ops.kernels import edge_distances, fixed_point, normalize_graph, power_iterations
-from dagefast.ops.runtime import dispatch
-from dagefast.ops.runtime.devices import only_kernels_threaded
 from dagefast.pglearn import objective
 from dagefast.pglearn.objective import ValidationSplit, ranking_loss
 from dagefast.pglearn.recipes import RECIPES

@@ -10,8 +10,8 @@ from dagefast import DAGE, AutoLabeler, PGLearn, ops
 from dagefast.encode.standardize import Standardizer
 from dagefast.graph import neighbours
 from dagefast.model import ensemble
+from dagefast.ops.devices import only_kernels_threaded
 from dagefast.ops.inputs import as_rows
-from dagefast.ops.runtime.devices import only_kernels_threaded
 from dagefast.utils import system
 from tests.command import dagefast, record
 from tests.samples import accuracy, clusters, digits, hide_labels

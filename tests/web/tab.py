@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dagefast.core.guarantee import Guarantee
+from dagefast.core import Guarantee
 from dagefast.io.options import ReadOptions
 from dagefast.io.reading import read_input
 from dagefast.jobs.config import TrainConfig

@@ -22,7 +22,7 @@ from dagefast.model.predictors import (
     linear_scores,
 )
 from dagefast.model.views import FeatureView
-from dagefast.ops.runtime.devices import moved_to, on_host_if_small
+from dagefast.ops.devices import moved_to, on_host_if_small
 
 _ROWS_FOR_BANDWIDTH = 200
 

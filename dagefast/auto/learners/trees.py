@@ -17,7 +17,7 @@ from dagefast.auto.stacking import Scores
 from dagefast.core.priors import balance
 from dagefast.model.predictors import MAX_TREE_DEPTH, ForestPredictor, Trees, dense_columns
 from dagefast.model.views import GraphView
-from dagefast.ops.runtime.devices import moved_to
+from dagefast.ops.devices import moved_to
 
 # These bound a tree's time, and the size of its leaves' probabilities.
 _MAX_LABELS = 2000

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dagefast.matrix import row_blocks
-from dagefast.ops.runtime.dispatch import register
+from dagefast.ops.dispatch import register
 
 
 def _unit_rows(x: Tensor) -> tuple[Tensor, Tensor]:

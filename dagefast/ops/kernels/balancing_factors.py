@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from dagefast.ops.runtime.dispatch import register
+from dagefast.ops.dispatch import register
 
 _ITERATIONS = 30
 # These floors keep an empty row or column from a division by zero. csrc/common repeats them.

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.grad import conv2d_input, conv2d_weight
 
-from dagefast.ops.runtime.dispatch import register
+from dagefast.ops.dispatch import register
 
 
 def convolve_twin(x: Tensor, weights: Tensor, pool: bool) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dagefast.matrix import Matrix, row_blocks
-from dagefast.ops.runtime.dispatch import register
+from dagefast.ops.dispatch import register
 
 Parts = list[Tensor]  # `Matrix.parts`
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from dagefast.matrix import Matrix
+from dagefast.ops.dispatch import register
 from dagefast.ops.kernels.power_iterations import Csr, edge_products
-from dagefast.ops.runtime.dispatch import register
 
 # Conjugate gradients gain a bit of accuracy in at most about sqrt(condition number) steps.
 _FLOAT64_BITS = 53

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from dagefast.matrix import row_of_each_entry
+from dagefast.ops.dispatch import register
 from dagefast.ops.kernels.random import mix, shift
-from dagefast.ops.runtime.dispatch import register
 
 
 def graph_checksum_twin(indptr: Tensor, columns: Tensor, weights: Tensor) -> Tensor:

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from dagefast.matrix import Matrix, row_blocks
+from dagefast.ops.devices import current_stream
+from dagefast.ops.dispatch import Operation, register, run_on
 from dagefast.ops.kernels.edge_distances import (
     Parts,
     distance_gradients,
     edge_distances_twin,
     for_parts,
 )
-from dagefast.ops.runtime.devices import current_stream
-from dagefast.ops.runtime.dispatch import Operation, register, run_on
-from dagefast.ops.runtime.self_test import Arguments, for_self_test
+from dagefast.ops.self_test import Arguments, for_self_test
 
 
 def knn_twin(x: Parts, queries: Parts, weights: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dagefast.ops.runtime.dispatch import register
+from dagefast.ops.dispatch import register
 
 
 class EdgeList(NamedTuple):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dagefast.matrix import row_of_each_entry
-from dagefast.ops.runtime.dispatch import register
+from dagefast.ops.dispatch import register
 
 
 def _inverse_root_degrees(indptr: Tensor, weights: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dagefast.matrix import Matrix, row_blocks, row_of_each_entry
-from dagefast.ops.runtime.dispatch import register
+from dagefast.ops.dispatch import register
 
 Csr = list[Tensor]  # [indptr, columns, values] of a symmetric (n, n) matrix
 

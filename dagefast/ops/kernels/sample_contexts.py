@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dagefast.ops.dispatch import register
 from dagefast.ops.kernels.random import uniform
-from dagefast.ops.runtime.dispatch import register
 
 
 def sample_contexts_twin(

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from dagefast.matrix import Matrix, row_of_each_entry
+from dagefast.ops.dispatch import register
 from dagefast.ops.kernels.random import uniform
-from dagefast.ops.runtime.dispatch import register
 
 
 class SparseBatch(NamedTuple):

@@ -6,7 +6,7 @@ Valpola, 2017).
 
 from torch import Tensor
 
-from dagefast.ops.runtime.dispatch import register
+from dagefast.ops.dispatch import register
 
 
 def update_teacher_twin(

@@ -19,10 +19,10 @@ import torch  # before `load`, so that the CPU's module shares torch's OpenMP po
 from torch import Tensor
 
 from dagefast.exceptions import InputError
-from dagefast.ops.runtime import self_test
-from dagefast.ops.runtime.devices import CPU, explaining_lack_of_memory, kernel_threads, moved_to
-from dagefast.ops.runtime.self_test import Arguments
-from dagefast.utils.system import is_forked
+from dagefast.ops import self_test
+from dagefast.ops.devices import CPU, explaining_lack_of_memory, kernel_threads, moved_to
+from dagefast.ops.self_test import Arguments
+from dagefast.utils import is_forked
 
 Rule = Callable[..., Any]
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from dagefast.utils.system import is_forked
+from dagefast.utils import is_forked
 
 V = TypeVar("V")
 
