@@ -3,7 +3,6 @@
 import math
 import operator
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -17,6 +16,7 @@ from torch import Tensor
 from dagefast.auto import learners, weak_labels
 from dagefast.auto.diagnose import Solution, caveats, diagnose
 from dagefast.auto.learners import learned_graph
+from dagefast.auto.learners.graphs import graph_fractions
 from dagefast.auto.prepare import Learned, Nodes, Prepared, TrainingRows, prepare
 from dagefast.auto.problem import Learner, Problem, Round, require_rows
 from dagefast.auto.settings import Recipe, Settings
@@ -40,7 +40,7 @@ from dagefast.encode.inputs import as_matrix
 from dagefast.graph.neighbours import APPROXIMATE_FROM
 from dagefast.model.ensemble import NOVELTY_VIEWS, Ensemble, RawPrediction
 from dagefast.model.model import Model
-from dagefast.model.predictors import AllRowsView, KNNPredictor
+from dagefast.model.predictors import AllRowsView
 from dagefast.model.views import NodeViews
 from dagefast.ops.devices import moved_to
 from dagefast.utils.system import require_memory
@@ -321,10 +321,7 @@ def _view_for_all_rows(ensemble: Ensemble, n: int) -> AllRowsView:
     """
     if ensemble.views.index("shaped").rows.is_sparse:
         return "shaped" if n < APPROXIMATE_FROM else "whitened"
-    fractions: dict[str, float] = defaultdict(float)
-    for member in ensemble.members:
-        if isinstance(member.predictor, KNNPredictor):
-            fractions[member.predictor.view] += member.fraction
+    fractions = graph_fractions(ensemble.members)
     return "whitened" if fractions["whitened"] > fractions["shaped"] else "narrow"
 
 

@@ -52,7 +52,7 @@ class Recipe:
     # The gain grows with that error, with the graphs' part of the weight, and with the columns:
     # among a few, the other learners find those that matter.
     columns_for_half_gain: int = 100
-    min_removable_error: float = 0.0125
+    min_removable_error: float = 0.01
     # Learning's time grows with a row's values, and its gain no longer does. Wider rows, such as a
     # cell's genes, must promise more in proportion. Images of 32 x 32 in colour are below this.
     costly_row_values: int = 4000
@@ -76,6 +76,8 @@ class Recipe:
     # The base learners.
     # Labels are few, so each must travel far.
     spreading_mu: float = 0.99
+    # Its prior weight, where a learner's is 1: Poisson learning repeats much of it.
+    spreading_prior: float = 0.6
     # Poisson learning's potentials have no scale. At unit length, this makes them logits.
     poisson_scale: float = 4
     # Predictions cover every node, so they need to travel less far than labels.

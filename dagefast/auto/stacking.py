@@ -25,7 +25,7 @@ _MAX_NODES_TO_COMPARE = 2000  # evenly spaced
 # Where one learner cuts the graph cleanly, as between two rings, any that cuts more than this
 # multiple of its edges has missed the clusters.
 _MAX_CUT_RATIO = 3
-_PRIOR_EXPONENT = 1.5  # with less, rings are lost; with more, some tables
+_PRIOR_EXPONENT = 1.3  # with less, rings are lost; with more, some tables
 
 
 @dataclass(frozen=True)

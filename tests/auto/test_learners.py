@@ -31,6 +31,7 @@ from tests.auto.problems import RECIPE, fits_of, problem_of
 from tests.samples import clusters, hide_labels
 
 BY_KEY = {
+    "spreading shaped": graphs.spreading,
     "poisson shaped": graphs.poisson_shaped,
     "poisson whitened": graphs.poisson_whitened,
     "logistic": supervised.logistic,
@@ -188,6 +189,7 @@ def relevance(data):
 
 # Each with the largest error of a probability that our solvers' tolerances allow.
 REFERENCES = {
+    "spreading shaped": (lambda data: normalized(spread(data, "shaped")), 1e-3),
     "poisson shaped": (lambda data: poisson(data, "shaped"), 5e-3),
     "poisson whitened": (lambda data: poisson(data, "whitened"), 5e-3),
     "logistic": (logistic, 0.07),  # it stops early; a test below lets it converge

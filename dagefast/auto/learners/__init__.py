@@ -22,6 +22,7 @@ LEARNERS = (
     trees.random_forest,
     trees.tree_neighbours,
     supervised.quadratic_discriminant,
+    graphs.spreading,
     graphs.poisson_shaped,
     graphs.poisson_whitened,
     supervised.logistic,

@@ -1,5 +1,7 @@
 """Learners that spread labels over the views' graphs."""
 
+from collections import defaultdict
+
 from torch import Tensor
 
 from dagefast.auto.learners.supervised import kernel_ridge
@@ -12,15 +14,25 @@ from dagefast.graph.propagation import (
     solve_for_fits,
     spread_labels,
 )
+from dagefast.model.ensemble import Member
 from dagefast.model.predictors import KNNPredictor
 from dagefast.model.views import GraphView
 
 _TOLERANCE = 1e-3  # of a solve whose result is sharpened anyway
+_SMOOTHED = "the graphs' labels, sharpened and smoothed"
+
+
+@learner()
+def spreading(problem: Problem) -> list[Scores]:
+    """Fit label spreading (Zhou, Bousquet, Lal, Weston and Schölkopf, 2004) in the shaped view."""
+    title = f"spreading over rows {problem.prepared.transformer.names['shaped']}"
+    proba = scores_to_proba(_spread(problem, "shaped"))
+    return [on_graph(problem, title, "shaped", proba, problem.recipe.spreading_prior)]
 
 
 @learner()
 def poisson_shaped(problem: Problem) -> list[Scores]:
-    """Fit Poisson learning (Calder, Cook, Thorpe and Slepčev, 2020) in the shaped view."""
+    """Fit Poisson learning (Calder, Cook, Thorpe and Slepčev, 2020) from the same solve."""
     title = f"Poisson learning over rows {problem.prepared.transformer.names['shaped']}"
     return [on_graph(problem, title, "shaped", _poisson(problem, "shaped"))]
 
@@ -40,8 +52,7 @@ def smoothed_consensus(problem: Problem) -> list[Scores]:
     for _ in range(recipe.refined_graph_rounds):
         source = _sharpen(problem, scores, recipe.smoothing_power).mul_(roots)
         scores = solve_for_fits(graph.p, source, recipe.smoothing_mu, _TOLERANCE).clamp_(min=1e-12)
-    title = "the graphs' labels, sharpened and smoothed"
-    return [on_graph(problem, title, "shaped", normalize_classes_(scores))]
+    return [on_graph(problem, _SMOOTHED, "shaped", normalize_classes_(scores))]
 
 
 @learner(applies=lambda problem: problem.weak.proba is not None)
@@ -64,6 +75,15 @@ def on_graph(
     return problem.scores(title, proba, KNNPredictor(view, proba[0].T.contiguous()), prior)
 
 
+def graph_fractions(members: list[Member]) -> dict[GraphView, float]:
+    """Return the stacking weight that each view's graph has earned on its own."""
+    fractions: dict[GraphView, float] = defaultdict(float)
+    for member in members:
+        if isinstance(member.predictor, KNNPredictor) and member.title != _SMOOTHED:
+            fractions[member.predictor.view] += member.fraction
+    return fractions
+
+
 @shared
 def consensus(problem: Problem) -> Tensor:
     """Return a product of experts: spreading in two views, and a weaker kernel regression."""
@@ -82,7 +102,6 @@ def with_given_labels(problem: Problem, proba: Tensor) -> Tensor:
 
 @shared
 def _spread(problem: Problem, view: GraphView) -> Tensor:
-    """Return the scores of label spreading (Zhou, Bousquet, Lal, Weston and Schölkopf, 2004)."""
     graph = problem.prepared.graphs[view]
     return spread_labels(graph, problem.validation, problem.recipe.spreading_mu)
 

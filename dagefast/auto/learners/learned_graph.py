@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn import functional as F
 
-from dagefast.auto.learners.graphs import on_graph
+from dagefast.auto.learners.graphs import graph_fractions, on_graph
 from dagefast.auto.learners.supervised import kernel_ridge, relevance_scores
 from dagefast.auto.prepare import Prepared
 from dagefast.auto.problem import Problem, Round, learner, shared
@@ -25,7 +25,6 @@ from dagefast.core.labeled import NO_FOLD, CrossValidation, subsample
 from dagefast.graph.classifier import ConfiguredGraph, GraphClassifier, PrunedGraph
 from dagefast.graph.knn_graph import unit_mass
 from dagefast.graph.propagation import scores_to_proba, spread_in_folds
-from dagefast.model.predictors import KNNPredictor
 from dagefast.pglearn import recipes
 from dagefast.pglearn.objective import ranking_loss
 from dagefast.pglearn.search import choose_mu, search_graph
@@ -93,7 +92,7 @@ def promises_gain(problem: Problem) -> bool:
     if expected_error < recipe.min_error_to_learn:
         return False
 
-    of_graphs = sum(each.fraction for each in members if isinstance(each.predictor, KNNPredictor))
+    of_graphs = sum(graph_fractions(members).values())
     by_columns = rows.n_features / (rows.n_features + recipe.columns_for_half_gain)
     cost = max(1, rows.values.numel() / len(rows) / recipe.costly_row_values)
     if expected_error * of_graphs * by_columns / cost >= recipe.min_removable_error:
