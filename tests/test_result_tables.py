@@ -20,8 +20,7 @@ from bench.tables import PAGES, Table
 
 BLOCK = re.compile(r"<!-- table: (\S+) -->\n(.*?)<!-- end of table: \1 -->", re.S)
 EXEMPT_TABLE = re.compile(r"<!-- no measured figures -->\n\n(?:\|.*\n)+")
-RESULTS = sorted(page for page in PAGES.glob("*.md") if page.name != "derivation.md")
-NOT_YET_MEASURED = {("whole-fits.md", "fits"), ("whole-fits.md", "waits")}
+RESULTS = sorted(PAGES.glob("*.md"))
 
 
 def test_each_block_has_one_table_of_a_suite_and_each_table_has_its_block():
@@ -35,8 +34,6 @@ def test_each_block_has_one_table_of_a_suite_and_each_table_has_its_block():
     for page in RESULTS:
         for name, content in BLOCK.findall(page.read_text(encoding="utf-8")):
             found.append((page.name, name))
-            if not content and found[-1] in NOT_YET_MEASURED:
-                continue
             parts = re.fullmatch(r"\n(?:\|.*\n){3,}\nCommand: `(.+)`\. Machine: .+\.\n\n", content)
             assert parts, f"{name} in {page.name} is not a table above its command and machine"
             assert parts[1] == declared.get(found[-1])

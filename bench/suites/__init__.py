@@ -15,6 +15,7 @@ SUITES: dict[str, str | None] = {
     "quick": None,
     "fits": "whole-fits.md",
     "accuracy": "auto.md",
+    "ablation": "ablation.md",
     "trust": "diagnostics.md",
     "labeling": "labeling.md",
     "readers": "files.md",

@@ -154,7 +154,7 @@ def solve(
         last += each.fit(replace(problem, stack=stacked, context=next(steps)))
         raw = raw._replace(reached=raw.reached | each.reaches_all)
     if len(last) > 1:
-        stacked = stack(last, labeled, recipe.last_prior_weight_sum, recipe.prior_strength)
+        stacked = stack(last, labeled, recipe.last_prior_weight_sum, recipe.last_prior_strength)
 
     if is_plain and learned is None and problem.kept:
         groups = torch.arange(rows.n_rows) if rows.inputs.groups is None else rows.inputs.groups
