@@ -149,7 +149,7 @@ class Recipe:
     # About how many labels the prior weights count for. A handful must not overturn them.
     prior_strength: float = 4.0
     # In the last round fewer: its few weights are soon known, and a given graph may be of no use.
-    last_prior_strength: float = 2.0
+    last_prior_strength: float = 3.0
 
     # The learners on all rows. Their prior weights are multiples of the stack's before them.
     # The graph of all rows is denser than the sample's, but is one model.

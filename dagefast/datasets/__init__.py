@@ -22,6 +22,8 @@ import scipy.sparse as sp
 
 from dagefast.exceptions import InputError
 
+__all__ = ["NAMES", "Dataset", "read_dataset"]
+
 Split = tuple[np.ndarray, np.ndarray]  # images, classes
 
 _CIFAR_URL = "https://www.cs.toronto.edu/~kriz"
