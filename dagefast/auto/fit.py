@@ -260,13 +260,15 @@ def _fit_side_by_side(
 ) -> tuple[dict[str, Scores], Scores, Tensor]:
     """Return the learners' scores, the supervised ones' stack, and the features of novelty."""
     graphs = [problem.prepared.graphs[view] for view in NOVELTY_VIEWS]
-    tasks: list[partial[Any]] = [partial(distance_features, graphs, problem.validation)]
-    tasks += [partial(each.fit, problem) for each in first]
+    tasks: list[partial[Any]] = [partial(each.fit, problem) for each in first]
+    tasks.append(partial(distance_features, graphs, problem.validation))
     with thread_pool(context, problem.priors.device, report=True) as parallel_map:
-        distances, *results = parallel_map(operator.call, tasks)
+        *results, distances = parallel_map(operator.call, tasks)
     pairs = zip(first, results, strict=True)
     supervised = [scores for each, found in pairs if each.is_supervised for scores in found]
-    return _by_title(chain(*results)), _stack_on_nodes(supervised, problem), distances
+    labeled, recipe = problem.validation.labeled, problem.recipe
+    baseline = stack(supervised, labeled, recipe.prior_weight_sum, recipe.prior_strength)
+    return _by_title(chain(*results)), baseline, distances
 
 
 def _by_title(found: Iterable[Scores]) -> dict[str, Scores]:

@@ -80,6 +80,8 @@ class Recipe:
     spreading_prior: float = 0.6
     # Poisson learning's potentials have no scale. At unit length, this makes them logits.
     poisson_scale: float = 4
+    # Its prior weight in the whitened view, whose graph no other learner has.
+    whitened_poisson_prior: float = 1.6
     # Predictions cover every node, so they need to travel less far than labels.
     smoothing_mu: float = 0.9
     # The powers that sharpen pseudo-labels: before each smoothing, and of the graphs' consensus,
@@ -152,8 +154,8 @@ class Recipe:
     last_prior_strength: float = 3.0
 
     # The learners on all rows. Their prior weights are multiples of the stack's before them.
-    # The graph of all rows is denser than the sample's, but is one model.
-    all_rows_prior: float = 1
+    # The graph of all rows is denser than the sample's, and as a rule earns most of the weight.
+    all_rows_prior: float = 2
     # DAGE has edges or images that no other learner can use.
     network_prior: float = 3
     # A user has chosen their classifier for a reason. Of m, each gets 1 / sqrt(m) of this.

@@ -18,9 +18,9 @@ from dagefast.auto.learners import (
 
 # Within a round they start in this order: the slowest first, so that no thread is left waiting.
 LEARNERS = (
-    learned_graph.start,
-    trees.random_forest,
     trees.tree_neighbours,
+    trees.random_forest,
+    learned_graph.start,
     supervised.quadratic_discriminant,
     graphs.spreading,
     graphs.poisson_shaped,

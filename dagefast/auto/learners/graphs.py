@@ -40,8 +40,8 @@ def poisson_shaped(problem: Problem) -> list[Scores]:
 @learner()
 def poisson_whitened(problem: Problem) -> list[Scores]:
     """Fit it in the whitened view."""
-    title = "Poisson learning over whitened rows"
-    return [on_graph(problem, title, "whitened", _poisson(problem, "whitened"))]
+    title, prior = "Poisson learning over whitened rows", problem.recipe.whitened_poisson_prior
+    return [on_graph(problem, title, "whitened", _poisson(problem, "whitened"), prior)]
 
 
 @learner()
