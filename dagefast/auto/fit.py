@@ -260,10 +260,11 @@ def _fit_side_by_side(
 ) -> tuple[dict[str, Scores], Scores, Tensor]:
     """Return the learners' scores, the supervised ones' stack, and the features of novelty."""
     graphs = [problem.prepared.graphs[view] for view in NOVELTY_VIEWS]
-    tasks: list[partial[Any]] = [partial(each.fit, problem) for each in first]
-    tasks.append(partial(distance_features, graphs, problem.validation))
+    # On wide rows the distances take longest, so they start first.
+    tasks: list[partial[Any]] = [partial(distance_features, graphs, problem.validation)]
+    tasks += [partial(each.fit, problem) for each in first]
     with thread_pool(context, problem.priors.device, report=True) as parallel_map:
-        *results, distances = parallel_map(operator.call, tasks)
+        distances, *results = parallel_map(operator.call, tasks)
     pairs = zip(first, results, strict=True)
     supervised = [scores for each, found in pairs if each.is_supervised for scores in found]
     labeled, recipe = problem.validation.labeled, problem.recipe

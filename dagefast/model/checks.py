@@ -154,6 +154,7 @@ def _check_encoder(encoder: Encoder, max_features: int) -> None:
         and all(type(c.width) is int and c.width >= 0 for c in columns)
         and all(c.width == 0 for c in columns if not c.is_block)
         and all(c.vocabulary is None for c in columns if c.kind in ("vector", "category"))
+        and all(c.width > 0 for c in columns if c.kind == "vector")
         and all(c.kind != "parts" or (c.categories and not c.vocabulary) for c in columns)
         and all(
             math.isfinite(c.offset + c.weight + c.hour_weight + c.weekday_weight) for c in columns

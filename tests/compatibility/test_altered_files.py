@@ -88,6 +88,12 @@ def test_packed_rows_that_do_not_fit(tmp_path, name, field, value):
     assert_damaged(tmp_path / "m", content, tensors, version=7)
 
 
+def test_a_category_that_claims_to_be_a_vector(tmp_path):
+    content, tensors, _ = tensor_file.read(KEPT / "v7-auto.dagefast", "model", 7)
+    next(each for each in find(content, "Column") if each["kind"] == "category")["kind"] = "vector"
+    assert_damaged(tmp_path / "m", content, tensors, "columns", version=7)
+
+
 def test_few_values_do_not_unpack_to_a_huge_matrix(tmp_path):
     content, tensors, _ = tensor_file.read(KEPT / "v7-sparse.dagefast", "model", 7)
     next(find(content, "PackedMatrix")).update(is_dense=True, n_features=10**9)
