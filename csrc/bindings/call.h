@@ -13,7 +13,7 @@ namespace dagefast::bindings {
 
 // Raise it, and _INTERFACE in dagefast/ops/dispatch.py, whenever a signature in this folder
 // changes.
-constexpr int kInterface = 7;
+constexpr int kInterface = 8;
 
 // Python makes one for each call: it says where the kernel runs, and holds the copies of inputs.
 template <class Where>
@@ -235,6 +235,25 @@ class Call {
     });
   }
 
+  // parts: (roots, feature, threshold, children).
+  void tree_leaves(Object x, List parts, int64_t depth, Object out) {
+    const auto rows = read_.matrix<float>(x, "x", kAny, kAny);
+    const auto [roots, count] = read_.array<const int32_t>(parts[0], "roots", {kAny});
+    const auto children = read_.matrix<int32_t>(parts[3], "children", kAny, 2);
+    const int64_t nodes = children.rows;
+    const Trees trees{roots,
+                      read_.vector<int32_t>(parts[1], "feature", nodes),
+                      read_.vector<float>(parts[2], "threshold", nodes),
+                      children.data,
+                      count[0],
+                      (nodes + count[0]) / 2,
+                      depth};
+    read_.require_below(roots, trees.count, nodes, "roots");
+    read_.require_below(trees.feature, nodes, rows.cols, "feature");
+    read_.require_below(trees.children, 2 * nodes, nodes, "children");
+    run(table_.tree_leaves, rows, trees, read_.output<int32_t>(out, {trees.count, rows.rows}));
+  }
+
  protected:
   template <class T, class Kernel, class View>
   void run_knn(Kernel kernel, View view, List x, List queries, Object weights, int64_t k,
@@ -316,7 +335,8 @@ py::class_<Device> define_kernels(py::module_& module) {
       .def("sample_contexts", &Device::sample_contexts)
       .def("update_teacher", &Device::update_teacher)
       .def("sparse_product", &Device::sparse_product)
-      .def("sparse_product_gradient", &Device::sparse_product_gradient);
+      .def("sparse_product_gradient", &Device::sparse_product_gradient)
+      .def("tree_leaves", &Device::tree_leaves);
 }
 
 }  // namespace dagefast::bindings

@@ -45,7 +45,52 @@ class CpuCall : public Call<int> {
     });
   }
 
+  // out: (roots, feature, threshold, children), with room for the most nodes. Returns the number of
+  // leaves.
+  int64_t grow_trees(Object x, Object classes, Object weights, Object key, int64_t tries,
+                     bool at_random, int64_t max_leaves, int64_t max_depth, List out) {
+    constexpr int64_t kMaxWeight = 1 << 16;
+    const auto rows = read_.matrix<float>(x, "x", kAny, kAny);
+    const auto seen = read_.matrix<int32_t>(weights, "weights", kAny, rows.rows);
+    const int64_t* codes = read_.vector<int64_t>(classes, "classes", rows.rows);
+    require(rows.rows * rows.cols * seen.rows > 0, "x or weights", "is empty");
+    require(std::is_sorted(codes, codes + rows.rows), "classes", "must ascend");
+    require(max_leaves > 0 && max_leaves <= kMaxExtent / 2 / seen.rows, "max_leaves", "is out of range");
+    read_.require_below(seen.data, seen.rows * seen.cols, kMaxWeight, "weights");
+    const int64_t room = seen.rows * (2 * max_leaves - 1);
+    int64_t leaves = 0;
+    run(set_.forest.grow_trees,
+        TreeTraining{rows, codes, seen, read_.vector<int64_t>(key, "key", 2), tries, at_random,
+                     max_leaves, max_depth},
+        GrownTrees{read_.output<int32_t>(out[0], {seen.rows}), read_.output<int32_t>(out[1], {room}),
+                   read_.output<float>(out[2], {room}), read_.output<int32_t>(out[3], {room, 2}),
+                   &leaves});
+    return leaves;
+  }
+
+  void mean_over_leaves(Object leaves, int64_t groups, Object values, Object out) {
+    const auto of_leaves = read_.matrix<float>(values, "values", kAny, kAny);
+    const auto found = grouped_leaves(leaves, groups, of_leaves.rows);
+    run(set_.forest.mean_over_leaves, found, groups, of_leaves,
+        read_.output<float>(out, {groups, found.cols, of_leaves.cols}));
+  }
+
+  void mean_within_leaves(Object leaves, int64_t count, Object values, Object out) {
+    const auto [of_rows, shape] = read_.array<const float>(values, "values", {kAny, kAny, kAny});
+    const auto found = grouped_leaves(leaves, shape[0], count);
+    require(shape[1] == found.cols, "values", "has the wrong shape");
+    run(set_.forest.mean_within_leaves, found, shape[0], of_rows,
+        Matrix<float>{read_.output<float>(out, {count, shape[2]}), count, shape[2]});
+  }
+
  private:
+  Matrix<const int32_t> grouped_leaves(Object leaves, int64_t groups, int64_t count) {
+    const auto found = read_.matrix<int32_t>(leaves, "leaves", kAny, kAny);
+    require(groups > 0 && found.rows % groups == 0, "groups", "must divide the trees");
+    read_.require_below(found.data, found.rows * found.cols, count, "leaves");
+    return found;
+  }
+
   // Calls body(kernels, the maps of x, T{}) for the floating-point type T of x.
   template <class Body>
   void with_convolution(Object x, const Body& body) {
@@ -80,7 +125,10 @@ PYBIND11_MODULE(_dagefast_cpu, module) {
   define_kernels<CpuCall>(module)
       .def(py::init<const cpu::InstructionSet&, int>())
       .def("convolve", &CpuCall::convolve)
-      .def("convolve_gradient", &CpuCall::convolve_gradient);
+      .def("convolve_gradient", &CpuCall::convolve_gradient)
+      .def("grow_trees", &CpuCall::grow_trees)
+      .def("mean_over_leaves", &CpuCall::mean_over_leaves)
+      .def("mean_within_leaves", &CpuCall::mean_within_leaves);
 }
 
 }  // namespace dagefast::bindings

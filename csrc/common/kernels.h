@@ -9,6 +9,7 @@
 #include "common/contexts.h"
 #include "common/held_out_loss.h"
 #include "common/sparse_batch.h"
+#include "common/trees.h"
 #include "common/views.h"
 
 namespace dagefast {
@@ -117,6 +118,8 @@ template <class Where>
 struct KernelTable {
   Kernels<float, Where> f32;
   Kernels<double, Where> f64;
+  // out[tree, i] = the leaf of row i. Trees are in float32 alone.
+  void (*tree_leaves)(Matrix<const float> x, Trees trees, int32_t* out, Where);
 };
 
 }  // namespace dagefast

@@ -8,24 +8,22 @@
 #include "cpu/edge_products.h"
 #include "cpu/fixed_point.h"
 #include "cpu/graph_checksum.h"
+#include "cpu/grow_trees.h"
 #include "cpu/held_out_loss.h"
 #include "cpu/knn.h"
 #include "cpu/knn_graph.h"
+#include "cpu/leaf_means.h"
 #include "cpu/normalize_graph.h"
 #include "cpu/power_iterations.h"
 #include "cpu/sample_contexts.h"
 #include "cpu/sparse_product.h"
+#include "cpu/tree_leaves.h"
 #include "cpu/update_teacher.h"
 
 #define DAGEFAST_TABLE(name) DAGEFAST_TABLE_NAMED(name)
-#define DAGEFAST_TABLE_NAMED(name)                             \
-  extern const InstructionSet table_##name;                    \
-  constexpr InstructionSet table_##name = {                    \
-      {name::kernels<float>(), name::kernels<double>()},       \
-      #name,                                                   \
-      name::knn_graph,                                         \
-      {name::convolve<float>, name::convolve_gradient<float>}, \
-      {name::convolve<double>, name::convolve_gradient<double>}}
+#define DAGEFAST_TABLE_NAMED(name)          \
+  extern const InstructionSet table_##name; \
+  constexpr InstructionSet table_##name = name::instruction_set(#name)
 
 namespace dagefast::cpu {
 namespace DAGEFAST_ISA {
@@ -58,6 +56,19 @@ constexpr Kernels<T, int> kernels() {
   table.sparse_product = sparse_product<T>;
   table.sparse_product_gradient = sparse_product_gradient<T>;
   return table;
+}
+
+constexpr InstructionSet instruction_set(const char* name) {
+  InstructionSet set{};
+  set.name = name;
+  set.f32 = kernels<float>();
+  set.f64 = kernels<double>();
+  set.tree_leaves = tree_leaves;
+  set.knn_graph = knn_graph;
+  set.convolution_f32 = {convolve<float>, convolve_gradient<float>};
+  set.convolution_f64 = {convolve<double>, convolve_gradient<double>};
+  set.forest = {grow_trees, mean_over_leaves, mean_within_leaves};
+  return set;
 }
 
 }  // namespace DAGEFAST_ISA

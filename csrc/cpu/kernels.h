@@ -18,12 +18,22 @@ struct ConvolutionKernels {
   void (*convolve_gradient)(ConvolutionGradient<T> layer, int threads);
 };
 
+// Labels are few, so trees grow on the host. A GPU has torch's embedding_bag for the means.
+struct ForestKernels {
+  void (*grow_trees)(TreeTraining training, GrownTrees out, int threads);
+  void (*mean_over_leaves)(Matrix<const int32_t> leaves, int64_t groups, Matrix<const float> values,
+                           float* out, int threads);
+  void (*mean_within_leaves)(Matrix<const int32_t> leaves, int64_t groups, const float* values,
+                             Matrix<float> out, int threads);
+};
+
 struct InstructionSet : KernelTable<int> {
   const char* name;
   // The union of the edges (i, neighbours[i, :]), without self-loops. Returns the number of edges.
   int64_t (*knn_graph)(Matrix<const int64_t> neighbours, GraphBuffers out, int threads);
   ConvolutionKernels<float> convolution_f32;
   ConvolutionKernels<double> convolution_f64;
+  ForestKernels forest;
 };
 
 // The instruction sets that are built in and that this processor runs, fastest first.

@@ -50,8 +50,8 @@ def _likeness(model: Model, data: Encoded, rows: np.ndarray, labeled: np.ndarray
         if isinstance(predictor, ForestPredictor):
             x = dense_columns(in_view[predictor.view], predictor.columns)
             leaves = predictor.trees.leaves(x)
-            is_shared = leaves[: len(rows), None] == leaves[len(rows) :]
-            total += member.fraction * is_shared.float().mean(2)
+            is_shared = leaves[:, : len(rows), None] == leaves[:, None, len(rows) :]
+            total += member.fraction * is_shared.float().mean(0)
         elif predictor is None or isinstance(predictor, GivenGraphPredictor):
             of_graph += member.fraction
         elif not isinstance(predictor, BatchPredictor):

@@ -4,7 +4,7 @@ A predictor returns probabilities, (rows, c). Most take a block of rows in their
 need the encoded rows, or the edges between them, take the whole `Batch`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,6 +24,7 @@ from dagefast.graph.adjacency import SelfLoopGraph
 from dagefast.graph.knn_graph import NeighbourIndex
 from dagefast.matrix import Matrix
 from dagefast.model.views import FeatureView, GraphView, NodeViews, QueryViews
+from dagefast.ops.kernels.tree_leaves import mean_over_leaves, tree_leaves
 from dagefast.store.schema import pickled, stored
 
 AllRowsView = Literal["narrow", "shaped", "whitened"]
@@ -34,12 +35,8 @@ GIVEN_GRAPH_MU = 0.9
 
 _HOP_RANK = 48  # of the leading features, each of which comes three times
 _DEGREES_OF_FREEDOM = 5  # heavy tails, so that an outlier does not go to the widest class for sure
-# A threshold half way between two integers' codes can equal a third. Raised by this fraction, it
-# sends that value left whatever the rounding.
-_THRESHOLD_MARGIN = 1e-5
-# Blocks that stay in the cache: of a kernel's values, of pairs of a row and a tree, and of the
-# classes' whitened features.
-_KERNEL_BLOCK, _TREE_BLOCK, _QUADRATIC_BLOCK = 2**18, 2**17, 2**19
+# Blocks that stay in the cache: of a kernel's values, and of the classes' whitened features.
+_KERNEL_BLOCK, _QUADRATIC_BLOCK = 2**18, 2**19
 _USER_BLOCK = 2**24  # values that a user's classifier is given at once
 
 
@@ -167,43 +164,9 @@ class Trees:
     n_leaves: int
     depth: int
 
-    @classmethod
-    def from_sklearn(cls, fitted: Sequence[Any]) -> "Trees":
-        """Copy the structure of scikit-learn's decision trees."""
-        trees = [each.tree_ for each in fitted]
-        sizes = [tree.node_count for tree in trees]
-        starts = np.cumsum([0, *sizes[:-1]])
-        left, right, feature, threshold = (
-            np.concatenate([getattr(tree, name) for tree in trees])
-            for name in ("children_left", "children_right", "feature", "threshold")
-        )
-        is_leaf = left < 0
-        children = np.c_[left, right] + np.repeat(starts, sizes)[:, None]
-        children[is_leaf] = np.flatnonzero(is_leaf)[:, None]
-        order = np.argsort(~is_leaf, kind="stable")
-        number = np.argsort(order).astype(np.int32)
-        threshold = threshold + _THRESHOLD_MARGIN * np.abs(threshold)
-        return cls(
-            roots=torch.from_numpy(number[starts]),
-            feature=torch.from_numpy(feature.clip(0)[order]).int(),
-            threshold=torch.from_numpy(threshold[order]).float(),
-            children=torch.from_numpy(number[children[order]]),
-            n_leaves=int(is_leaf.sum()),
-            depth=max(int(tree.max_depth) for tree in trees),
-        )
-
     def leaves(self, x: Tensor) -> Tensor:
-        """Return the leaf of each row of x, (n, d), in each tree: (n, trees) int32."""
-        step = _TREE_BLOCK * (64 if x.is_cuda else 1) // len(self.roots)
-        return torch.cat([self._descend(block) for block in x.split(step)])
-
-    def _descend(self, x: Tensor) -> Tensor:
-        nodes, children = self.roots.repeat(len(x)), self.children.flatten()
-        for _ in range(self.depth):
-            values = x.gather(1, self.feature.index_select(0, nodes).view(len(x), -1).long())
-            is_above = values.flatten() > self.threshold.index_select(0, nodes)
-            nodes = children.index_select(0, nodes.mul_(2).add_(is_above))
-        return nodes.view(len(x), len(self.roots))
+        """Return the leaf of each row of x, (n, d), in each tree: (trees, n) int32."""
+        return tree_leaves(x, [self.roots, self.feature, self.threshold, self.children], self.depth)
 
 
 @stored
@@ -218,7 +181,7 @@ class ForestPredictor:
 
     def __call__(self, rows: QueryViews) -> Tensor:
         leaves = self.trees.leaves(dense_columns(rows.rows[self.view], self.columns))
-        return F.embedding_bag(leaves, self.leaf_proba, mode="mean")
+        return mean_over_leaves(leaves, 1, self.leaf_proba)[0]
 
 
 def dense_columns(rows: Matrix, columns: Tensor | None) -> Tensor:

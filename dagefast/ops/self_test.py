@@ -75,6 +75,16 @@ def calls(
         "balancing_factors": (random(n, c) ** 4, random(c).softmax(0), 0.7),
         "edge_products": (*w[:2], random(n, c), random(n, c)),
     }
+    # The CPU walks deep trees, and sweeps shallow ones.
+    trees, depth = _full_trees(rng, 6, d, depth=2 + seed % 9)
+    leaves, seen = integers(0, 40, 6, n).int(), integers(-9, 30, 5, n).clamp(min=0).int()
+    growth = 1 + seed % 3, seed % 2 == 0, 1 + seed % 60, 8 + seed % 5
+    arguments |= {
+        "grow_trees": (dense.float(), integers(0, c, n).sort().values, seen, key, *growth),
+        "tree_leaves": (random(n, d).float(), trees, depth),
+        "mean_over_leaves": (leaves, 2, random(40, c).float()),
+        "mean_within_leaves": (leaves, 41, random(3, n, c).float()),
+    }
     # Without pooling, where rounding could change which of two close values is the larger.
     maps, filters = random(1 + n // 50, 5, 6, d), (random(3, 3, d, c) - 0.5) / (9 * d)
     grad = (random(len(maps), 5, 6, c) - 0.5) / len(maps) / 30
@@ -82,6 +92,15 @@ def calls(
         "convolve": (maps, filters, False),
         "convolve_gradient": (grad, maps, filters, random(0), True),
     }
+
+
+def _full_trees(rng: np.random.Generator, count: int, d: int, depth: int) -> tuple[list[Tensor], int]:
+    """Return random trees of one depth, and that. Each level comes before the one above it."""
+    leaves, size = count * 2**depth, count * (2 ** (depth + 1) - 1)
+    children = np.r_[np.arange(leaves).repeat(2), np.arange(size - count)].reshape(size, 2)
+    parts = np.arange(size - count, size), rng.integers(0, d, size), children
+    roots, feature, children = (torch.from_numpy(part).int() for part in parts)
+    return [roots, feature, torch.from_numpy(rng.random(size)).float(), children], depth
 
 
 def for_self_test(name: str) -> Iterator[Arguments]:

@@ -1,8 +1,9 @@
-// Launchers for the operations along edges between rows of features.
+// Launchers for the operations on rows of features: along edges, and down trees.
 #pragma once
 
 #include "cuda/edge_distances.cuh"
 #include "cuda/launch/grids.h"
+#include "cuda/tree_leaves.cuh"
 
 namespace dagefast::cuda {
 
@@ -34,6 +35,10 @@ void bandwidth_gradient(Csr<T> x, Csr<T> y, Edges edges, const T* grad, T* out,
   launch(stream, sparse_gaps_kernel<T>, ceil_div(warps, kWarps), RowPairs<Csr<T>>{x, y, edges},
          grad, sums);
   ColumnReducer(stream, warps, x.cols).run<Sum>(ColumnTotals<T>{sums, out});
+}
+
+inline void tree_leaves(Matrix<const float> x, Trees trees, int32_t* out, const Stream& stream) {
+  for_each(stream, trees.count * x.rows, WalkTrees{x, trees, out});
 }
 
 }  // namespace dagefast::cuda

@@ -1,15 +1,13 @@
-"""Tree ensembles, for classes that thresholds on single columns decide. scikit-learn grows them.
+"""Tree ensembles, for classes that thresholds on single columns decide.
 
 Each fold grows its own trees. Together they have seen every label, and are the fit on all labels.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import sklearn
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from dagefast.auto.learners.graphs import with_given_labels
 from dagefast.auto.problem import Problem, is_table, learner, shared
@@ -17,11 +15,14 @@ from dagefast.auto.stacking import Scores
 from dagefast.core.priors import balance
 from dagefast.model.predictors import MAX_TREE_DEPTH, ForestPredictor, Trees, dense_columns
 from dagefast.model.views import GraphView
-from dagefast.ops.devices import moved_to
+from dagefast.ops.devices import CPU, moved_to
+from dagefast.ops.kernels.grow_trees import grow_trees
+from dagefast.ops.kernels.tree_leaves import mean_over_leaves, mean_within_leaves
 
 # These bound a tree's time, and the size of its leaves' probabilities.
 _MAX_LABELS = 2000
 _MAX_LEAVES = 512
+_MEAN_WEIGHT = 16  # of a label, as a whole number
 
 
 class _Columns(NamedTuple):
@@ -32,16 +33,15 @@ class _Columns(NamedTuple):
 
 class _Forest(NamedTuple):
     trees: Trees
-    leaves: Tensor  # (nodes, folds, trees of a fold)
+    leaves: Tensor  # (trees, nodes) the folds' trees in turn
     leaf_proba: Tensor  # (leaves, c) of the labels that the trees were grown on
 
 
 @learner(applies=is_table, is_supervised=True)
 def random_forest(problem: Problem) -> list[Scores]:
     """Fit a random forest (Breiman, 2001), with the Bayesian bootstrap (Rubin, 1981)."""
-    forest = _grow(
-        problem, "best", problem.recipe.forest_trees, problem.recipe.forest_column_exponent
-    )
+    recipe = problem.recipe
+    forest = _grow(problem, recipe.forest_trees, recipe.forest_column_exponent, at_random=False)
     return [_scores(problem, "a random forest", forest, forest.leaf_proba)]
 
 
@@ -53,15 +53,11 @@ def tree_neighbours(problem: Problem) -> list[Scores]:
     the columns that matter, so a leaf's unlabeled rows steady the vote of its one or two labels.
     """
     recipe = problem.recipe
-    forest = _grow(problem, "random", recipe.extra_trees, recipe.extra_column_exponent)
-    n, n_folds, n_trees = forest.leaves.shape
-    sharpened = _by_fold(forest, forest.leaf_proba).add_(1e-3).pow_(recipe.smoothing_power)
+    forest = _grow(problem, recipe.extra_trees, recipe.extra_column_exponent, at_random=True)
+    votes = _by_fold(problem, forest, forest.leaf_proba)
+    sharpened = votes.add_(1e-3).pow_(recipe.smoothing_power)
     proba = with_given_labels(problem, balance(sharpened, problem.priors, recipe.balance))
-
-    leaf_of_pair, order = forest.leaves.flatten().sort(stable=True)  # pairs of a node and a tree
-    starts = torch.searchsorted(leaf_of_pair, torch.arange(forest.trees.n_leaves).to(leaf_of_pair))
-    by_node = proba.permute(2, 0, 1).reshape(n * n_folds, -1)
-    leaf_proba = F.embedding_bag(order // n_trees, by_node, starts)
+    leaf_proba = mean_within_leaves(forest.leaves, forest.trees.n_leaves, proba.mT)
     return [_scores(problem, "rows that share leaves of trees", forest, leaf_proba)]
 
 
@@ -78,54 +74,61 @@ def _columns(problem: Problem) -> _Columns:
     return _Columns(view, columns, dense_columns(rows, columns))
 
 
-def _grow(problem: Problem, splitter: str, n_trees: int, column_exponent: float) -> _Forest:
+def _grow(problem: Problem, n_trees: int, column_exponent: float, *, at_random: bool) -> _Forest:
     """Grow `n_trees` in all, an equal number without each fold, or all on all labels."""
-    from sklearn.tree import DecisionTreeClassifier  # half a second, which only tables need
+    x, labeled, seed = _columns(problem).x, problem.validation.labeled, problem.inputs.seed
+    classes, by_class = labeled.classes.sort(stable=True)
+    nodes, trains = labeled.indices[by_class], _fits(problem)[:, by_class]
+    weights = _label_weights(*moved_to(CPU, (classes, trains)), n_trees, seed, not at_random)
+    tries = max(1, round(x.shape[1] ** column_exponent))
+    parts = grow_trees(
+        *moved_to(CPU, (x[nodes], classes)),
+        weights,
+        torch.tensor([seed, at_random]),
+        tries,
+        at_random,
+        _MAX_LEAVES,
+        MAX_TREE_DEPTH,
+    )
+    n_leaves = (len(parts[1]) + len(weights)) // 2
+    trees = moved_to(x.device, Trees(*parts, n_leaves, MAX_TREE_DEPTH))
+    leaves = trees.leaves(x)
 
-    validation, x = problem.validation, _columns(problem).x
-    labeled_x = x[validation.labeled.indices].cpu().numpy()
-    classes = validation.labeled.classes.cpu().numpy()
-    trains = validation.trains[1:] if len(validation) > 1 else validation.trains
-    rng = np.random.RandomState(np.random.MT19937(problem.inputs.seed))
-    settings: dict[str, Any] = {
-        "criterion": "entropy",
-        "splitter": splitter,
-        "max_depth": MAX_TREE_DEPTH,
-        "max_features": max(1, round(x.shape[1] ** column_exponent)),
-        "max_leaf_nodes": _MAX_LEAVES,
-        "random_state": rng,
-    }
-    fitted, leaf_proba = [], []
-    with sklearn.config_context(skip_parameter_validation=True):
-        for is_used in trains.cpu().numpy():
-            used = np.flatnonzero(is_used)
-            class_weights = np.bincount(classes[used]).clip(1) ** -0.5
-            for _ in range(n_trees // len(trains)):
-                own = used if len(used) <= _MAX_LABELS else rng.permutation(used)[:_MAX_LABELS]
-                weights = class_weights[classes[own]]
-                if splitter == "best":
-                    weights *= rng.exponential(size=len(own))
-                if 2 * len(class_weights) >= len(own):
-                    # scikit-learn would warn of a regression. It drops rows of no weight at once.
-                    own, weights = np.tile(own, 2), np.r_[weights, np.zeros_like(weights)]
-                tree = DecisionTreeClassifier(**settings)
-                fitted.append(tree.fit(labeled_x[own], classes[own], weights, check_input=False))
-                values = tree.tree_.value[tree.tree_.children_left < 0, 0]
-                leaf_proba.append(np.zeros((len(values), len(problem.priors)), np.float32))
-                leaf_proba[-1][:, tree.classes_] = values
-    trees = moved_to(x.device, Trees.from_sklearn(fitted))
-    leaves = trees.leaves(x).view(len(x), len(trains), -1)
-    return _Forest(trees, leaves, torch.from_numpy(np.concatenate(leaf_proba)).to(x.device))
+    cells = leaves.index_select(1, nodes) * labeled.n_classes + classes
+    totals = x.new_zeros(n_leaves, labeled.n_classes)
+    totals.view(-1).index_add_(0, cells.flatten(), weights.flatten().to(x))  # whole numbers: exact
+    return _Forest(trees, leaves, totals.div_(totals.sum(1, keepdim=True)))
 
 
-def _by_fold(forest: _Forest, leaf_proba: Tensor) -> Tensor:
+def _fits(problem: Problem) -> Tensor:
+    """Return which labels each group of trees is grown on, (groups, labels)."""
+    trains = problem.validation.trains
+    return trains[1:] if len(trains) > 1 else trains
+
+
+def _label_weights(
+    classes: Tensor, trains: Tensor, n_trees: int, seed: int, bootstrap: bool
+) -> Tensor:
+    """Return each tree's weights, (trees, labels), by the inverse square root of a class's size."""
+    rng, codes, is_used = np.random.default_rng(seed), classes.numpy(), trains.numpy()
+    sizes = np.array([np.bincount(codes, used)[codes] for used in is_used])
+    weights = (is_used / np.sqrt(sizes.clip(1))).repeat(n_trees // len(trains), 0)
+    if len(codes) > _MAX_LABELS:
+        draws = np.where(weights > 0, rng.random(weights.shape), 1)
+        weights *= draws < np.partition(draws, _MAX_LABELS)[:, _MAX_LABELS, None]
+    weights *= _MEAN_WEIGHT * (weights > 0).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
+    if bootstrap:
+        weights *= rng.standard_exponential(weights.shape)
+    return torch.from_numpy(np.ceil(weights).astype(np.int32))
+
+
+def _by_fold(problem: Problem, forest: _Forest, leaf_proba: Tensor) -> Tensor:
     """Return the mean over each fold's trees, (folds, c, nodes)."""
-    means = F.embedding_bag(forest.leaves.flatten(0, 1), leaf_proba, mode="mean")
-    return means.unflatten(0, forest.leaves.shape[:2]).permute(1, 2, 0).contiguous()
+    return mean_over_leaves(forest.leaves, len(_fits(problem)), leaf_proba).mT.contiguous()
 
 
 def _scores(problem: Problem, title: str, forest: _Forest, leaf_proba: Tensor) -> Scores:
-    proba = _by_fold(forest, leaf_proba)
+    proba = _by_fold(problem, forest, leaf_proba)
     if len(problem.validation) > 1:
         proba = torch.cat([proba.mean(0, keepdim=True), proba])
     view, columns, _ = _columns(problem)

@@ -15,11 +15,13 @@ from dagefast.ops.kernels import (  # noqa: F401
     edge_distances,
     fixed_point,
     graph_checksum,
+    grow_trees,
     knn,
     knn_graph,
     normalize_graph,
     power_iterations,
     sample_contexts,
     sparse_product,
+    tree_leaves,
     update_teacher,
 )
