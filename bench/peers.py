@@ -54,7 +54,7 @@ def _graphlearning(method: str, x: Any, y: np.ndarray, **settings: Any) -> np.nd
     return classes[getattr(graphlearning.ssl, method)(w, **settings).fit_predict(labeled, codes)]
 
 
-def _catboost(drawn: Draw) -> np.ndarray:
+def catboost(drawn: Draw) -> np.ndarray:
     """Fit 200 trees of depth 5, with CatBoost's own handling of categories.
 
     Its default statistics of combined categories take minutes on a table with many classes.
@@ -68,6 +68,15 @@ def _catboost(drawn: Draw) -> np.ndarray:
     settings |= {"one_hot_max_size": 10, "max_ctr_complexity": 1}
     model = CatBoostClassifier(200, depth=5, cat_features=texts, **settings)
     return _supervised(model, table, drawn.y).ravel()
+
+
+def lightgbm(drawn: Draw) -> np.ndarray:
+    """Fit LightGBM with its defaults, and with its own handling of categories."""
+    from lightgbm import LGBMClassifier
+
+    table = drawn.x.astype(dict.fromkeys(drawn.x.select_dtypes(exclude="number"), "category"))
+    table.columns = [f"x{number}" for number in range(table.shape[1])]  # it refuses some names
+    return _supervised(LGBMClassifier(n_jobs=THREADS, verbose=-1), table, drawn.y)
 
 
 def _svm_on_n_grams(drawn: Draw) -> np.ndarray:
@@ -95,7 +104,7 @@ def peers_for(kind: str) -> dict[str, Peer]:
     }
     if kind.startswith("tables"):
         peers["extra trees"] = on_features(_supervised, ExtraTreesClassifier(200, random_state=0))
-        peers["CatBoost"] = _catboost
+        peers["CatBoost"] = catboost
     if kind == "texts":
         peers["SVM on words"] = on_features(_supervised, LinearSVC())
         peers["SVM on n-grams"] = _svm_on_n_grams

@@ -69,10 +69,10 @@ def shapes(name: str, seed: int, n: int = 600) -> tuple[np.ndarray, np.ndarray]:
     return centres[truth] + rng.standard_normal((n, width)), truth
 
 
-def many_classes(n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return rows and classes of overlapping Gaussians in 32 columns, with 100 rows each."""
-    rng, truth = np.random.default_rng(seed), np.arange(n) % (n // 100)
-    centres = rng.normal(0, 0.9, (n // 100, 32))
+def many_classes(n: int, seed: int, size: int = 100) -> tuple[np.ndarray, np.ndarray]:
+    """Return rows and classes of overlapping Gaussians in 32 columns, with `size` rows each."""
+    rng, truth = np.random.default_rng(seed), np.arange(n) % (n // size)
+    centres = rng.normal(0, 0.9, (n // size, 32))
     return np.float32(centres[truth] + rng.standard_normal((n, 32))), truth
 
 

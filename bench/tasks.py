@@ -7,7 +7,7 @@ public names, so that any commit's code can run the same tasks.
 import os
 import tarfile
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
@@ -21,6 +21,7 @@ from sklearn.datasets import load_breast_cancer, load_digits
 from bench import synthetic
 from dagefast.datasets import Dataset, read_dataset
 
+TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 CITATION_GRAPHS = ("cora", "citeseer", "pubmed")
 # "The slides" are the authors' slides for Wu, Zhao and Akoglu, "A Quest for Structure", CIKM 2018.
 SLIDES_SETS = ("coil", "usps", "mnist", "umist", "yale")
@@ -43,6 +44,7 @@ _MATLAB_FILES = {"isolet": "tables/isolet.mat", "basehock": "text/basehock.mat"}
 _SYNTHETIC = {
     "manifolds": synthetic.manifolds,
     "word counts": synthetic.documents,
+    "300 classes": partial(synthetic.many_classes, size=20),
     "1,000 classes": synthetic.many_classes,
 }
 _MANIFOLD_ROWS = 10_000, 30_000, 100_000, 300_000, 1_000_000
@@ -144,13 +146,19 @@ class Task:
 def corpus() -> list[Task]:
     """Return the tasks of every kind of real data, in the order of the tables of results."""
     return [
-        *(table_task(name, labels) for labels in (50, 300) for name in _names("tables")),
+        *tables(50),
+        *tables(300),
         *(Task("texts", n, 3 if "clinc150" in n else 20, rows=3000) for n in _names("texts")),
         *(Task(k, n, 5, rows=3000) for k in ("cells", "series", "images") for n in _names(k)),
         *(Task("graphs", name, 20) for name in _names("graphs")),
         *CITATIONS,
         *FEW_LABELS.values(),
     ]
+
+
+def tables(labels: int) -> list[Task]:
+    """Return the task of each of the corpus's tables."""
+    return [table_task(name, labels) for name in _names("tables")]
 
 
 def table_task(name: str, labels: int) -> Task:
@@ -166,6 +174,7 @@ IMAGES = {
     name: Task("images from scratch", name, labels, "published")
     for name, labels in {"cifar10-jpeg": 4000, "svhn": 500, "mnist": 100}.items()
 }
+MANY_CLASSES = Task("300 classes", "300 classes", 2, rows=6000)
 LARGE = [
     Task("MNIST", "all of mnist", 10),
     *(Task("manifolds", f"{n:,} rows", 100, rows=n) for n in _MANIFOLD_ROWS),

@@ -63,6 +63,7 @@ def load(
         raise InputError(f"{path} holds a {type(model).__name__}, which takes no backbone")
     with objects.blaming(Path(path)):
         _try_prediction(model)
+        model.describe()  # which reads every diagnostic
     if embed is not None:
         if model.encoder_.embedder is None:
             raise InputError(f"the model in {path} uses no pretrained encoder")

@@ -225,7 +225,12 @@ class PackedMatrix:
         return Matrix(rows.checked().tensor().to_dense(), rows.n_features)
 
 
-def row_blocks(count: int, width: int) -> list[slice]:
-    """Return ranges of rows whose dense (rows, width) blocks stay a few megabytes."""
-    step = max(1, 2**20 // max(width, 1))
+def cached_blocks(rows: Tensor) -> list[slice]:
+    """Return `row_blocks` for several operations in a row: the CPU's stay in a core's cache."""
+    return row_blocks(len(rows), rows.shape[1], 2**24 if rows.is_cuda else 2**16)
+
+
+def row_blocks(count: int, width: int, values: int = 2**20) -> list[slice]:
+    """Return ranges of rows whose dense (rows, width) blocks have about so many values."""
+    step = max(1, values // max(width, 1))
     return [slice(start, start + step) for start in range(0, max(count, 1), step)]

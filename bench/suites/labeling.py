@@ -18,7 +18,7 @@ from bench.measure import labeler
 from bench.runner import Measures, Run, grid
 from bench.suites.trust import share_coverage
 from bench.tables import Table, cell
-from bench.tasks import Draw, Task, corpus, data_path, label_rows, load
+from bench.tasks import TEXT_MODEL, Draw, Task, corpus, data_path, label_rows, load
 from bench.workers import PYTHON
 from dagefast import AutoLabeler
 
@@ -26,7 +26,6 @@ BATCH, BUDGET = 20, 200  # labels between two updates, and in all
 COUNTS = np.arange(BATCH, BUDGET + 1, BATCH)
 NO_TIME = 1e-9  # as on the page, which learns no graph until the sitting ends
 INTERVALS = ("suggested: accuracy", "suggested: shares", "random: accuracy", "random: shares")
-TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 WAYS = ("names, suggested", "suggested", "at random")
 
 PAGE_DATA, GIVEN_LABELS = ("bank_marketing", "pendigits", "texts"), 100

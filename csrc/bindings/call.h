@@ -111,14 +111,16 @@ class Call {
     });
   }
 
-  void balancing_factors(Object scores, Object priors, double strength, int64_t iterations,
-                         Object out) {
+  // scores: (fits, n, c), or (fits, c, n) if `by_class`.
+  void balancing_factors(Object scores, bool by_class, Object priors, double strength,
+                         int64_t iterations, Object out) {
     with_type(out, [&](const auto& kernels, auto zero) {
       using T = decltype(zero);
       const auto [x, shape] = read_.array<const T>(scores, "scores", {kAny, kAny, kAny});
-      const int64_t fits = shape[0], classes = shape[2];
+      const int64_t fits = shape[0], classes = shape[by_class ? 1 : 2];
       run(kernels.balancing_factors,
-          Balancing<T>{{x, shape[1], classes},
+          Balancing<T>{{x, shape[by_class ? 2 : 1], classes},
+                       by_class,
                        read_.matrix<T>(priors, "priors", fits, classes).data,
                        strength,
                        iterations,

@@ -4,13 +4,16 @@
 
 #include "bindings/call.h"
 #include "cpu/kernels.h"
+#include "cpu/memory.h"
 
 namespace dagefast::bindings {
 namespace {
 
 class CpuCall : public Call<int> {
  public:
-  CpuCall(const cpu::InstructionSet& set, int threads) : Call(set, threads, -1), set_(set) {}
+  CpuCall(const cpu::InstructionSet& set, int threads) : Call(set, threads, -1), set_(set) {
+    read_.before_writing = cpu::prefer_huge_pages;
+  }
 
   void knn_graph(Object neighbours, List out) { run_knn_graph(set_.knn_graph, neighbours, out); }
 
@@ -55,23 +58,24 @@ class CpuCall : public Call<int> {
     const int64_t* codes = read_.vector<int64_t>(classes, "classes", rows.rows);
     require(rows.rows * rows.cols * seen.rows > 0, "x or weights", "is empty");
     require(std::is_sorted(codes, codes + rows.rows), "classes", "must ascend");
-    require(max_leaves > 0 && max_leaves <= kMaxExtent / 2 / seen.rows, "max_leaves", "is out of range");
+    require(max_leaves > 0 && max_leaves <= kMaxExtent / 2 / seen.rows, "max_leaves",
+            "is out of range");
     read_.require_below(seen.data, seen.rows * seen.cols, kMaxWeight, "weights");
     const int64_t room = seen.rows * (2 * max_leaves - 1);
     int64_t leaves = 0;
-    run(set_.forest.grow_trees,
+    run(set_.learners.grow_trees,
         TreeTraining{rows, codes, seen, read_.vector<int64_t>(key, "key", 2), tries, at_random,
                      max_leaves, max_depth},
-        GrownTrees{read_.output<int32_t>(out[0], {seen.rows}), read_.output<int32_t>(out[1], {room}),
-                   read_.output<float>(out[2], {room}), read_.output<int32_t>(out[3], {room, 2}),
-                   &leaves});
+        GrownTrees{read_.output<int32_t>(out[0], {seen.rows}),
+                   read_.output<int32_t>(out[1], {room}), read_.output<float>(out[2], {room}),
+                   read_.output<int32_t>(out[3], {room, 2}), &leaves});
     return leaves;
   }
 
   void mean_over_leaves(Object leaves, int64_t groups, Object values, Object out) {
     const auto of_leaves = read_.matrix<float>(values, "values", kAny, kAny);
     const auto found = grouped_leaves(leaves, groups, of_leaves.rows);
-    run(set_.forest.mean_over_leaves, found, groups, of_leaves,
+    run(set_.learners.mean_over_leaves, found, groups, of_leaves,
         read_.output<float>(out, {groups, found.cols, of_leaves.cols}));
   }
 
@@ -79,8 +83,43 @@ class CpuCall : public Call<int> {
     const auto [of_rows, shape] = read_.array<const float>(values, "values", {kAny, kAny, kAny});
     const auto found = grouped_leaves(leaves, shape[0], count);
     require(shape[1] == found.cols, "values", "has the wrong shape");
-    run(set_.forest.mean_within_leaves, found, shape[0], of_rows,
+    run(set_.learners.mean_within_leaves, found, shape[0], of_rows,
         Matrix<float>{read_.output<float>(out, {count, shape[2]}), count, shape[2]});
+  }
+
+  void laplacian_kernel(Object x, Object y, Object out) {
+    const auto left = read_.matrix<float>(x, "x", kAny, kAny);
+    const auto right = read_.matrix<float>(y, "y", kAny, left.cols);
+    run(set_.learners.laplacian_kernel, left, right,
+        read_.output<float>(out, {left.rows, right.rows}));
+  }
+
+  // `start` may be None. out: (proba, coef, intercept).
+  void mixture_em(Object z, Object covariance, Object nodes, Object given, Object start,
+                  Object priors, int64_t rounds, double balance, double label_weight, double margin,
+                  int64_t balancing_steps, List out) {
+    const auto rows = read_.matrix<float>(z, "z", kAny, kAny);
+    const auto [counts, shape] = read_.array<const float>(given, "given", {kAny, kAny, kAny});
+    const int64_t n = rows.rows, d = rows.cols, fits = shape[0], c = shape[1];
+    const int64_t* labeled = read_.vector<int64_t>(nodes, "nodes", shape[2]);
+    require(n * d * c > 0 && rounds > 0, "the problem", "is empty");
+    read_.require_below(labeled, shape[2], n, "nodes");
+    run(set_.learners.mixture_em,
+        MixtureEm{
+            rows, read_.matrix<float>(covariance, "covariance", d, d).data, labeled, counts,
+            start.is_none() ? nullptr : read_.array<const float>(start, "proba", {fits, c, n}).data,
+            read_.vector<float>(priors, "priors", c), fits, c, shape[2], rounds, balancing_steps,
+            balance, label_weight, margin, read_.output<float>(out[0], {fits, c, n}),
+            read_.output<float>(out[1], {fits, c, d}), read_.output<float>(out[2], {fits, c})});
+  }
+
+  void stacking_weights(Object gaps, Object label_weights, Object prior, double penalty,
+                        Object out) {
+    const auto [logits, shape] = read_.array<const float>(gaps, "gaps", {kAny, kAny, kAny});
+    const auto of_fits = read_.matrix<float>(label_weights, "label_weights", kAny, shape[2]);
+    run(set_.learners.stacking_weights,
+        StackingWeights{logits, of_fits, read_.vector<float>(prior, "prior", shape[0]), shape[0],
+                        shape[1], penalty, read_.output<float>(out, {of_fits.rows, shape[0]})});
   }
 
  private:
@@ -128,7 +167,10 @@ PYBIND11_MODULE(_dagefast_cpu, module) {
       .def("convolve_gradient", &CpuCall::convolve_gradient)
       .def("grow_trees", &CpuCall::grow_trees)
       .def("mean_over_leaves", &CpuCall::mean_over_leaves)
-      .def("mean_within_leaves", &CpuCall::mean_within_leaves);
+      .def("mean_within_leaves", &CpuCall::mean_within_leaves)
+      .def("laplacian_kernel", &CpuCall::laplacian_kernel)
+      .def("mixture_em", &CpuCall::mixture_em)
+      .def("stacking_weights", &CpuCall::stacking_weights);
 }
 
 }  // namespace dagefast::bindings

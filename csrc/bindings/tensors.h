@@ -65,6 +65,9 @@ class Tensors {
   // `device` is torch's number for it: -1 for the CPU.
   explicit Tensors(int device) : device_(device) {}
 
+  // If set, it is given each output's memory and bytes.
+  void (*before_writing)(void*, int64_t) = nullptr;
+
   // An input (const T) that is not contiguous is copied.
   template <class T>
   Array<T> array(Object tensor, const char* name, std::initializer_list<int64_t> shape) {
@@ -92,7 +95,11 @@ class Tensors {
 
   template <class T>
   T* output(Object tensor, std::initializer_list<int64_t> shape) {
-    return array<T>(tensor, "an output", shape).data;
+    T* data = array<T>(tensor, "an output", shape).data;
+    int64_t bytes = sizeof(T);
+    for (const int64_t extent : shape) bytes *= extent;
+    if (before_writing) before_writing(data, bytes);
+    return data;
   }
 
   template <class T>

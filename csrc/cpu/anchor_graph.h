@@ -122,7 +122,6 @@ void anchor_graph(Matrix<const T> x, Matrix<const T> anchors, AnchorGraph<T> out
   constexpr int64_t kStep = 8;  // rows: a multiple of AnchorPanels::kRows
   const int64_t d = x.cols, m = anchors.rows, padded = LeastKeys<T>::padded(m);
   threads = threads_for(x.rows * m * (d + 16) / 8, threads);
-  prefer_huge_pages(out.farthest, x.rows * out.o * sizeof(int64_t));
   const AnchorPanels<T> panels(anchors, threads);
   const int64_t stride = std::max(padded, panels.padded());
   const int64_t chunk = kStep * std::clamp<int64_t>(ceil_div(x.rows, kStep * threads), 1, 32);

@@ -15,53 +15,43 @@ namespace dagefast::cpu::DAGEFAST_ISA {
 // Both layouts of the scores have column_sums(begin, end, factors, out), which writes the sum of
 // scores[i] / (scores[i] . factors) over those rows.
 
-// For few columns: a copy in tiles that are stored by column, so that a vector holds many rows.
+// A vector holds many rows.
 template <class T>
-class TransposedScores {
- public:
-  static constexpr int kVectors = 4, kTileRows = kVectors * kLanes<T>;
-  static constexpr int kMostColumns = 64;  // a tile stays in the L1 cache
+struct ClassMajorScores {
+  const T* data;  // (classes, stride)
+  int64_t classes, stride;
 
-  TransposedScores(Matrix<const T> x, int threads)
-      : cols_(x.cols), tiles_(ceil_div(x.rows, kTileRows) * kTileRows * x.cols) {
-    parallel_chunks(x.rows, kTileRows, threads, Schedule::kStatic, [&](int64_t begin, int64_t end) {
-      for (int64_t c = 0; c < x.cols; ++c) {
-        T* column = &tiles_[begin * x.cols + c * kTileRows];
-        for (int64_t i = begin; i < end; ++i) column[i - begin] = x.row(i)[c];
-        for (int64_t i = end - begin; i < kTileRows; ++i) column[i] = 0;
-      }
-    });
-  }
-
-  // `begin` is a multiple of kTileRows.
   void column_sums(int64_t begin, int64_t end, const T* factors, T* out) const {
-    Vec<T> sums[kMostColumns];
-    for (int64_t c = 0; c < cols_; ++c) sums[c] = Vec<T>{};
-    for (int64_t first = begin; first < end; first += kTileRows) {
-      const T* tile = &tiles_[first * cols_];
-      const auto part = [tile](int64_t c, int v) {
-        return load(tile + c * kTileRows + v * kLanes<T>);
-      };
-      Vec<T> scales[kVectors] = {};
-      for (int64_t c = 0; c < cols_; ++c) {
-        for (int v = 0; v < kVectors; ++v) scales[v] += factors[c] * part(c, v);
-      }
-      for (Vec<T>& sum : scales) sum = 1 / (sum < T(kMinRowSum) ? splat(T(kMinRowSum)) : sum);
-      for (int64_t c = 0; c < cols_; ++c) {
-        Vec<T> sum = sums[c];
-        for (int v = 0; v < kVectors; ++v) sum += scales[v] * part(c, v);
-        sums[c] = sum;
-      }
+    constexpr int kVectors = 4;
+    const Buffer<Vec<T>> sums(classes, Vec<T>{});
+    for (; begin + kVectors * kLanes<T> <= end; begin += kVectors * kLanes<T>) {
+      add_rows<kVectors>(begin, factors, sums.data(), [](const T* from) { return load(from); });
     }
-    for (int64_t c = 0; c < cols_; ++c) out[c] = lane_sum<T>(sums[c]);
+    for_each_vector<T>(end - begin, [&](int64_t at, auto read) {
+      add_rows<1>(begin + at, factors, sums.data(), read);
+    });
+    for (int64_t c = 0; c < classes; ++c) out[c] = lane_sum<T>(sums[c]);
   }
 
- private:
-  const int64_t cols_;
-  const Buffer<T> tiles_;  // (tiles, columns, kTileRows), padded with rows of zeros
+  template <int N, class Read>
+  DAGEFAST_INLINE void add_rows(int64_t first, const T* factors, Vec<T>* sums, Read read) const {
+    const auto part = [&](int64_t c, int v) {
+      return read(data + c * stride + first + v * kLanes<T>);
+    };
+    Vec<T> scales[N] = {};
+    for (int64_t c = 0; c < classes; ++c) {
+      for (int v = 0; v < N; ++v) scales[v] += factors[c] * part(c, v);
+    }
+    for (Vec<T>& sum : scales) sum = 1 / (sum < T(kMinRowSum) ? splat(T(kMinRowSum)) : sum);
+    for (int64_t c = 0; c < classes; ++c) {
+      Vec<T> sum = sums[c];
+      for (int v = 0; v < N; ++v) sum += scales[v] * part(c, v);
+      sums[c] = sum;
+    }
+  }
 };
 
-// For many columns: the caller's rows. `factors` and `out` are padded to whole vectors.
+// A vector holds many classes. `factors` and `out` are padded to whole vectors.
 template <class T>
 struct RowMajorScores {
   Matrix<const T> x;
@@ -118,13 +108,20 @@ void balance(const Scores& scores, const Balancing<T>& problem, int threads) {
 
 template <class T>
 void balance_one_fit(const Balancing<T>& problem, int threads) {
-  // Beyond this many values, a copy is worth its memory only if a row cannot fill a vector.
-  constexpr int64_t kSmallCopy = 1 << 21;
+  // Beyond these, a transposed copy is worth its memory only if a row cannot fill a vector.
+  constexpr int64_t kFewColumns = 64, kSmallCopy = 1 << 21;
   const Matrix<const T> x = problem.scores;
   threads = threads_for(x.rows * x.cols, threads);
-  if (x.cols < kLanes<T> ||
-      (x.cols <= TransposedScores<T>::kMostColumns && x.rows * x.cols <= kSmallCopy)) {
-    balance(TransposedScores<T>(x, threads), problem, threads);
+  if (problem.by_class) {
+    balance(ClassMajorScores<T>{x.data, x.cols, x.rows}, problem, threads);
+  } else if (x.cols < kLanes<T> || (x.cols <= kFewColumns && x.rows * x.cols <= kSmallCopy)) {
+    const Buffer<T> copy(x.rows * x.cols);
+    parallel_chunks(x.rows, 256, threads, Schedule::kStatic, [&](int64_t begin, int64_t end) {
+      for (int64_t c = 0; c < x.cols; ++c) {
+        for (int64_t i = begin; i < end; ++i) copy[c * x.rows + i] = x.row(i)[c];
+      }
+    });
+    balance(ClassMajorScores<T>{copy.data(), x.cols, x.rows}, problem, threads);
   } else {
     balance(RowMajorScores<T>{x}, problem, threads);
   }

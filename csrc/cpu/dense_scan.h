@@ -10,11 +10,13 @@
 
 #include <algorithm>
 #include <numeric>
+#include <type_traits>
 #include <utility>
 
 #include "cpu/panels.h"
 #include "cpu/projection.h"
 #include "cpu/regions.h"
+#include "cpu/shortlists.h"
 
 namespace dagefast::cpu::DAGEFAST_ISA {
 
@@ -112,6 +114,9 @@ class DenseScan {
     const Panels some = pack(queries_, {subset.ids, subset.ids ? subset.count : 0});
     const Panels& queries = subset.ids ? some : all_queries_;
     express(queries, subset);
+    if constexpr (std::is_same_v<Collector, Shortlists>) {
+      if (can_hold_bounds(collector)) return scan_twice(queries, subset.count, false, collector);
+    }
     // Jumping about keeps sorted rows from arriving each one nearer than the last.
     const int64_t runs = ceil_div(rows_.count, kRun);
     int64_t jump = runs * 5 / 8 + 1;
@@ -132,8 +137,11 @@ class DenseScan {
   // Offers every row to every other, computing each pair once. Blocks of panels first meet
   // themselves and the next, which tightens the limits of ordered rows. Then they meet as in a
   // round-robin tournament: in round r, a meets r - a, so no block plays twice in a round.
-  template <class Collector>
-  void scan_self(Collector& collector) const {
+  void scan_self(Shortlists& collector) const {
+    constexpr int64_t kFewPairs = 32;  // of features: their products cost less than the offers
+    if (can_hold_bounds(collector) && rows_.pairs <= kFewPairs) {
+      return scan_twice(rows_, queries_.rows, true, collector);
+    }
     const int64_t blocks = ceil_div(rows_.count, block_panels(rows_.count));
     const auto start = [&](int64_t block) { return rows_.count * block / blocks; };
     const auto meet = [&](int64_t a, int64_t b) {
@@ -163,6 +171,63 @@ class DenseScan {
  private:
   static constexpr int64_t kRun = 4;  // consecutive panels, for the prefetcher
 
+  // Whether a panel of queries' bounds for all rows fits in the L2 cache, and a list is short.
+  bool can_hold_bounds(const Shortlists& lists) const {
+    constexpr int64_t kMostRows = 4096;
+    return rows_.count * kPanel <= kMostRows && 2 * lists.length() <= kPanel &&
+           !projection_.is_used();
+  }
+
+  // Among few rows, most of the time would go to offers that later ones displace. So all bounds are
+  // computed first. Each place in a panel has a least bound, and the list needs none above as many
+  // of those as it is long.
+  void scan_twice(const Panels& queries, int64_t count, bool is_self, Shortlists& lists) const {
+    constexpr int kStep = kLanes<float>;
+    const Subset ids = order();
+    parallel_chunks(
+        queries.count, 4, threads_, Schedule::kDynamic, [&](int64_t begin, int64_t end) {
+          const Buffer<Tile> tiles(rows_.count);
+          for (int64_t qp = begin; qp < end; ++qp) {
+            for (int64_t rp = 0; rp < rows_.count; ++rp)
+              fill<false>(tiles[rp], queries, qp, rp, lists.limits());
+            for (int q = 0; q < std::min<int64_t>(kPanel, count - qp * kPanel); ++q) {
+              if (is_self) tiles[qp].bounds[q][q] = kNoLimit;
+              Vec<float> least[kPanelVectors];
+              for (Vec<float>& part : least) part = splat(kNoLimit);
+              for (int64_t rp = 0; rp < rows_.count; ++rp) {
+                for (int v = 0; v < kPanelVectors; ++v) {
+                  const Vec<float> bounds = load(tiles[rp].bounds[q] + v * kStep);
+                  least[v] = bounds < least[v] ? bounds : least[v];
+                }
+              }
+              const auto query = int32_t(qp * kPanel + q);
+              const float kth =
+                  kth_least(reinterpret_cast<const float*>(least), kPanel, lists.length());
+              const float limit = __builtin_nextafterf(kth, kNoLimit);
+              lists.start_at(query, limit);
+              for (int64_t rp = 0; rp < rows_.count; ++rp) {
+                const float* bounds = tiles[rp].bounds[q];
+                uint64_t hits = 0;
+                for (int v = 0; v < kPanelVectors; ++v)
+                  hits |= lanes_below(load(bounds + v * kStep), splat(limit)) << v * kStep;
+                for_each_bit(hits, [&](int r) {
+                  lists.offer(query, int32_t(ids[rp * kPanel + r]), bounds[r]);
+                });
+              }
+            }
+          }
+        });
+  }
+
+  template <bool kMutual>
+  void fill(Tile& tile, const Panels& queries, int64_t qp, int64_t rp, const float* limits) const {
+    if (has_vnni()) {
+      tile.fill<kMutual, true>(queries, qp, rows_, rp, limits);
+    } else {
+      tile.fill<kMutual, false>(queries, qp, rows_, rp, limits);
+    }
+  }
+
   // Panels to a task: few enough for the L2 cache, and to give every thread several tasks.
   int64_t block_panels(int64_t panels) const {
     const int64_t cached = std::clamp<int64_t>(98304 / (full_width().pairs * kPanel), 4, 32);
@@ -172,11 +237,7 @@ class DenseScan {
   template <bool kMutual, class Collector>
   void visit(const Panels& queries, int64_t qp, int64_t rp, Collector& collector) const {
     Tile tile;
-    if (has_vnni()) {
-      tile.fill<kMutual, true>(queries, qp, rows_, rp, collector.limits());
-    } else {
-      tile.fill<kMutual, false>(queries, qp, rows_, rp, collector.limits());
-    }
+    fill<kMutual>(tile, queries, qp, rp, collector.limits());
     const Subset ids = order();
     const bool is_refined = kMutual && projection_.is_used();
     for_each_bit(tile.queries_hit, [&](int q) {

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "common/random.h"
 #include "common/trees.h"
@@ -23,12 +24,14 @@ struct TreeColumns {
         values(labels * training.x.cols),
         ranks(training.at_random ? 0 : labels * training.x.cols),
         terms(entropy_terms(training.weights)) {
-    parallel_chunks(training.x.cols, 16, threads, Schedule::kDynamic, [&](int64_t begin, int64_t end) {
-      for (int64_t i = 0; i < labels; ++i) {
-        for (int64_t m = begin; m < end; ++m) values[m * labels + i] = training.x.row(i)[m];
-      }
-      for (int64_t m = begin; m < end && !training.at_random; ++m) rank(m);
-    });
+    parallel_chunks(training.x.cols, 16, threads, Schedule::kDynamic,
+                    [&](int64_t begin, int64_t end) {
+                      for (int64_t i = 0; i < labels; ++i) {
+                        for (int64_t m = begin; m < end; ++m)
+                          values[m * labels + i] = training.x.row(i)[m];
+                      }
+                      for (int64_t m = begin; m < end && !training.at_random; ++m) rank(m);
+                    });
   }
 
   const int64_t labels;
@@ -46,7 +49,8 @@ struct TreeColumns {
       most = std::max(most, total);
     }
     Buffer<int64_t> found(most + 1, 0);
-    for (int64_t w = 2; w <= most; ++w) found[w] = int64_t(kUnits * double(w) * std::log(double(w)));
+    for (int64_t w = 2; w <= most; ++w)
+      found[w] = int64_t(kUnits * double(w) * std::log(double(w)));
     return found;
   }
 
@@ -61,7 +65,8 @@ struct TreeColumns {
   }
 };
 
-// Within a tree the nodes are numbered breadth first, so split j has the children 2j + 1 and 2j + 2.
+// Within a tree the nodes are numbered breadth first, so split j has the children 2j + 1 and 2j
+// + 2.
 struct TreeNode {
   static constexpr int32_t kLeaf = -1;
 
@@ -122,7 +127,8 @@ class TreeGrower {
   struct Class {
     int32_t end;  // of its labels
     int64_t weight;
-    int64_t left;  // its weight below the cut that is being tried
+    int64_t left;   // its weight below the cut that is being tried
+    int64_t terms;  // of its two sides
   };
 
   struct Cut {
@@ -144,7 +150,7 @@ class TreeGrower {
         weight += own_weights_[at] = weights_[own_[at]];
         own_class_[at] = class_count_;
       }
-      classes_[class_count_++] = {at, weight, 0};
+      classes_[class_count_++] = {at, weight, 0, 0};
       weight_ += weight;
     }
     return true;
@@ -158,7 +164,8 @@ class TreeGrower {
       auto column = int64_t(random_.uniform(counter) * double(training_.x.cols));
       if (attempt == 0 && (column = next_varying(column)) < 0) break;
       const double fraction = double(int32_t(random_.uniform(counter + 1) * 0x1p16)) * 0x1p-16;
-      const Cut cut = training_.at_random ? drawn_cut(column, fraction) : best_cut(column, fraction);
+      const Cut cut =
+          training_.at_random ? drawn_cut(column, fraction) : best_cut(column, fraction);
       if (cut.cost >= least) continue;
       least = cut.cost;
       best = {int32_t(column), cut.threshold};
@@ -166,7 +173,9 @@ class TreeGrower {
     return best;
   }
 
-  const float* values_of(int64_t column) const { return &columns_.values[column * columns_.labels]; }
+  const float* values_of(int64_t column) const {
+    return &columns_.values[column * columns_.labels];
+  }
 
   // Returns -1 if the node's rows are all the same.
   int64_t next_varying(int64_t column) const {
@@ -201,7 +210,8 @@ class TreeGrower {
     int64_t cost = 0, left = 0;
     for (int32_t k = 0, at = 0; k < class_count_; ++k) {
       int64_t below = 0;
-      for (; at < classes_[k].end; ++at) below += own_weights_[at] & -int32_t{own_values[at] <= threshold};
+      for (; at < classes_[k].end; ++at)
+        below += own_weights_[at] & -int32_t{own_values[at] <= threshold};
       cost -= terms[below] + terms[classes_[k].weight - below];
       left += below;
     }
@@ -221,7 +231,7 @@ class TreeGrower {
     int64_t of_classes = 0;  // the sum of their terms, on both sides
     for (int32_t k = 0; k < class_count_; ++k) {
       classes_[k].left = 0;
-      of_classes += terms[classes_[k].weight];
+      of_classes += classes_[k].terms = terms[classes_[k].weight];
     }
     int64_t left = 0, least = kNoCut;
     int32_t previous = 0, below = 0, above = 0;  // labels
@@ -236,9 +246,9 @@ class TreeGrower {
         above = is_better ? label : above;
 
         Class& own = classes_[own_class_[at]];
-        of_classes -= terms[own.left] + terms[own.weight - own.left];
         own.left += own_weights_[at];
-        of_classes += terms[own.left] + terms[own.weight - own.left];
+        const int64_t own_terms = terms[own.left] + terms[own.weight - own.left];
+        of_classes += own_terms - std::exchange(own.terms, own_terms);
         left += own_weights_[at];
         previous = label;
         previous_value = values[label];
@@ -300,7 +310,8 @@ inline void number_together(Matrix<const TreeNode> nodes, const int64_t* counts,
       const bool is_leaf = number < leaves;
       out.feature[number] = is_leaf ? 0 : own[node].feature;
       out.threshold[number] = own[node].threshold;
-      for (int side = 0; side < 2; ++side) out.children[2 * number + side] = numbers[is_leaf ? node : child++];
+      for (int side = 0; side < 2; ++side)
+        out.children[2 * number + side] = numbers[is_leaf ? node : child++];
     }
   }
 }

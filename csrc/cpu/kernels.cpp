@@ -12,11 +12,14 @@
 #include "cpu/held_out_loss.h"
 #include "cpu/knn.h"
 #include "cpu/knn_graph.h"
+#include "cpu/laplacian_kernel.h"
 #include "cpu/leaf_means.h"
+#include "cpu/mixture_em.h"
 #include "cpu/normalize_graph.h"
 #include "cpu/power_iterations.h"
 #include "cpu/sample_contexts.h"
 #include "cpu/sparse_product.h"
+#include "cpu/stacking_weights.h"
 #include "cpu/tree_leaves.h"
 #include "cpu/update_teacher.h"
 
@@ -67,7 +70,8 @@ constexpr InstructionSet instruction_set(const char* name) {
   set.knn_graph = knn_graph;
   set.convolution_f32 = {convolve<float>, convolve_gradient<float>};
   set.convolution_f64 = {convolve<double>, convolve_gradient<double>};
-  set.forest = {grow_trees, mean_over_leaves, mean_within_leaves};
+  set.learners = {grow_trees,       mean_over_leaves, mean_within_leaves,
+                  laplacian_kernel, mixture_em,       stacking_weights};
   return set;
 }
 

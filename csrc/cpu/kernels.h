@@ -8,6 +8,7 @@
 
 #include "common/convolution.h"
 #include "common/kernels.h"
+#include "common/learners.h"
 
 namespace dagefast::cpu {
 
@@ -18,13 +19,17 @@ struct ConvolutionKernels {
   void (*convolve_gradient)(ConvolutionGradient<T> layer, int threads);
 };
 
-// Labels are few, so trees grow on the host. A GPU has torch's embedding_bag for the means.
-struct ForestKernels {
+// AutoLabeler's, in float32. Labels are few, so trees are grown and weights fitted on the host. The
+// others' twins are a few large operations, which suit a GPU.
+struct LearnerKernels {
   void (*grow_trees)(TreeTraining training, GrownTrees out, int threads);
   void (*mean_over_leaves)(Matrix<const int32_t> leaves, int64_t groups, Matrix<const float> values,
                            float* out, int threads);
   void (*mean_within_leaves)(Matrix<const int32_t> leaves, int64_t groups, const float* values,
                              Matrix<float> out, int threads);
+  void (*laplacian_kernel)(Matrix<const float> x, Matrix<const float> y, float* out, int threads);
+  void (*mixture_em)(MixtureEm em, int threads);
+  void (*stacking_weights)(StackingWeights problem, int threads);
 };
 
 struct InstructionSet : KernelTable<int> {
@@ -33,7 +38,7 @@ struct InstructionSet : KernelTable<int> {
   int64_t (*knn_graph)(Matrix<const int64_t> neighbours, GraphBuffers out, int threads);
   ConvolutionKernels<float> convolution_f32;
   ConvolutionKernels<double> convolution_f64;
-  ForestKernels forest;
+  LearnerKernels learners;
 };
 
 // The instruction sets that are built in and that this processor runs, fastest first.

@@ -14,6 +14,7 @@
 
 #include "cpu/best_rows.h"
 #include "cpu/dense_scan.h"
+#include "cpu/few_rows.h"
 #include "cpu/kernels.h"
 #include "cpu/row_distance.h"
 #include "cpu/scattered_row.h"
@@ -215,6 +216,9 @@ void knn(Rows rows, const Rows* queries, const T* weights, Neighbours<T> out, in
     }
   } else if (queries && queries->rows <= 2) {
     return measure_all(rows, *queries, weights, out);
+  } else if constexpr (std::is_same_v<T, float>) {
+    const bool are_few = rows.rows <= FewRowsSearch::kMostRows;
+    if (are_few && FewRowsSearch(rows, queries, weights, out).run(threads)) return;
   }
   NeighbourSearch<T, Rows, DenseScan<T, Rows>>(rows, queries, weights, out, threads).run();
 }

@@ -41,7 +41,6 @@ void iterate_strip(const OrderedGraph<T>& graph, const PowerSeries<T>& series, S
   const Buffer<Row> sources(n + 1), even(n), odd(n);
   const Buffer<int32_t> slots(n);
   sources[n] = Row();
-  threads = threads_for(p.entries * Row::kWidth, threads);
 
   for (int64_t t = 0; t <= series.iterations; ++t) {
     const Row* previous = (t % 2 ? even : odd).data();
@@ -73,8 +72,15 @@ void iterate_strip(const OrderedGraph<T>& graph, const PowerSeries<T>& series, S
 template <class T>
 void power_iterations(Csr<T> p, PowerSeries<T> series, T* out, int threads) {
   const OrderedGraph<T> graph(p, series.iterations, threads);
-  for_each_strip<T>(series.start.cols, [&](Strip strip, auto vectors) {
-    iterate_strip<T, decltype(vectors)::value>(graph, series, strip, out, threads);
+  const Strips<T> strips(series.start.cols);
+  // Threads that share a strip pass its rows between their caches at each step, which takes longer
+  // than a small graph's product. So there they share the strips.
+  const bool is_small = p.rows <= 2 * kBall;
+  const int outer = is_small ? threads_for(p.entries * series.iterations, threads) : 1;
+  parallel_for(strips.count, outer, Schedule::kDynamic, [&](int64_t s) {
+    strips.visit(s, [&](Strip strip, auto vectors) {
+      iterate_strip<T, decltype(vectors)::value>(graph, series, strip, out, is_small ? 1 : threads);
+    });
   });
 }
 

@@ -14,6 +14,53 @@ inline Buffer<float> padded_limits(int64_t queries) {
   return {ceil_div(queries, kPanel) * kPanel, kNoLimit};
 }
 
+constexpr int kMostToCount = 32 * kLanes<float>;
+
+// A key's place is the number of lower keys, which takes no branch to find.
+inline void sort_by_counting(Candidate<float>* list, int count) {
+  constexpr int kStep = kLanes<float>, kVectors = 4;
+  alignas(64) float keys[kMostToCount];
+  alignas(64) int32_t rows[kMostToCount], ranks[kMostToCount], ties[kMostToCount];
+  for (int at = 0; at < count; at += kVectors * kStep) {
+    for (int v = 0; v < kVectors; ++v) store(keys + at + v * kStep, Vec<float>{});
+  }
+  for (int at = 0; at < count; ++at) {
+    keys[at] = list[at].key;
+    rows[at] = list[at].row;
+  }
+  for (int first = 0; first < count; first += kVectors * kStep) {
+    Vec<int32_t> lower[kVectors] = {};
+    for (int at = 0; at < count; ++at) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        lower[v] =
+            count_lanes_below<float>(lower[v], splat(keys[at]), load(keys + first + v * kStep));
+      }
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      store(ranks + first + v * kStep, lower[v]);
+      store(ties + first + v * kStep, Vec<int32_t>{});
+    }
+  }
+  for (int at = 0; at < count; ++at) list[ranks[at] + ties[ranks[at]]++] = {keys[at], rows[at]};
+}
+
+// Of a few values, the largest that has fewer than k below it.
+inline float kth_least(const float* values, int64_t count, int64_t k) {
+  Vec<int32_t> lanes;
+  for (int l = 0; l < kLanes<float>; ++l) lanes[l] = l;
+  Vec<float> found = splat(-kNoLimit);
+  for_each_vector<float>(count, [&](int64_t first, auto read) {
+    const Vec<float> own = read(values + first);
+    Vec<int32_t> lower{};
+    for (int64_t at = 0; at < count; ++at)
+      lower = count_lanes_below<float>(lower, splat(values[at]), own);
+    found = (lower < int32_t(k)) & (lanes < int32_t(count - first)) & (own > found) ? own : found;
+  });
+  return lane_max<float>(found);
+}
+
 // Every row that a query's list lacks had a bound of at least that query's limit.
 class Shortlists {
  public:
@@ -26,7 +73,11 @@ class Shortlists {
         limits_(padded_limits(queries)) {}
 
   const float* limits() const { return limits_.data(); }
+  int64_t length() const { return length_; }
   int64_t count(int64_t query) const { return counts_[query]; }
+
+  // Before any offer.
+  void start_at(int32_t query, float limit) { limits_[query] = limit; }
 
   DAGEFAST_INLINE void offer(int32_t query, int32_t row, float bound) {
     const int32_t count = counts_[query] + (bound < limits_[query]);
@@ -47,8 +98,6 @@ class Shortlists {
   }
 
  private:
-  static constexpr int kMostToCount = 32 * kLanes<float>;
-
   [[gnu::noinline]] void cut(int64_t query) {
     Candidate<float>* list = &lists_[query * room_];
     if (room_ <= kMostToCount) {
@@ -58,36 +107,6 @@ class Shortlists {
     }
     counts_[query] = int32_t(length_);
     limits_[query] = list[length_].key;
-  }
-
-  // A key's place is the number of lower keys, which takes no branch to find.
-  static void sort_by_counting(Candidate<float>* list, int count) {
-    constexpr int kStep = kLanes<float>, kVectors = 4;
-    alignas(64) float keys[kMostToCount];
-    alignas(64) int32_t rows[kMostToCount], ranks[kMostToCount], ties[kMostToCount];
-    for (int at = 0; at < count; at += kVectors * kStep) {
-      for (int v = 0; v < kVectors; ++v) store(keys + at + v * kStep, Vec<float>{});
-    }
-    for (int at = 0; at < count; ++at) {
-      keys[at] = list[at].key;
-      rows[at] = list[at].row;
-    }
-    for (int first = 0; first < count; first += kVectors * kStep) {
-      Vec<int32_t> lower[kVectors] = {};
-      for (int at = 0; at < count; ++at) {
-#pragma GCC unroll 4
-        for (int v = 0; v < kVectors; ++v) {
-          lower[v] =
-              count_lanes_below<float>(lower[v], splat(keys[at]), load(keys + first + v * kStep));
-        }
-      }
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) {
-        store(ranks + first + v * kStep, lower[v]);
-        store(ties + first + v * kStep, Vec<int32_t>{});
-      }
-    }
-    for (int at = 0; at < count; ++at) list[ranks[at] + ties[ranks[at]]++] = {keys[at], rows[at]};
   }
 
   const int64_t length_, room_;

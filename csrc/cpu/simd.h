@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <initializer_list>
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -130,6 +131,29 @@ DAGEFAST_INLINE T lane_sum(Vec<T> v) {
 template <class T>
 DAGEFAST_INLINE T lane_max(Vec<T> v) {
   return fold_lanes<T, kLanes<T>>(v, [](auto a, auto b) { return a > b ? a : b; });
+}
+
+DAGEFAST_INLINE Vec<float> square_root(Vec<float> v) {
+#if DAGEFAST_VECTOR_BYTES == 64 && defined(__AVX512F__)
+  return _mm512_maskz_sqrt_ps(0xffff, v);
+#else
+  for (int l = 0; l < kLanes<float>; ++l)
+    v[l] = __builtin_sqrtf(v[l]);  // compiles to one instruction
+  return v;
+#endif
+}
+
+// exp(x) for x <= 0, to a few units of rounding. Below -60 it is exp(-60), so that no product of it
+// with an ordinary number is subnormal. NaN stays NaN.
+DAGEFAST_INLINE Vec<float> exp_of_negative(Vec<float> x) {
+  x = x < -60 ? splat(-60.f) : x;
+  const Vec<float> shifted = x * 1.44269504f + 0x1.8p23f;  // its low bits are round(x / log 2)
+  const Vec<float> whole = shifted - 0x1.8p23f;
+  const Vec<float> rest = x - whole * 0.693359375f + whole * 2.12194440e-4f;  // log 2, in two parts
+  Vec<float> series = splat(1.f / 720);
+  for (const float term : {1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f})
+    series = series * rest + term;
+  return series * Vec<float>((Vec<uint32_t>(shifted) + 127) << 23);
 }
 
 // Whether this processor multiplies pairs and adds them in one instruction.

@@ -25,9 +25,9 @@ void sparse_product(SparseBatch<T> batch, Matrix<const T> weights, T* out, int t
   const int64_t width = weights.cols;
   threads =
       threads_for(batch.count * (1 + batch.x.entries / (batch.x.rows + 1)) * width / 4, threads);
-  for_each_strip<T>(width, [&](Strip strip, auto vectors) {
-    using Row = StripRow<T, decltype(vectors)::value>;
-    parallel_chunks(batch.count, 32, threads, Schedule::kStatic, [&](int64_t begin, int64_t end) {
+  parallel_chunks(batch.count, 32, threads, Schedule::kStatic, [&](int64_t begin, int64_t end) {
+    for_each_strip<T>(width, [&](Strip strip, auto vectors) {
+      using Row = StripRow<T, decltype(vectors)::value>;
       for (int64_t slot = begin; slot < end; ++slot) {
         const int64_t i = batch.ids[slot];
         Row sum{};

@@ -20,7 +20,7 @@ struct Sinkhorn : Balancing<T> {
             int(x.cols - first < Grid::kMostColumns ? x.cols - first : Grid::kMostColumns);
         const int64_t c = first + Grid::own_column(cols);
         const double total = grid.reduce_columns<Sum>(
-            x.rows, cols, [&](int64_t i) { return x.row(i)[c] * inverse_totals[i]; });
+            x.rows, cols, [&](int64_t i) { return this->score(i, c) * inverse_totals[i]; });
         if (Grid::thread() >= cols) continue;
         const double wanted = this->priors[c] * double(x.rows);
         this->factors[c] = T(exp(
@@ -37,7 +37,8 @@ struct Sinkhorn : Balancing<T> {
         x.rows,
         [&](int64_t i, int member) {
           T total = 0;
-          for (int64_t c = member; c < x.cols; c += kLanes) total += x.row(i)[c] * this->factors[c];
+          for (int64_t c = member; c < x.cols; c += kLanes)
+            total += this->score(i, c) * this->factors[c];
           return total;
         },
         [&](int64_t i, T total) { inverse_totals[i] = 1 / Largest{}(total, T(kMinRowSum)); });

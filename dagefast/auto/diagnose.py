@@ -1,6 +1,6 @@
 """Calibrates a stack, measures it on the labels that were held out, and finds what looks wrong."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dagefast.auto.learners.learned_graph import Spreading
 from dagefast.auto.problem import Problem
-from dagefast.auto.stacking import Scores
+from dagefast.auto.stacking import Scores, stack
 from dagefast.core.labeled import NO_FOLD, LabeledSet
 from dagefast.diagnostics.accuracy import (
     AccuracyEstimate,
@@ -22,7 +22,7 @@ from dagefast.diagnostics.accuracy import (
 from dagefast.diagnostics.calibration import Decision, TemperatureScaling, decide
 from dagefast.diagnostics.class_report import HeldOutLabels, rank_label_issues
 from dagefast.diagnostics.drift import DriftProfile, Evidence
-from dagefast.diagnostics.leakage import find_leakage, near_duplicate_fraction
+from dagefast.diagnostics.leakage import leakage_search, near_duplicate_fraction
 from dagefast.diagnostics.novelty import flagged_clusters, is_novel
 from dagefast.diagnostics.shares import (
     bounded_by_labels,
@@ -32,7 +32,7 @@ from dagefast.diagnostics.shares import (
 )
 from dagefast.diagnostics.suggestions import LabelingNeeds
 from dagefast.model.ensemble import Ensemble, RawPrediction
-from dagefast.model.model import Model, is_unreached
+from dagefast.model.model import Model, is_unreached, on_demand
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Solution:
     ensemble: Ensemble
     stacked: Scores
     raw: RawPrediction
-    baseline: Scores  # of the supervised learners alone, on the sample's rows and labels
+    supervised: list[Scores]  # on the nodes: the learners of the baseline
     spreading: Spreading
     disagreement: Tensor  # (nodes,) among the learners
 
@@ -64,7 +64,7 @@ class Solution:
 class _Evaluation(NamedTuple):
     calibration: TemperatureScaling
     decision: Decision | None
-    estimate: AccuracyEstimate
+    estimate: Callable[[], AccuracyEstimate]
     held_out: HeldOutLabels
 
 
@@ -85,17 +85,11 @@ def diagnose(solution: Solution, earlier: Model | None) -> Model:
     if problem.weak.are_held_out:  # labels of one class tell nothing of them
         shares = without_intervals(_numpy(priors))
 
-    # The stack and the baseline, in the same way and on the same labels. Labels from the classes'
-    # borders have shown where those are, which tempering would move.
+    # Labels from the classes' borders have shown where those are, which tempering would move.
     is_free = settings.priors is None and settings.positive is None and not are_selected
     evaluate = partial(_evaluate, solution, priors, problem.prepared.is_table and is_free)
-    baseline, is_held_out = solution.baseline, solution.is_held_out
+    is_held_out = solution.is_held_out
     ours = evaluate(raw.logits, raw.logits[nodes.sample_rows], stacked.oof_logits[is_held_out])
-    on_sample = baseline.logits.T
-    alone = evaluate(on_sample, on_sample, baseline.oof_logits[is_held_out[solution.is_sampled]])
-    held_out = ours.held_out
-    wins, losses = held_out.wins_and_losses(alone.held_out.predicted)
-    n_held_out = np.bincount(held_out.classes, minlength=len(priors))
 
     # The rows that no label speaks for.
     min_disconnected = max(problem.recipe.common_disconnection * int(is_held_out.sum()), 2)
@@ -108,7 +102,8 @@ def diagnose(solution: Solution, earlier: Model | None) -> Model:
     if (data := problem.data) is not None:
         rows, classes = _numpy(given.indices), _numpy(given.classes)
         evidence = Evidence.fit(data, nodes.standardizer, rows, problem.inputs.edges)
-        drift_profile, leaks = DriftProfile.fit(data), find_leakage(data, rows, classes)
+        leaks, memo = on_demand(leakage_search(data, rows, classes)), problem.prepared.memo
+        drift_profile = memo["drift"] = memo.get("drift") or DriftProfile.fit(data)
     else:
         assert earlier is not None
         evidence, drift_profile = earlier.evidence, earlier.drift_profile
@@ -124,8 +119,8 @@ def diagnose(solution: Solution, earlier: Model | None) -> Model:
         evidence=evidence,
         drift_profile=drift_profile,
         shares=bounded_by_labels(shares, _numpy(given.counts), len(raw.logits)),
-        comparison=BaselineComparison(ours.estimate, alone.estimate, n_held_out, wins, losses),
-        held_out=held_out,
+        comparison=on_demand(partial(_compare_with_baseline, solution, ours, evaluate)),
+        held_out=ours.held_out,
         label_issues=_label_issues(solution, ours.calibration, priors),
         leaking_columns=leaks,
         novelty=_numpy(raw.novelty.float()),
@@ -150,6 +145,22 @@ def caveats(solution: Solution) -> Iterator[str]:
             "all labels are of the positive class, so its probabilities only rank the rows, and no "
             "accuracy is estimated: label some other rows too"
         )
+
+
+def _compare_with_baseline(
+    solution: Solution, ours: _Evaluation, evaluate: Callable[..., _Evaluation]
+) -> BaselineComparison:
+    """Stack the supervised learners alone, and evaluate them in the same way on the same labels."""
+    recipe, nodes = solution.problem.recipe, solution.problem.prepared.nodes
+    baseline = stack(
+        solution.supervised, solution.on_nodes, recipe.prior_weight_sum, recipe.prior_strength
+    )
+    on_sample = baseline.logits[:, nodes.sample_nodes].T
+    is_held_out = solution.is_held_out[solution.is_sampled]
+    alone = evaluate(on_sample, on_sample, baseline.oof_logits[is_held_out])
+    counts = np.bincount(ours.held_out.classes, minlength=solution.labeled.n_classes)
+    wins, losses = ours.held_out.wins_and_losses(alone.held_out.predicted)
+    return BaselineComparison(ours.estimate(), alone.estimate(), counts, wins, losses)
 
 
 def _evaluate(
@@ -177,29 +188,32 @@ def _evaluate(
     is_unlabeled = ~torch.isin(sample_rows, labeled.indices[solution.is_given])
     on_unlabeled, novelty = on_sample[is_unlabeled], solution.raw.novelty[sample_rows[is_unlabeled]]
     rates = None if positive is None else priors
-    proba = _numpy(calibration(on_unlabeled, novelty, rates))
-    if_familiar = _numpy(calibration(on_unlabeled, None, rates))
     oof_proba = _numpy(calibration(oof_logits[solution.is_given[is_held_out]], None, rates))
     validation, decision = _validation_set(tested, priors), None
     if positive is not None:
         own = oof_proba[validation.classes == positive, positive]
-        rows = proba if len(proba) else _numpy(calibration(logits, None, rates))
-        decision = Decision.fit(positive, rows[:, positive], own, problem.settings.min_recall)
+        rows = (on_unlabeled, novelty) if len(novelty) else (logits, None)
+        of_rows = _numpy(calibration(*rows, rates))[:, positive]
+        decision = Decision.fit(positive, of_rows, own, problem.settings.min_recall)
+    predicted = decide(oof_proba, decision)
 
-    predicted, codes = decide(oof_proba, decision), decide(proba, decision)
-    confidences = Confidences(
-        held_out=oof_proba[np.arange(len(predicted)), predicted],
-        unlabeled=proba[np.arange(len(codes)), codes],
-        if_familiar=if_familiar[np.arange(len(codes)), codes],
-    )
-    estimate = AccuracyEstimate.fit(
-        validation,
-        predicted,
-        confidences,
-        _numpy(labeled.take(solution.is_given & solution.is_sampled).counts),
-        has_groups=labeled.groups is not None,
-        has_all_classes=len(problem.weak.rows) > 0,
-    )
+    def estimate() -> AccuracyEstimate:
+        proba = _numpy(calibration(on_unlabeled, novelty, rates))
+        chosen = np.arange(len(proba)), decide(proba, decision)
+        confidences = Confidences(
+            held_out=oof_proba[np.arange(len(predicted)), predicted],
+            unlabeled=proba[chosen],
+            if_familiar=_numpy(calibration(on_unlabeled, None, rates))[chosen],
+        )
+        return AccuracyEstimate.fit(
+            validation,
+            predicted,
+            confidences,
+            _numpy(labeled.take(solution.is_given & solution.is_sampled).counts),
+            has_groups=labeled.groups is not None,
+            has_all_classes=len(problem.weak.rows) > 0,
+        )
+
     results = HeldOutLabels(
         _numpy(tested.indices), validation.classes, predicted, validation.groups
     )

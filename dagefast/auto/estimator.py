@@ -418,6 +418,48 @@ class AutoLabeler(SemiSupervisedClassifier):
         codes, proba = prediction.runners_up(require_integer(n, "n", minimum=1))
         return self.classes_[codes], proba
 
+    # The attributes that are computed when they are read.
+
+    @property
+    def accuracy_(self) -> float:
+        """The estimated accuracy on the unlabeled rows."""
+        return self._model.comparison.ensemble.overall[0]
+
+    @property
+    def accuracy_interval_(self) -> tuple[float, float]:
+        """Its 90% interval."""
+        return self._model.comparison.ensemble.overall[1:]
+
+    @property
+    def accuracy_table_(self) -> pd.DataFrame:
+        """The same by class, beside that of the labeled rows alone."""
+        return self._model.comparison.table(self.classes_)
+
+    @property
+    def unlabeled_helped_(self) -> bool | None:
+        """Whether the ensemble beat the labeled rows alone."""
+        return self._model.comparison.helped if self._has_unlabeled else None
+
+    @property
+    def class_report_(self) -> pd.DataFrame:
+        """Each class's precision and recall."""
+        return self._model.class_report(self.classes_, self.transduction_details().codes)
+
+    @property
+    def class_shares_(self) -> pd.DataFrame:
+        """Each class's share of all rows."""
+        return as_frame(self._model.shares, self.classes_)
+
+    @property
+    def giveaways_(self) -> list[tuple[str, ...]]:
+        """The columns that leak the label."""
+        return self._model.leaking_columns
+
+    @property
+    def summary_(self) -> str:
+        """What was chosen, and how well it did."""
+        return self._model.summary(self.classes_, self._has_unlabeled)
+
     # For dagefast's own jobs, report and store.
 
     def audit_forecast(self, n: int, target: float, confidence: float) -> Forecast:
@@ -562,8 +604,8 @@ class AutoLabeler(SemiSupervisedClassifier):
         self._set_labels(encoder, inputs.unreadable_rows, labels, prediction)
         self._rows, self.certificate_ = rows, None
         self._audit_seed = order_seed(inputs.seed, self.labeled_indices_, prediction.codes)
-        if self.positive is None and len(missed := hardly_found(self.class_report_)):
-            caveats.append(_describe_missed(missed))
+        if self.positive is None and (missed := _describe_missed(self._model, self.classes_)):
+            caveats.append(missed)
         for message in caveats:
             warnings.warn(message, DagefastWarning, stacklevel=3)
         self._warn_of_gaps(labels, bool(self.search_), descriptions is not None, stacklevel=4)
@@ -612,12 +654,10 @@ class AutoLabeler(SemiSupervisedClassifier):
 
     def _derive_attributes(self) -> None:
         super()._derive_attributes()
-        model, views, classes = self._model, self._model.ensemble.views, self.classes_
-        comparison, codes = model.comparison, decide(self.label_distributions_, model.decision)
-        has_unlabeled = len(self.labeled_indices_) < len(codes)
+        model, views = self._model, self._model.ensemble.views
         of_all_rows = model.ensemble.predictors(AllRowsPredictor)
         self._rows = None
-        self.transduction_ = classes[codes]
+        self.transduction_ = self.classes_[decide(self.label_distributions_, model.decision)]
         self.weights_ = model.ensemble.fractions
         self.search_ = model.search
         self.feature_weights_ = views.learned.bandwidths(views.standardizer)
@@ -625,24 +665,25 @@ class AutoLabeler(SemiSupervisedClassifier):
         self.neighbour_recall_ = of_all_rows[0].index.recall if of_all_rows else None
         self.priors_ = model.priors
         self.threshold_ = model.decision.threshold if model.decision else None
-        self.class_shares_ = as_frame(model.shares, classes)
         self.novelty_ = model.novelty
         self.suspect_labels_ = model.label_issues
-        self.giveaways_ = model.leaking_columns
         self.unfamiliar_clusters_ = model.needs.cluster_rows
-        self.accuracy_ = comparison.ensemble.overall[0]
-        self.accuracy_interval_ = comparison.ensemble.overall[1:]
-        self.accuracy_table_ = comparison.table(classes)
-        self.unlabeled_helped_ = comparison.helped if has_unlabeled else None
-        self.baseline_accuracy_ = model.commonest(classes)[1]
-        self.class_report_ = model.class_report(classes, codes)
-        self.summary_ = model.summary(classes, has_unlabeled)
+        self.baseline_accuracy_ = model.commonest(self.classes_)[1]
+
+    @property
+    def _has_unlabeled(self) -> bool:
+        return len(self.labeled_indices_) < len(self.transduction_)
 
 
-def _describe_missed(missed: pd.DataFrame) -> str:
-    missed = missed.sort_values("recall", kind="stable")
-    counts = zip(missed.index.tolist(), missed.correct, missed.held_out, strict=True)
-    names = (f"{name!r} ({found} of {total})" for name, found, total in counts)
+def _describe_missed(model: Model, classes: np.ndarray) -> str | None:
+    truth, predicted = model.held_out.classes, model.held_out.predicted
+    found, total = (
+        np.bincount(codes, minlength=len(classes)) for codes in (truth[truth == predicted], truth)
+    )
+    missed = sorted(np.flatnonzero(hardly_found(found, total)), key=lambda k: found[k] / total[k])
+    if not missed:
+        return None
+    names = (f"{classes.tolist()[k]!r} ({found[k]} of {total[k]})" for k in missed)
     return (
         "of their held-out labels, these classes are hardly found: "
         f"{listed(names, 3, quoted=False)}. Label more of their rows, or look for one class with "

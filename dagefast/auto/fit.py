@@ -129,7 +129,7 @@ def solve(
     steps = _divided(context, rounds, problem.is_sampled)
 
     # The first two rounds, on the nodes.
-    found, baseline, distances = _fit_side_by_side(rounds[Round.FIRST], problem, next(steps))
+    found, supervised, distances = _fit_side_by_side(rounds[Round.FIRST], problem, next(steps))
     stacked = _stack_on_nodes(list(found.values()), problem)
     for each in rounds[Round.SECOND]:
         own = _with_time_to_finish(next(steps), time.monotonic() - began, problem.is_sampled)
@@ -145,7 +145,6 @@ def solve(
     # From the nodes to all rows.
     raw, problem = _extend(ensemble, raw, problem, next(steps))
     stacked = _on_all_labels(stacked, raw.logits, labeled, sample.has_label)
-    baseline = replace(baseline, logits=baseline.logits[:, prepared.nodes.sample_nodes])
     problem = replace(problem, validation=CrossValidation.from_folds(labeled, stacked.folds))
 
     # The last round.
@@ -171,7 +170,7 @@ def solve(
         ensemble=replace(ensemble, members=stacked.members),
         stacked=stacked,
         raw=raw._replace(logits=stacked.logits.T),
-        baseline=baseline,
+        supervised=supervised,
         spreading=spreading,
         disagreement=disputed,
     ), rows
@@ -226,12 +225,18 @@ def _assign_folds(
 ) -> Tensor:
     rng = np.random.default_rng([seed, _FOLDS_STREAM])
     if learned is None:
-        return assign_folds(labeled, recipe.n_folds, rng)
+        most = int(labeled.counts.max()) if labeled.n_classes > recipe.many_classes else math.inf
+        return assign_folds(labeled, int(max(2, min(recipe.n_folds, most))), rng)
     return extend_folds(labeled, learned.folds[labeled.indices], recipe.n_folds, rng)
 
 
 def _applicable(problem: Problem, when: Round) -> list[Learner]:
-    return [each for each in learners.LEARNERS if each.round is when and each.applies(problem)]
+    off = (problem.recipe.X or {}).get("off", "").split()
+    return [
+        each
+        for each in learners.LEARNERS
+        if each.round is when and each.applies(problem) and each.fit.__name__ not in off
+    ]
 
 
 def _divided(
@@ -257,8 +262,8 @@ def _with_time_to_finish(
 
 def _fit_side_by_side(
     first: list[Learner], problem: Problem, context: FitContext
-) -> tuple[dict[str, Scores], Scores, Tensor]:
-    """Return the learners' scores, the supervised ones' stack, and the features of novelty."""
+) -> tuple[dict[str, Scores], list[Scores], Tensor]:
+    """Return the learners' scores, the supervised ones again, and the features of novelty."""
     graphs = [problem.prepared.graphs[view] for view in NOVELTY_VIEWS]
     # On wide rows the distances take longest, so they start first.
     tasks: list[partial[Any]] = [partial(distance_features, graphs, problem.validation)]
@@ -267,9 +272,7 @@ def _fit_side_by_side(
         distances, *results = parallel_map(operator.call, tasks)
     pairs = zip(first, results, strict=True)
     supervised = [scores for each, found in pairs if each.is_supervised for scores in found]
-    labeled, recipe = problem.validation.labeled, problem.recipe
-    baseline = stack(supervised, labeled, recipe.prior_weight_sum, recipe.prior_strength)
-    return _by_title(chain(*results)), baseline, distances
+    return _by_title(chain(*results)), supervised, distances
 
 
 def _by_title(found: Iterable[Scores]) -> dict[str, Scores]:

@@ -21,6 +21,7 @@ from dagefast.exceptions import InputError
 from dagefast.matrix import Matrix
 from dagefast.model.model import FitInputs
 from dagefast.model.predictors import AllRowsView, BatchPredictor, ViewPredictor
+from dagefast.ops.kernels.balancing_factors import FEW_STEPS
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -57,6 +58,11 @@ class Problem:
         return self.data is not None and len(self.prepared.nodes.sample_rows) < len(self.data)
 
     @property
+    def has_few_classes(self) -> bool:
+        """Whether the probabilities are a small part of the fit's time and memory."""
+        return len(self.priors) <= self.recipe.many_classes
+
+    @property
     def balance(self) -> float:
         """How firmly a learner's class proportions are drawn to the priors."""
         common_unit = self.prepared.statistics.common_unit
@@ -70,7 +76,7 @@ class Problem:
         prior: float = 1,
     ) -> Scores:
         """Balance the fits' probabilities, (fits, c, nodes or rows), and reduce them to scores."""
-        factors = class_factors(proba, self.priors, self.balance)
+        factors = class_factors(proba, self.priors, self.balance, FEW_STEPS)
         held_out = self.validation.held_out(proba)
         return Scores.from_proba(
             title, predictor, proba[0], held_out, factors, self.validation, prior

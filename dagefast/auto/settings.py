@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,23 @@ from dagefast.graph.knn_graph import RBFAffinity
 from dagefast.graph.neighbours import Search
 from dagefast.utils.validation import listed
 
+
+class Forest(NamedTuple):
+    """The size of one tree ensemble, for all folds together."""
+
+    fewest: int  # trees
+    most: int  # at _FEW_LABELS or fewer, where each tree is noisy and costs next to nothing
+    column_exponent: float
+    at_random: bool = False  # its cuts are drawn, and it takes no bootstrap
+
+    def n_trees(self, n_labels: int) -> int:
+        """Return so many that the time of growing them stays about the same."""
+        return min(max(self.most * _FEW_LABELS // n_labels, self.fewest), self.most)
+
+
+_FEW_LABELS = 64
+_RANDOM_FOREST, _BAGGED_TREES = Forest(48, 48, 0.6), Forest(16, 96, 1.1)
+_EXTRA_TREES = Forest(96, 192, 0.7, at_random=True)
 _AFFINITY = RBFAffinity(gamma=6.2)
 
 
@@ -32,6 +49,7 @@ class Recipe:
     `dagefast.model` instead.
     """
 
+    X: Any = None  # EXPERIMENT
     # Prepare.
     # Beyond twice so many rows, the learners are fitted on a sample of this size: every row costs
     # five neighbour searches, and a few labels cannot tell more from a larger graph.
@@ -44,6 +62,9 @@ class Recipe:
     affinity: RBFAffinity = _AFFINITY
     # Each fold costs a run of every learner, and with four it still trains on 75% of the labels.
     n_folds: int = 4
+    # With more classes, time and memory go by the probabilities. There are then no more folds than a
+    # class has labels, and no means within leaves, which added nothing there.
+    many_classes: int = 32
 
     # The learned graph.
     # Learning takes longer than all the rest, so it runs only where it is likely to gain. Below
@@ -61,10 +82,10 @@ class Recipe:
     min_relevance_gain: float = 0.15
     lone_weight: float = 4
     # A fold must not reuse a graph that has seen its labels, so there are five searches, and each
-    # is short. Four long steps from the best start gain about as much as PGLearn's whole search.
+    # is short. Two long steps from the best start gain about as much as PGLearn's whole search.
     search_starts: int = 6
-    search_steps: int = 4
-    search_learning_rate: float = 0.33
+    search_steps: int = 2
+    search_learning_rate: float = 0.55
     # Its prior weight is 1 with so many labels a class, and grows by this power as they get fewer:
     # its labels travel farthest, as they must along rings and spirals.
     usual_labels_per_class: float = 15
@@ -114,13 +135,16 @@ class Recipe:
     max_table_columns: int = 256
     # So are up to so many sparse columns of amounts, such as a spectrum's peaks.
     max_sparse_table_columns: int = 2000
-    # The trees of all folds together. Twice as many gain a tenth of a point.
-    forest_trees: int = 48
-    extra_trees: int = 96
-    # A split tries d to these powers of the d columns. The usual square root misses the few columns
+    # A split tries d to some power of the d columns. The usual square root misses the few columns
     # that matter, where labels are too few for deep trees.
-    forest_column_exponent: float = 0.6
-    extra_column_exponent: float = 0.7
+    random_forest: Forest = _RANDOM_FOREST
+    extra_trees: Forest = _EXTRA_TREES
+    bagged_trees: Forest = _BAGGED_TREES
+    # Their prior weight. They often stand alone, which lowers it, and rightly so.
+    bagged_prior: float = 2
+    # With fewer labels a class, some column separates them by chance.
+    labels_to_bag: float = 7
+    columns_to_bag: int = 5  # of fewer, the random forest tries most too
     # A class's covariance is estimated in so many dimensions, from a prior that counts for so many
     # labels, and of which this part is the covariance of all rows.
     quadratic_rank: int = 20

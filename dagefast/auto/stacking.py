@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from dagefast.core.labeled import NO_FOLD, CrossValidation, LabeledSet
 from dagefast.graph.knn_graph import WeightedGraph
@@ -13,14 +12,11 @@ from dagefast.matrix import row_of_each_entry
 from dagefast.model.ensemble import Member, centred_logits
 from dagefast.model.predictors import BatchPredictor, ViewPredictor
 from dagefast.ops.devices import moved_to, on_host_if_small
+from dagefast.ops.kernels.stacking_weights import stacking_weights
 
 # A dozen weights need no more labels than this, or labels times classes.
 _MAX_LABELS = 4000
 _MAX_LOGITS = 2**19
-# Damped steps, until no weight changes by 0.02. A test compares the result with SciPy's.
-_NEWTON_STEPS = 15
-_NEWTON_DAMPING = 0.8
-_NEWTON_TOLERANCE = 0.02
 _MAX_NODES_TO_COMPARE = 2000  # evenly spaced
 # Where one learner cuts the graph cleanly, as between two rings, any that cuts more than this
 # multiple of its edges has missed the clusters.
@@ -123,39 +119,17 @@ def fit_weights(
     """Return the positive weights w that minimise the cross-entropy, with a pull towards `prior`.
 
     logits: (learners, labels, c). is_in_fit: (fits, labels). The result is (fits, learners).
-    The penalty is prior_strength / sum(prior) times the generalised Kullback-Leibler divergence
-    sum(w log(w / prior) - w). A label counts by the inverse square root of its class's size. The
-    steps are Newton's, taken on the logarithms.
+    The pull is that of `stacking_weights`, times prior_strength / sum(prior). A label counts by the
+    inverse square root of its class's size.
     """
-    fits, penalty = len(is_in_fit), prior_strength / float(prior.sum())
     # Each label's own logit is taken off, which changes no probability. (learners, c, labels)
     own = logits[:, torch.arange(len(classes), device=classes.device), classes]
     gaps = (logits.mT - own[:, None]).contiguous()
-    flat = gaps.flatten(1)
     counts = is_in_fit.to(gaps)
-    sizes = gaps.new_zeros(fits, gaps.shape[1]).index_add_(1, classes, counts)
+    sizes = gaps.new_zeros(len(counts), gaps.shape[1]).index_add_(1, classes, counts)
     label_weights = counts / sizes[:, classes].clamp(min=1).sqrt()
     label_weights *= counts.sum(1, keepdim=True) / label_weights.sum(1, keepdim=True).clamp(min=1)
-    label_weights = label_weights[:, None]
-
-    weights = prior.expand(fits, -1)
-    is_moving = torch.ones_like(weights[:, :1])
-    for _ in range(_NEWTON_STEPS):
-        proba = (weights @ flat).view(fits, *gaps.shape[1:]).softmax(1)
-        # Negligible terms are dropped, since subnormal products would slow the processor.
-        terms = gaps * F.threshold(proba, 1e-12, 0)[:, None]  # (fits, learners, c, labels)
-        expected = terms.sum(2)
-        weighted = expected * label_weights
-        gradient = weighted.sum(2) + penalty * (weights / prior).log()
-        second_moments = terms.mul_(label_weights[:, None]).flatten(2) @ flat.T
-        hessian = second_moments.baddbmm_(weighted, expected.mT, alpha=-1).double()
-        hessian.diagonal(0, 1, 2).mul_(1 + 1e-5).add_(penalty / weights)  # above its rounding
-        step = torch.linalg.solve_ex(hessian, gradient.double()).result.to(weights)
-        weights = weights * (step / weights).clamp_(-1, 1).mul_(is_moving * -_NEWTON_DAMPING).exp_()
-        is_moving = is_moving * (step.abs().amax(1, keepdim=True) > _NEWTON_TOLERANCE)
-        if not is_moving.any():
-            break
-    return weights
+    return stacking_weights(gaps, label_weights, prior, prior_strength / float(prior.sum()))
 
 
 def with_unsupervised_priors(

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dagefast.core.labels import UNLABELED
+from dagefast.matrix import Matrix
 
 # A group's m labels of one class count as m^0.4: they are neither independent nor all the same.
 _GROUP_EXPONENT = 0.4
@@ -244,6 +245,22 @@ class CrossValidation:
         nodes, node_of_label = self.labeled.indices.unique(return_inverse=True)
         zeros = self.one_hot.new_zeros(len(self), self.labeled.n_classes, len(nodes))
         return nodes, zeros.index_add_(2, node_of_label, self.one_hot)
+
+    @cached_property
+    def columns(self) -> tuple[Tensor, Matrix]:
+        """Each label's column, one for each class in each part, and the columns of each fit's classes.
+
+        The second is a sparse matrix of ones, (fits * c, columns).
+        """
+        fits, c = len(self), self.labeled.n_classes
+        pairs, column_of_label = (self.labeled.classes * fits + self.part_of_label).unique(
+            return_inverse=True
+        )
+        fit, column = self.trains_on_part[:, pairs % fits].nonzero().T
+        rows = fit * c + pairs[column] // fits
+        indptr = torch.searchsorted(rows, torch.arange(fits * c + 1, device=rows.device))
+        ones = torch.ones_like(rows, dtype=torch.float32)
+        return column_of_label, Matrix(ones, len(pairs), (indptr, column.int()))
 
     def mapped(self, index_map: Tensor) -> "CrossValidation":
         """Return the same folds, with the labels on another matrix as by `LabeledSet.mapped`."""

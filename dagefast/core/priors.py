@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dagefast.core.labeled import LabeledSet
-from dagefast.ops.kernels.balancing_factors import balancing_factors
+from dagefast.ops.kernels.balancing_factors import STEPS, balancing_factors
 
 # The counts' index of dispersion is about 1 in a draw from equal classes. Up to this, it is chance.
 _CHANCE_DISPERSION = 1.5
@@ -40,19 +40,19 @@ def _class_sizes(labeled: LabeledSet) -> np.ndarray:
     return likely_class_sizes(labeled.take(labeled.group_subsample).counts.cpu().numpy())
 
 
-def class_factors(scores: Tensor, priors: Tensor, strength: float) -> Tensor:
+def class_factors(scores: Tensor, priors: Tensor, strength: float, steps: int = STEPS) -> Tensor:
     """Return the factors, (..., c, 1), with which `balance` scales the scores, (..., c, n)."""
     stride = -(-scores.shape[-1] // _MAX_ROWS_TO_BALANCE)
-    return balancing_factors(scores[..., ::stride].mT, priors, strength)[..., None]
+    return balancing_factors(scores[..., ::stride].mT, priors, strength, steps)[..., None]
 
 
-def balance(scores: Tensor, priors: Tensor, strength: float) -> Tensor:
+def balance(scores: Tensor, priors: Tensor, strength: float, steps: int = STEPS) -> Tensor:
     """Scale the scores, (..., c, n), to probabilities whose class means are nearer to the priors.
 
     This is Sinkhorn's iteration (Sinkhorn and Knopp, 1967), with the classes' factors raised to the
     power `strength`: with 1 the means equal the priors, and with 0 the rows are only normalised.
     """
-    return normalize_classes_(scores * class_factors(scores, priors, strength))
+    return normalize_classes_(scores * class_factors(scores, priors, strength, steps))
 
 
 def normalize_classes_(scores: Tensor) -> Tensor:

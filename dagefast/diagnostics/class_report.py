@@ -95,11 +95,11 @@ def audited_report(proof: Certificate) -> pd.DataFrame:
     return report
 
 
-def hardly_found(report: pd.DataFrame) -> pd.DataFrame:
-    """Return the classes of a report that are missed most of the time, and far more than others."""
-    overall = report.correct.sum() / max(report.held_out.sum(), 1)
-    is_missed = report.recall < min(_LOW_RECALL, overall / 2)
-    return report[is_missed & (report.held_out >= _MIN_LABELS) & (overall >= _MIN_OVERALL)]
+def hardly_found(correct: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+    """Mark the classes that are missed most of the time, and far more than others, by these counts."""
+    overall = correct.sum() / max(held_out.sum(), 1)
+    is_missed = correct < min(_LOW_RECALL, overall / 2) * held_out
+    return np.asarray(is_missed & (held_out >= _MIN_LABELS) & (overall >= _MIN_OVERALL))
 
 
 def rank_label_issues(oof_proba: np.ndarray, classes: np.ndarray, priors: np.ndarray) -> np.ndarray:

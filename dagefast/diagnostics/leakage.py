@@ -5,9 +5,10 @@ none, with enough labels to rule out chance. Sets are grown by forward selection
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,7 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from dagefast.core.labeled import LabeledSet
-from dagefast.encode.encoder import Encoded
+from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.graph.neighbours import Neighbours
 from dagefast.matrix import Matrix
 
@@ -40,17 +41,24 @@ _MAX_SET = 3
 _MAX_BINARY_SET = 12  # a one-hot encoding of the label
 
 
-def find_leakage(data: Encoded, rows: np.ndarray, classes: np.ndarray) -> list[Columns]:
-    """Return all single columns that leak the labels of these rows, or else one set of columns.
-
-    Where most columns do it, the classes are just far apart, and nothing is returned.
-    """
+def leakage_search(
+    data: Encoded, rows: np.ndarray, classes: np.ndarray
+) -> Callable[[], list[Columns]]:
+    """Copy some of these labeled rows, and return the search for columns that leak their labels."""
     # The seed is fixed, so that the finding depends on the data alone.
     kept = np.random.default_rng(0).permutation(len(rows))[:_MAX_LABELS]
     kept = kept[np.bincount(classes[kept])[classes[kept]] > 1]
-    if len(kept) < _MIN_LABELS or len(set(classes[kept])) < 2:
+    return partial(_find_leakage, data.encoder, data.x[rows[kept]], classes[kept])
+
+
+def _find_leakage(encoder: Encoder, x: Any, classes: np.ndarray) -> list[Columns]:
+    """Return all single columns that leak, or else one set of columns.
+
+    Where most columns do it, the classes are just far apart, and nothing is returned.
+    """
+    if len(classes) < _MIN_LABELS or len(set(classes)) < 2:
         return []
-    test = _LeakTest(_columns(data, rows[kept]), classes[kept])
+    test = _LeakTest(_columns(encoder, x), classes)
     errors = test.errors_alone()
     singles: list[Columns] = [(name,) for name in errors if test.leaks((name,), errors[name])]
     if singles or len(errors) < 3 or not test.can_rule_out_chance(2):
@@ -148,12 +156,10 @@ def _forward_selection(test: _LeakTest, names: list[str]) -> Columns:
     return chosen
 
 
-def _columns(data: Encoded, rows: np.ndarray) -> dict[str, np.ndarray]:
+def _columns(encoder: Encoder, x: Any) -> dict[str, np.ndarray]:
     """Return numbers scaled from 0 to 1, and categories as whole numbers that lie two apart."""
-    encoder, x = data.encoder, data.x
     if x.ndim != 2 or (encoder.columns is None and x.shape[1] > _MAX_UNNAMED_COLUMNS):
         return {}
-    x = x[rows]
     if sp.issparse(x):  # a dense block is much quicker to take, but words would make too many
         x = x.toarray() if x.shape[1] <= _MAX_COLUMNS else sp.csc_array(x)
     if encoder.columns is None:

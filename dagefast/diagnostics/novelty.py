@@ -6,7 +6,7 @@ varies, and the Mahalanobis distance, which sees a change in how the columns go 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -93,6 +93,7 @@ _MIN_THRESHOLD = 2.4
 _PSEUDO_LABELS = 5  # what all nodes count for beside the held-out labels, where those are few
 _SPREADING_MU = 0.93
 _SMOOTHING_MU = 0.96  # a class without a label is a region, and a lone odd row seldom is one
+_MAX_CLASSES = 4  # more share columns of the solve: it is their distance that counts
 _MIN_MASS = 1e-3  # of the usual mass, so that the lack of a path does not decide alone
 _MIN_FEATURE_STD = 0.1  # the features are logarithms, whose smaller changes mean nothing
 _MIN_RADIUS_STD = 0.15
@@ -173,6 +174,10 @@ def flagged_clusters(graph: WeightedGraph, flagged: Tensor) -> list[np.ndarray]:
 
 def distance_features(graphs: Sequence[WeightedGraph], validation: CrossValidation) -> Tensor:
     """Return how far the nodes are from each fit's labels, (fits, 2 * graphs, nodes)."""
+    labeled = validation.labeled
+    if labeled.n_classes > _MAX_CLASSES:
+        merged = replace(labeled, classes=labeled.classes % _MAX_CLASSES, n_classes=_MAX_CLASSES)
+        validation = replace(validation, labeled=merged)
     return torch.cat([_features(graph, validation) for graph in graphs], 1)
 
 

@@ -7,10 +7,11 @@ names and keys that `Embedder` gives, must not change.
 
 import hashlib
 import os
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,15 @@ from dagefast.encode.networks import (
 from dagefast.store.schema import stored
 
 _BATCH_SIZE = {"text": 64, "image": 16}
-_SELECT = "SELECT vector FROM vectors WHERE key = ?"
+_PROBES = {
+    "text": "On the 3rd of May, why hasn't my parcel arrived?",
+    "image": np.arange(768).reshape(16, 16, 3).astype(np.uint8),
+}
+_MIN_COSINE = 0.999  # of a probe's vector in bfloat16 to its exact one; usual models reach 0.9999
+_PIECES = re.compile(r"[a-zA-Z]{1,6}|\d{1,2}|\S")  # about as many as a text has tokens
+_MAX_COMPARED = 10_000  # characters
+_ROUNDED = b" bfloat16"  # ends the key of such a vector, so that no exact model takes it
+_SELECT = "SELECT vector FROM vectors WHERE key IN (?, ?) ORDER BY key"  # an exact one first
 _INSERT = "INSERT OR REPLACE INTO vectors VALUES (?, ?)"
 
 
@@ -47,15 +56,20 @@ class Embedder:
     medium: Medium
     width: int  # of a vector
     own_pooling: bool = False  # as the models of 0.1.0, which lack this field, were fitted
+    bfloat16: bool = False  # whether a processor that has that type multiplies in it
 
     @classmethod
     def from_name(cls, name: str, device: torch.device) -> "Embedder":
         """Load the network, and find its medium and width."""
         name, revision = identify(name, own_pooling=True)
         network = load_network(name, revision, True, device)
-        blank = "a" if network.medium == "text" else np.zeros((8, 8, 3), np.uint8)
-        width = network.embed([network.prepare(blank, None)]).shape[1]
-        return cls(name, revision, network.medium, width, own_pooling=True)
+        probe = [network.prepare(_PROBES[network.medium], None)]
+        exact = network.embed(probe)[0]
+        embedder = cls(name, revision, network.medium, len(exact), own_pooling=True, bfloat16=True)
+        is_close = (
+            embedder._rounds_on(device) and _embed(network, probe, True)[0] @ exact > _MIN_COSINE
+        )
+        return replace(embedder, bfloat16=bool(is_close))
 
     def __call__(
         self,
@@ -77,15 +91,22 @@ class Embedder:
                 rows_by_key.setdefault(self._key(item), []).append(row)
             except (OSError, UnreadableImageError) as error:
                 errors[row] = getattr(error, "strerror", None) or str(error)
+        suffix = _ROUNDED if self._rounds_on(device) else b""
         with _open_cache(self._cache_name(levels)) as cache:
             missing = []
             for key, rows in rows_by_key.items():
-                if found := cache.execute(_SELECT, [key]).fetchone():
+                if found := cache.execute(
+                    _SELECT, [key, key + _ROUNDED * self.bfloat16]
+                ).fetchone():
                     vectors[rows] = np.frombuffer(found[0], "<f4")
                 else:
                     missing.append(key)
             if self.medium == "text":  # batches of similar lengths need the least padding
-                missing.sort(key=lambda key: -len(items[rows_by_key[key][0]]))
+                missing.sort(
+                    key=lambda key: (
+                        -len(_PIECES.findall(items[rows_by_key[key][0]], 0, _MAX_COMPARED))
+                    )
+                )
             for start in range(0, len(missing), _BATCH_SIZE[self.medium]):
                 progress(start, len(missing))
                 network = load_network(self.name, self.revision, self.own_pooling, device)
@@ -96,12 +117,16 @@ class Embedder:
                     except UnreadableImageError as error:
                         errors |= dict.fromkeys(rows_by_key[key], str(error))
                 if batch:
-                    embedded = network.embed(list(batch.values())).astype("<f4")
+                    embedded = _embed(network, list(batch.values()), bool(suffix)).astype("<f4")
+                    keys = (key + suffix for key in batch)
                     with cache:  # one transaction, which survives if the process is killed
-                        cache.executemany(_INSERT, zip(batch, map(bytes, embedded), strict=True))
+                        cache.executemany(_INSERT, zip(keys, map(bytes, embedded), strict=True))
                     for key, vector in zip(batch, embedded, strict=True):
                         vectors[rows_by_key[key]] = vector
         return vectors, dict(sorted(errors.items()))
+
+    def _rounds_on(self, device: torch.device) -> bool:
+        return self.bfloat16 and device.type == "cpu" and has_bfloat16()
 
     def _cache_name(self, levels: Levels | None) -> str:
         """Name the cache by all that decides a vector, beside the item itself."""
@@ -117,6 +142,17 @@ class Embedder:
         found = find_file(item)
         with found.open("rb") if isinstance(found, Path) else found as file:
             return hashlib.file_digest(file, "sha256").digest()
+
+
+def has_bfloat16() -> bool:
+    """Return whether the processor multiplies in that type. To emulate it would be slower."""
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # which an older torch lacks
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def _embed(network: Network, batch: Sequence[Any], in_bfloat16: bool) -> np.ndarray:
+    with torch.autocast("cpu", torch.bfloat16, enabled=in_bfloat16):
+        return network.embed(batch)
 
 
 @lru_cache(maxsize=1)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from dagefast.exceptions import InputError
-from dagefast.matrix import Matrix, row_blocks
+from dagefast.matrix import Matrix, cached_blocks, row_blocks
 from dagefast.ops.inputs import as_rows
 from dagefast.store.schema import stored
 from dagefast.utils.system import require_memory
@@ -232,10 +232,8 @@ class FeatureTransform:
     unit_length: bool = False
 
     def __call__(self, rows: Matrix) -> Matrix:
-        spans = row_blocks(len(rows), rows.n_features)
-        if rows.is_sparse or rows.values.is_cuda or len(spans) == 1:
+        if rows.is_sparse or len(spans := cached_blocks(rows.values)) == 1:
             return self._apply(rows)
-        # By blocks, so that the steps' results stay in the cache.
         out = torch.empty_like(rows.values)
         for span in spans:
             out[span] = self._apply(rows.with_values(rows.values[span])).values
@@ -243,7 +241,7 @@ class FeatureTransform:
 
     def _apply(self, rows: Matrix) -> Matrix:
         if self.origin is not None:
-            rows = rows.with_values((rows.values - self.origin).float())
+            rows = rows.with_values((rows.values.double() - self.origin).float())
         rows = rows.scale_columns(self.before)
         if self.logarithm:
             rows = rows.with_values(_asinh(rows.values))
@@ -288,8 +286,8 @@ class L2Normalizer:
         if rows.is_sparse:
             return rows.scale_rows(factors.float())
         out = torch.empty_like(rows.values)
-        for span in row_blocks(len(rows), rows.n_features):
-            moved = rows.values[span] - self.origin
+        for span in cached_blocks(rows.values):
+            moved = rows.values[span].double() - self.origin
             out[span] = moved.mul_(factors[span, None]).add_(self.origin)
         return rows.with_values(out)
 
@@ -305,7 +303,8 @@ def _log_counts(rows: Matrix, to_counts: Tensor | None) -> Matrix:
 def _lengths(rows: Matrix, origin: Tensor, weights: Tensor) -> Tensor:
     if rows.is_sparse:
         return rows.squared().scale_columns(weights.double()).row_sums().sqrt()
-    squares = origin.new_empty(len(rows))
-    for span in row_blocks(len(rows), rows.n_features):
-        torch.sum((rows.values[span] - origin).square_().mul_(weights), 1, out=squares[span])
+    squares, weights = origin.new_empty(len(rows)), weights.double()
+    for span in cached_blocks(rows.values):
+        moved = rows.values[span].double() - origin
+        torch.sum(moved.square_().mul_(weights), 1, out=squares[span])
     return squares.sqrt_()

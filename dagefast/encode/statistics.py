@@ -10,7 +10,7 @@ from torch import Tensor
 from dagefast.core.labeled import LabeledSet
 from dagefast.encode.standardize import Standardizer
 from dagefast.matrix import Matrix, row_blocks
-from dagefast.ops.kernels.sparse_product import SparseBatch, sparse_product, sparse_product_gradient
+from dagefast.ops.kernels.sparse_product import product, transposed_product
 from dagefast.store.schema import stored
 
 _OVERSAMPLING = 8  # extra directions, which make the leading ones accurate
@@ -39,7 +39,7 @@ def _subspace(rows: Matrix, rank: int, seed: int) -> tuple[Tensor, Tensor]:
     start = np.random.default_rng(seed).standard_normal((d, min(rank + _OVERSAMPLING, d, n)))
     loadings = torch.from_numpy(start).to(means)
     for left in reversed(range(_ITERATIONS)):  # the products are centred, so the rows stay sparse
-        basis = torch.linalg.qr(_product(rows, loadings) - means @ loadings).Q
+        basis = torch.linalg.qr(product(rows, loadings) - means @ loadings).Q
         if left:
             loadings = _loadings(rows, means, basis)
     return means, basis
@@ -47,8 +47,8 @@ def _subspace(rows: Matrix, rank: int, seed: int) -> tuple[Tensor, Tensor]:
 
 def _loadings(rows: Matrix, means: Tensor, basis: Tensor) -> Tensor:
     """Return the product of the centred rows' transpose and the basis, in the basis's type."""
-    product = _transposed_product(rows.to(basis.dtype), basis)
-    return product.addr_(means.to(basis), basis.sum(0), alpha=-1)
+    uncentred = transposed_product(rows.to(basis.dtype), basis)
+    return uncentred.addr_(means.to(basis), basis.sum(0), alpha=-1)
 
 
 def _rotation(loadings: Tensor, rank: int) -> tuple[Tensor, Tensor]:
@@ -58,25 +58,6 @@ def _rotation(loadings: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     is_resolved = singular_values > _MIN_RELATIVE_SINGULAR_VALUE * singular_values[0]
     rotation = (rotation[:, :rank] / singular_values).where(is_resolved, 0)
     return rotation.contiguous(), singular_values
-
-
-def _all_rows(rows: Matrix) -> SparseBatch:
-    """Return sparse rows as one batch without dropout: our products beat torch's several times."""
-    indptr, columns, values = rows.parts
-    ids = torch.arange(len(rows), device=values.device)
-    return SparseBatch(indptr, columns, values, ids, key=ids.new_zeros(2), dropout=0.0)
-
-
-def _product(rows: Matrix, dense: Tensor) -> Tensor:
-    if rows.csr_index is None:
-        return rows.values @ dense
-    return sparse_product(dense, *_all_rows(rows))
-
-
-def _transposed_product(rows: Matrix, dense: Tensor) -> Tensor:
-    if rows.csr_index is None:
-        return rows.values.T @ dense
-    return sparse_product_gradient(dense, rows.n_features, *_all_rows(rows))
 
 
 @stored
@@ -121,7 +102,7 @@ class PCA:
         """Return the rows' components, (n, rank) float32."""
         offset = self.means @ self.directions
         if rows.is_sparse:
-            return (_product(rows.to(torch.float64), self.directions) - offset).float()
+            return (product(rows.to(torch.float64), self.directions) - offset).float()
         spans = row_blocks(len(rows), rows.n_features)
         return torch.cat(
             [(rows.values[span].double() @ self.directions - offset).float() for span in spans]

@@ -3,11 +3,13 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 import torch
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from dagefast.core.labeled import LabeledSet
@@ -108,12 +110,28 @@ class GraphConfig:
         return self.normalizer(rows) if self.normalizer else rows
 
 
-class PrunedGraph(NamedTuple):
+@dataclass(frozen=True)
+class PrunedGraph:
     """A graph without its overlong edges, in float64."""
 
     p: Csr  # D^-1/2 W D^-1/2
     degrees: Tensor  # (nodes,)
-    max_sq_distance: float  # no edge is longer
+
+    @cached_property
+    def in_float32(self) -> Csr:
+        """P without the weights that would be subnormal in a product."""
+        indptr, columns, weights = self.p
+        return [indptr, columns, weights.where(weights > 1e-15, 0).float()]
+
+    @cached_property
+    def components(self) -> Tensor:
+        """The number of each node's connected component."""
+        indptr, columns, weights = (part.cpu().numpy() for part in self.p)
+        edges = sp.csr_array((weights > 0, columns, indptr), (len(self.degrees),) * 2, copy=True)
+        edges.eliminate_zeros()
+        # The graph is symmetric, so these are its components, which SciPy finds without a transpose.
+        component = connected_components(edges, connection="strong")[1]
+        return torch.from_numpy(component.astype(np.int64)).to(self.degrees.device)
 
 
 @dataclass(frozen=True)
@@ -130,12 +148,16 @@ class ConfiguredGraph:
     def build(
         cls, rows: Matrix, config: GraphConfig, search: Search, known: Iterable[Neighbours] = ()
     ) -> "ConfiguredGraph":
-        """Link standardised rows. If one of the `known` searches had this metric, none is made."""
-        rows, weights = config.transform(rows), config.weights
-        same = (
-            _rescaled(each, rows, weights) for each in known if each.indices.shape[1] == config.k
-        )
-        found = next(filter(None, same), None) or nearest_rows(rows, weights, config.k, search)
+        """Link standardised rows."""
+        rows = config.transform(rows)
+        return cls.from_neighbours(rows, config, neighbours_for(rows, config, search, known))
+
+    @classmethod
+    def from_neighbours(
+        cls, rows: Matrix, config: GraphConfig, found: Neighbours
+    ) -> "ConfiguredGraph":
+        """Link rows that the configuration has transformed to their neighbours under it."""
+        weights = config.weights
         graph = KNNGraph.from_neighbours(found, config.affinity)
         sq_distances = graph.distances(rows, weights).double()
         exponents, factor = graph.exponents(sq_distances)
@@ -143,15 +165,34 @@ class ConfiguredGraph:
         affinities = torch.exp(-exponents.clamp(max=_MAX_EXPONENT))
         return cls(index, config.normalizer, graph, sq_distances, affinities)
 
-    def pruned(self, labeled: LabeledSet) -> PrunedGraph:
-        """Cut the edges that are far longer than the labeled rows lie apart, and normalise."""
-        labeled_rows = self.index.rows.take(labeled.indices)
-        max_sq_distance = max(
-            _MAX_OVER_LABELS * _mean_sq_distance(labeled_rows, self.index.weights),
-            _MAX_OVER_TYPICAL * float(winsorized_mean(self.sq_distances)),
-        )
-        p, degrees = self.knn.normalize(self.affinities * (self.sq_distances <= max_sq_distance))
-        return PrunedGraph(p, degrees, max_sq_distance)
+    def max_sq_distance(self, labeled: LabeledSet) -> float:
+        """Return the limit of an edge, which is far longer than the labeled rows lie apart."""
+        spread = _mean_sq_distance(self.index.rows.take(labeled.indices), self.index.weights)
+        return max(_MAX_OVER_LABELS * spread, _MAX_OVER_TYPICAL * self._typical_sq_distance)
+
+    def pruned(self, max_sq_distance: float) -> PrunedGraph:
+        """Cut the longer edges, and normalise. As a rule none is cut, and that graph is kept."""
+        is_kept = self.sq_distances <= max_sq_distance
+        if is_kept.all():
+            return self._whole
+        return PrunedGraph(*self.knn.normalize(self.affinities * is_kept))
+
+    @cached_property
+    def _typical_sq_distance(self) -> float:
+        return float(winsorized_mean(self.sq_distances))
+
+    @cached_property
+    def _whole(self) -> PrunedGraph:
+        return PrunedGraph(*self.knn.normalize(self.affinities))
+
+
+def neighbours_for(
+    rows: Matrix, config: GraphConfig, search: Search, known: Iterable[Neighbours]
+) -> Neighbours:
+    """Search transformed rows, unless one of the `known` searches had the configuration's metric."""
+    alike = (each for each in known if each.indices.shape[1] == config.k)
+    same = (_rescaled(each, rows, config.weights) for each in alike)
+    return next(filter(None, same), None) or nearest_rows(rows, config.weights, config.k, search)
 
 
 def _rescaled(found: Neighbours, rows: Matrix, weights: Tensor) -> Neighbours | None:
@@ -205,30 +246,33 @@ class GraphClassifier:
     ) -> "GraphClassifier":
         """Build the configuration's graph, and spread the labels over it."""
         graph = ConfiguredGraph.build(rows, config, search)
-        return cls.from_graph(graph, graph.pruned(labeled), labeled, mu, iterations, equal_mass)
+        return cls.from_graph(graph, labeled, mu, iterations, equal_mass)
 
     @classmethod
     def from_graph(
         cls,
         graph: ConfiguredGraph,
-        pruned: PrunedGraph,
         labeled: LabeledSet,
         mu: float,
         iterations: int | None,
         equal_mass: bool,
+        rough: Tensor | None = None,
     ) -> "GraphClassifier":
         """Spread the labels in float64, by so many power iterations or else to the fixed point.
 
-        With `equal_mass`, a label's strength makes up for its degree.
+        With `equal_mass`, a label's strength makes up for its degree. `rough` is the same
+        spreading in float32, (nodes, c), if that is known.
         """
-        p, degrees, max_sq_distance = pruned
+        max_sq_distance = graph.max_sq_distance(labeled)
+        pruned = graph.pruned(max_sq_distance)
+        p, degrees = pruned.p, pruned.degrees
         strengths = labeled.weight_per_label(labeled.counts)[labeled.classes].double()
         if equal_mass:
             strengths = strengths * unit_mass(degrees, labeled.indices)
         where = labeled.indices, labeled.classes
         zeros = degrees.new_zeros(len(degrees), labeled.n_classes)
         source = zeros.index_put(where, strengths, accumulate=True)
-        scores = spread_without_underflow(p, source, mu, iterations)
+        scores = spread_without_underflow(p, source, mu, iterations, rough)
         given = zeros.index_put_(where, torch.ones_like(strengths), accumulate=True)
         scores[labeled.indices] = given[labeled.indices]
         totals = scores.sum(1, keepdim=True)

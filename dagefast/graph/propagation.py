@@ -15,30 +15,32 @@ from dagefast.graph.knn_graph import WeightedGraph
 from dagefast.matrix import row_of_each_entry
 from dagefast.ops.kernels.fixed_point import fixed_point
 from dagefast.ops.kernels.power_iterations import Csr, power_iterations
+from dagefast.ops.kernels.sparse_product import product
 
 _TOLERANCE = 1e-4  # of a solve whose result is stacked or sharpened afterwards
 _DEGREE_FLOOR = 0.01  # of the mean degree, so that a nearly isolated label has a finite strength
 # The final solve is accurate to 1e-8 of its largest score, so it settles rows down to 1e-5 of it.
 _FINAL_TOLERANCE = 1e-8
 _SETTLED = 1e-5
+_ROUGHLY_SETTLED = 0.01  # of the mean score, at _TOLERANCE
 
 
-def spread_in_folds(
-    p: Csr, validation: CrossValidation, strengths: Tensor, mu: float, tolerance: float = _TOLERANCE
-) -> Tensor:
+def spread_in_folds(p: Csr, validation: CrossValidation, strengths: Tensor, mu: float) -> Tensor:
     """Spread each fit's labels with these strengths, (labels,), to scores (fits, c, nodes).
 
     Propagation is linear. So each class of each fold is spread once, in a column of one solve, and
     a fit adds up the columns that it trains on.
     """
-    labeled, fits, n = validation.labeled, len(validation), len(p[0]) - 1
-    pairs = validation.part_of_label * labeled.n_classes + labeled.classes
-    pairs, column_of_label = pairs.unique(return_inverse=True)
-    source = strengths.new_zeros(n, len(pairs))
-    source.index_put_((labeled.indices, column_of_label), strengths, accumulate=True)
-    solution = fixed_point(p, source, None, mu, tolerance)[0].clamp_(min=0)
-    by_part = solution.new_zeros(fits * labeled.n_classes, n).index_copy_(0, pairs, solution.T)
-    return (validation.trains_on_part.to(by_part) @ by_part.view(fits, -1)).view(fits, -1, n)
+    solution, sums = spread_in_columns(p, validation, strengths, mu), validation.columns[1]
+    return product(sums.to(solution.dtype), solution.T).unflatten(0, (len(validation), -1))
+
+
+def spread_in_columns(p: Csr, validation: CrossValidation, strengths: Tensor, mu: float) -> Tensor:
+    """Return that solve, (nodes, columns), in the order of `validation.columns`."""
+    column_of_label, sums = validation.columns
+    source = strengths.new_zeros(len(p[0]) - 1, sums.n_features)
+    source.index_put_((validation.labeled.indices, column_of_label), strengths, accumulate=True)
+    return fixed_point(p, source, None, mu, _TOLERANCE)[0].clamp_(min=0)
 
 
 def spread_labels(graph: WeightedGraph, validation: CrossValidation, mu: float) -> Tensor:
@@ -105,17 +107,25 @@ def smooth(p: Csr, scores: Tensor, mu: float) -> Tensor:
     return spread / spread.sum(1, keepdim=True)
 
 
-def spread_without_underflow(p: Csr, source: Tensor, mu: float, iterations: int | None) -> Tensor:
+def spread_without_underflow(
+    p: Csr, source: Tensor, mu: float, iterations: int | None, rough: Tensor | None = None
+) -> Tensor:
     """Return the rows of F, each up to a factor. Only a row with no path to a label is zero.
 
     Scores decay geometrically along the graph, and far from the labels a solver leaves only noise.
-    So those rows are solved again on their own, with the settled rows as their source.
+    So those rows are solved again on their own, with the settled rows as their source. A `rough`
+    solution from `spread_in_folds` stands in for the first solve.
     """
     scores = torch.zeros_like(source)
     open_rows = torch.arange(len(source), device=source.device)
     while source.any():
-        source = source / source.max()
-        if iterations is None:
+        scale = source.max()
+        source = source / scale
+        if rough is not None:
+            spread, rough = rough.to(source) / scale, None
+            totals = spread.sum(1)
+            underflowed = totals < _ROUGHLY_SETTLED * totals.mean()
+        elif iterations is None:
             spread = fixed_point(p, source, None, mu, _FINAL_TOLERANCE)[0].clamp_(min=0)
             totals = spread.sum(1)
             underflowed = totals < _SETTLED * totals.max()

@@ -1,7 +1,8 @@
 """The model of one fit: the ensemble, its calibration, and what the diagnostics have found."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from dagefast.core.context import isolated_torch
 from dagefast.diagnostics.accuracy import BaselineComparison
 from dagefast.diagnostics.calibration import Decision, Prediction, TemperatureScaling
 from dagefast.diagnostics.class_report import HeldOutLabels
@@ -21,6 +23,35 @@ from dagefast.graph.classifier import shrink_to_uniform
 from dagefast.matrix import Matrix
 from dagefast.model.ensemble import Ensemble, RawPrediction
 from dagefast.store.schema import stored
+
+T = TypeVar("T")
+
+
+class _Pending(NamedTuple):
+    compute: Callable[[], Any]
+
+
+def on_demand(compute: Callable[[], T]) -> T:
+    """Stand in for the value of an `_OnDemand` field. `compute` must not read the user's arrays."""
+    return cast(T, _Pending(compute))
+
+
+class _OnDemand:
+    """A dataclass's field whose value may be computed when it is first read."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        vars(instance)[self._name] = value
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        if instance is None:
+            raise AttributeError(self._name)  # to `dataclass`, it has no default
+        if isinstance(value := vars(instance)[self._name], _Pending):
+            with isolated_torch(workers=1, torch_threads=1):
+                value = vars(instance)[self._name] = value.compute()
+        return value
 
 
 @stored
@@ -61,12 +92,15 @@ class Model:
 
     # The findings on the training rows.
     shares: np.ndarray  # (c, 3) of all rows, with the ends of their intervals
-    comparison: BaselineComparison
     held_out: HeldOutLabels
     label_issues: np.ndarray  # rows, the most suspect first
-    leaking_columns: list[tuple[str, ...]]
     novelty: np.ndarray  # (rows,)
     needs: LabelingNeeds
+    comparison: BaselineComparison = cast(Any, _OnDemand())
+    leaking_columns: list[tuple[str, ...]] = cast(Any, _OnDemand())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def predict(self, data: Encoded, graph: Any) -> Prediction:
         """Predict new rows, which the user's `graph` may link among themselves."""

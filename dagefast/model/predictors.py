@@ -24,6 +24,7 @@ from dagefast.graph.adjacency import SelfLoopGraph
 from dagefast.graph.knn_graph import NeighbourIndex
 from dagefast.matrix import Matrix
 from dagefast.model.views import FeatureView, GraphView, NodeViews, QueryViews
+from dagefast.ops.kernels.laplacian_kernel import laplacian_kernel
 from dagefast.ops.kernels.tree_leaves import mean_over_leaves, tree_leaves
 from dagefast.store.schema import pickled, stored
 
@@ -112,20 +113,16 @@ class KernelRidgePredictor:
     dual_coef: Tensor  # (labels, c)
 
     def __call__(self, rows: QueryViews) -> Tensor:
-        x = rows.features[self.view] * self.factors
-        return kernel_scores(x, self.support_vectors.to(x), self.dual_coef.to(x).T).T.softmax(1)
-
-
-def laplacian_kernel(x: Tensor, y: Tensor) -> Tensor:
-    """Return exp(-distance) between each row of x and each row of y."""
-    squares = torch.addmm(y.square().sum(1), x, y.T, alpha=-2).add_(x.square().sum(1, keepdim=True))
-    return squares.clamp_(min=0).sqrt_().neg_().exp_()
+        x = rows.features[self.view]
+        scaled = (x * self.factors).float()
+        return kernel_scores(scaled, self.support_vectors, self.dual_coef.to(x).T).T.softmax(1)
 
 
 def kernel_scores(x: Tensor, support_vectors: Tensor, dual_coef: Tensor) -> Tensor:
-    """Return the expansions, (m, n), of the rows x for `dual_coef` of the shape (m, vectors)."""
+    """Return the expansions, (m, n), of the rows x, in the type of `dual_coef`, (m, vectors)."""
     blocks = x.split(max(1, _KERNEL_BLOCK // len(support_vectors)))
-    return torch.cat([dual_coef @ laplacian_kernel(support_vectors, each) for each in blocks], 1)
+    kernels = (laplacian_kernel(support_vectors, each) for each in blocks)
+    return torch.cat([dual_coef @ kernel.to(dual_coef) for kernel in kernels], 1)
 
 
 @stored

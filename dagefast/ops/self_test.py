@@ -72,29 +72,55 @@ def calls(
         "power_iterations": (p, random(n, c), random(n, c), 0.9, 5),
         "power_history": (p, random(n, c), random(n, c), 0.9, 3),
         "fixed_point": (p, random(n, c), random(n, c), 0.7, tol),
-        "balancing_factors": (random(n, c) ** 4, random(c).softmax(0), 0.7),
+        "balancing_factors": (
+            (random(c, n).T if seed % 2 else random(n, c)) ** 4,
+            random(c).softmax(0),
+            0.7,
+        ),
         "edge_products": (*w[:2], random(n, c), random(n, c)),
-    }
-    # The CPU walks deep trees, and sweeps shallow ones.
-    trees, depth = _full_trees(rng, 6, d, depth=2 + seed % 9)
-    leaves, seen = integers(0, 40, 6, n).int(), integers(-9, 30, 5, n).clamp(min=0).int()
-    growth = 1 + seed % 3, seed % 2 == 0, 1 + seed % 60, 8 + seed % 5
-    arguments |= {
-        "grow_trees": (dense.float(), integers(0, c, n).sort().values, seen, key, *growth),
-        "tree_leaves": (random(n, d).float(), trees, depth),
-        "mean_over_leaves": (leaves, 2, random(40, c).float()),
-        "mean_within_leaves": (leaves, 41, random(3, n, c).float()),
     }
     # Without pooling, where rounding could change which of two close values is the larger.
     maps, filters = random(1 + n // 50, 5, 6, d), (random(3, 3, d, c) - 0.5) / (9 * d)
     grad = (random(len(maps), 5, 6, c) - 0.5) / len(maps) / 30
+    arguments |= _learners_calls(rng, seed, dense.float(), c)
     return arguments | {
         "convolve": (maps, filters, False),
         "convolve_gradient": (grad, maps, filters, random(0), True),
     }
 
 
-def _full_trees(rng: np.random.Generator, count: int, d: int, depth: int) -> tuple[list[Tensor], int]:
+def _learners_calls(rng: np.random.Generator, seed: int, x: Tensor, c: int) -> dict[str, Arguments]:
+    """Return the arguments of the operators that take float32 alone. `x` has many ties."""
+
+    def random(*shape: int) -> Tensor:
+        return torch.from_numpy(rng.random(shape, np.float32))
+
+    def integers(low: int, high: int, *shape: int) -> Tensor:
+        return torch.from_numpy(rng.integers(low, high, shape, np.int32))
+
+    (n, d), key = x.shape, torch.tensor([seed, 1])
+    classes, seen = integers(0, c, n).long().sort().values, integers(-9, 30, 5, n).clamp(min=0)
+    growth = 1 + seed % 3, seed % 2 == 0, 1 + seed % 60, 8 + seed % 5
+    trees, depth = _full_trees(rng, 6, d, 2 + seed % 9)  # the CPU sweeps only shallow ones
+    leaves, z, nodes = integers(0, 40, 6, n), random(n, d) - 0.5, torch.arange(0, n, 2)
+    labels = nodes, integers(0, 3, 2, c, len(nodes)).float()
+    start = random(2, c, n) if seed % 2 else None
+    em = start, random(c).softmax(0), 2, 0.7, 3.0, 0.01
+    gaps = random(4, c, n) - 0.5
+    return {
+        "grow_trees": (x, classes, seen, key, *growth),
+        "tree_leaves": (random(n, d), trees, depth),
+        "mean_over_leaves": (leaves, 2, random(40, c)),
+        "mean_within_leaves": (leaves, 41, random(3, n, c)),
+        "laplacian_kernel": (random(c, d), x),
+        "mixture_em": (z, z.T @ z / n + torch.eye(d), *labels, *em),
+        "stacking_weights": (gaps - gaps[:, :1], random(3, n), random(4) + 0.5, 2.0),
+    }
+
+
+def _full_trees(
+    rng: np.random.Generator, count: int, d: int, depth: int
+) -> tuple[list[Tensor], int]:
     """Return random trees of one depth, and that. Each level comes before the one above it."""
     leaves, size = count * 2**depth, count * (2 ** (depth + 1) - 1)
     children = np.r_[np.arange(leaves).repeat(2), np.arange(size - count)].reshape(size, 2)

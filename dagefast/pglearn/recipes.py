@@ -19,7 +19,6 @@ class Recipe:
     rounds: int
     first_steps: int  # gradient steps in the first round; each later round doubles them
     max_steps: int  # for one configuration in all
-    finish_best: bool  # the best one then takes the rest of its steps
     select_by: Literal["loss", "accuracy"]
     sample_rows: int | None  # the search sees at most this many rows
     k: int | None  # None: searched
@@ -45,7 +44,6 @@ DEFAULT = Recipe(
     rounds=3,
     first_steps=2,
     max_steps=8,
-    finish_best=False,
     select_by="loss",
     sample_rows=4000,
     k=None,
@@ -66,7 +64,6 @@ PAPER = Recipe(
     rounds=3,
     first_steps=5,
     max_steps=200,
-    finish_best=False,
     select_by="accuracy",
     sample_rows=None,
     k=None,

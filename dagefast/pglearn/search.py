@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -34,8 +34,6 @@ _ONE_TRIAL = replace(DEFAULT, max_steps=12, learning_rate=0.12, refresh_every=3)
 # Of the learning rate. Most words are in one labeled text at most, whose label their weights would
 # fit.
 _RATE_FOR_COUNTS = 0.1
-
-_NEGLIGIBLE_LOSS = 0.01  # among losses well below it, the penalties decide
 
 _SECONDS_WITHOUT_WORKERS = 30
 
@@ -63,22 +61,34 @@ def search_sample(
         # Spreading takes about as long as linking.
         linking = search_seconds(nodes, recipe.k or USUAL_K, recipe.neighbours)
         context = replace(context, deadline=context.deadline - 2 * linking)
-    return _search(space, sample_labels, recipe, seed, rng, context)
+    sampler, statistics = (
+        SAMPLERS[recipe.sampler](space, sample_labels, recipe, seed),
+        space.statistics,
+    )
+    if recipe.sampler == "informed" and statistics.holds_counts:
+        recipe = replace(recipe, learning_rate=_RATE_FOR_COUNTS * recipe.learning_rate)
+    objective = _objective(sample, sample_labels, statistics.raw_variance, recipe, rng)
+    trials = [] if objective is None else _successive_halving(objective, sampler, context)
+    return trials, trials[0].learned if trials else sampler.default()
 
 
-def search_graph(
-    space: SearchSpace, labeled: LabeledSet, recipe: Recipe, seed: int, context: FitContext
-) -> tuple[list[Trial], TrialConfig]:
-    """Return the trials, the best first, and the graph to use, for labels on the space's rows.
-
-    Calls on one space share their starts and neighbour searches, unless it has so many rows that
-    each call draws a sample around its labels.
-    """
-    rng = np.random.default_rng(seed)
-    sample, sample_labels = _sample(space.statistics.rows, labeled, recipe, rng)
-    if sample is not space.statistics.rows:
-        space = SearchSpace(replace(space.statistics, rows=sample))
-    return _search(space, sample_labels, recipe, seed, rng, context)
+def descend(
+    space: SearchSpace,
+    start: TrialConfig,
+    labeled: LabeledSet,
+    recipe: Recipe,
+    seed: int,
+    context: FitContext,
+) -> Trial | None:
+    """Take all steps of one trial on the space's rows. None if the labels can validate nothing."""
+    statistics, rng = space.statistics, np.random.default_rng(seed)
+    objective = _objective(statistics.rows, labeled, statistics.raw_variance, recipe, rng)
+    if objective is None:
+        return None
+    trial = Trial(objective, start, space.rows(start), space.candidates(start))
+    with _executor(objective, statistics.rows, context) as advance:
+        list(advance([trial], recipe.max_steps))
+    return trial
 
 
 def learn_feature_weights(
@@ -104,37 +114,19 @@ def choose_mu(recipe: Recipe, rows: Matrix, labeled: LabeledSet) -> float:
     return 1 - max(0.2 * fraction * (1 + fraction**2), 0.01)
 
 
-def _search(
-    space: SearchSpace,
-    labeled: LabeledSet,
-    recipe: Recipe,
-    seed: int,
-    rng: np.random.Generator,
-    context: FitContext,
-) -> tuple[list[Trial], TrialConfig]:
-    sampler = SAMPLERS[recipe.sampler](space, labeled, recipe, seed)
-    statistics = space.statistics
-    if recipe.sampler == "informed" and statistics.holds_counts:
-        recipe = replace(recipe, learning_rate=_RATE_FOR_COUNTS * recipe.learning_rate)
-    objective = _objective(statistics.rows, labeled, statistics.raw_variance, recipe, rng)
-    trials = [] if objective is None else _successive_halving(objective, sampler, context)
-    return trials, trials[0].learned if trials else sampler.default()
-
-
 def _successive_halving(objective: Objective, sampler: Sampler, context: FitContext) -> list[Trial]:
     """Return every trial that was evaluated, the best first."""
     recipe, space = objective.recipe, sampler.space
-    executor = _thread_executor if context.client is None else _dask_executor
     trials: list[Trial] = []
     live: list[Trial] = []
 
     def sort_key(trial: Trial) -> tuple[float, float]:
-        loss = (trial.loss + _NEGLIGIBLE_LOSS) * trial.config.loss_penalty
+        loss = trial.config.penalized(trial.loss)
         return (-trial.accuracy if recipe.select_by == "accuracy" else 0.0), loss
 
     proposed = done = 0
     total = recipe.population * (2**recipe.rounds - 1)
-    with executor(objective, space.statistics.rows, context) as advance:
+    with _executor(objective, space.statistics.rows, context) as advance:
         for round_number in range(recipe.rounds):
             survivors = [trial.config for trial in live]
             numbers = range(proposed, proposed := proposed + recipe.population - len(live))
@@ -152,10 +144,7 @@ def _successive_halving(objective: Objective, sampler: Sampler, context: FitCont
             live = sorted(live, key=sort_key)[: (recipe.population + 1) // 2]
             if context.timed_out():
                 break
-        trials = sorted((trial for trial in trials if trial.evaluated), key=sort_key)
-        if recipe.finish_best:
-            list(advance(trials[:1], recipe.max_steps))
-    return trials
+    return sorted((trial for trial in trials if trial.evaluated), key=sort_key)
 
 
 def _sample(
@@ -177,6 +166,13 @@ def _objective(
     split, unlabeled = moved_to(rows.values.device, (split, unlabeled))
     mu = choose_mu(recipe, rows, labeled)
     return Objective(split, len(rows), unlabeled, variances, mu, recipe)
+
+
+def _executor(
+    objective: Objective, rows: Matrix, context: FitContext
+) -> AbstractContextManager[Executor]:
+    executor = _thread_executor if context.client is None else _dask_executor
+    return executor(objective, rows, context)
 
 
 @contextmanager

@@ -146,8 +146,8 @@ def _starts(stats: FeatureStatistics) -> list[_Start]:
 class SearchSpace:
     """The rows' starts, and each start's transformed rows and candidate neighbours.
 
-    Each is computed on first use. None depends on a label, so a search without a fold may share
-    them with a search on all labels.
+    Each is computed on first use. None depends on a label, so a descent without a fold may share
+    them with one on all labels.
     """
 
     def __init__(self, statistics: FeatureStatistics) -> None:

@@ -18,6 +18,7 @@ from dagefast.ops.devices import moved_to
 from dagefast.ops.kernels.knn import knn
 from dagefast.pglearn.objective import LossOnNeighbours, Objective
 
+_NEGLIGIBLE_LOSS = 0.01  # among losses well below it, the penalties decide
 _CANDIDATES = 32  # for each row
 _SPARE = 8  # a ranking measures so many candidates beyond 2 k
 _MIN_FEATURES_TO_RANK = 100  # with fewer, or in sparse rows, a search costs little more
@@ -84,7 +85,12 @@ class TrialConfig(GraphConfig):
     # Under these its candidate neighbours are found, once for all trials from this start. None: it
     # always searches.
     start_weights: Tensor | None = None
+    neighbours: Neighbours | None = None  # under `weights`, if they are known
     loss_penalty: float = 1.0  # multiplies the loss when trials are compared
+
+    def penalized(self, loss: float) -> float:
+        """Return the loss by which trials are compared."""
+        return (loss + _NEGLIGIBLE_LOSS) * self.loss_penalty
 
     def describe(self, losses: list[float], accuracy: float) -> dict[str, Any]:
         """Return an entry of the public attribute `search_`, from a descent's losses."""
@@ -163,12 +169,16 @@ class Trial:
         self.loss = math.inf
         self.accuracy = -math.inf
         self.losses: list[float] = []  # at the start, and after each step
+        self.neighbours: Neighbours | None = (
+            None  # under `weights`, once it has ended in this process
+        )
         self._objective = objective
         self._rows = rows
         self._candidates = candidates
         self._ranks = candidates is not None and candidates.ranking_pays  # until they are stale
         self._optimizer = _OPTIMIZERS[objective.recipe.optimizer](objective)
         self._loss_function: LossOnNeighbours | None = None
+        self._is_searched = False  # whether its neighbours are those under `weights`
         self._gradient: Tensor | None = None
 
     @property
@@ -179,7 +189,11 @@ class Trial:
     @property
     def learned(self) -> TrialConfig:
         """The configuration with the current weights, on the rows' device."""
-        return replace(self.config, weights=moved_to(self._rows.values.device, self.weights))
+        return replace(
+            self.config,
+            weights=moved_to(self._rows.values.device, self.weights),
+            neighbours=self.neighbours,
+        )
 
     @property
     def state(self) -> dict[str, Any]:
@@ -207,12 +221,15 @@ class Trial:
             # A round ends on fresh neighbours: stale ones would flatter the loss.
             search = self.steps % recipe.refresh_every == 0 or self.steps == last
             self._evaluate(search, with_gradient=self.steps < recipe.max_steps)
+        if self._loss_function is not None and self._is_searched and self._candidates is None:
+            self.neighbours = self._loss_function.neighbours
         self._loss_function = None  # hundreds of trials may wait at once
 
     def _evaluate(self, search: bool, with_gradient: bool) -> None:
         objective, rows = self._objective, self._rows
         weights = moved_to(rows.values.device, self.weights)
-        if search or self._loss_function is None:
+        self._is_searched = search or self._loss_function is None
+        if self._loss_function is None or search:
             found = self._neighbours(weights)
             self._loss_function = LossOnNeighbours(objective, rows, self.config.affinity, found)
         self.loss, self.accuracy, gradient = self._loss_function(weights, with_gradient)
@@ -222,6 +239,8 @@ class Trial:
 
     def _neighbours(self, weights: Tensor) -> Neighbours:
         recipe, k = self._objective.recipe, min(self.config.k, len(self._rows) - 1)
+        if self.steps == 0 and self.config.neighbours is not None:
+            return self.config.neighbours
         candidates = self._candidates
         if candidates is not None and candidates.can_serve(k):
             if self.steps == 0:

@@ -10,7 +10,7 @@ from dagefast.auto.learners import learned_graph
 from dagefast.core.labeled import LabeledSet
 from dagefast.diagnostics.accuracy import ValidationSet, wilson
 from dagefast.diagnostics.calibration import TemperatureScaling
-from dagefast.diagnostics.leakage import find_leakage
+from dagefast.diagnostics.leakage import leakage_search
 from dagefast.pglearn.objective import ValidationSplit
 from tests.samples import accuracy, clusters, digits, hide_labels
 
@@ -130,7 +130,7 @@ def test_columns_that_give_the_label_away(planted, found):
     rng = np.random.default_rng(0)
     y, a = rng.integers(3, size=(2, 90))
     frame = pd.DataFrame(rng.normal(size=(90, 8)), columns=list("abcdefgh")).assign(**planted(y, a))
-    assert find_leakage(AutoLabeler().encode_training_data(frame), np.arange(90), y) == found
+    assert leakage_search(AutoLabeler().encode_training_data(frame), np.arange(90), y)() == found
 
 
 def test_calibration_finds_a_known_temperature():

@@ -213,7 +213,8 @@ void check_balancing(const Kernels<T, int>& kernels, Random& random) {
   const Table<T> priors(fits, c, [&] { return (0.5 + uniform(random)) / double(c); });
   const auto factors = at_any_thread_count<T>(fits * c, [&](T* out, int threads) {
     kernels.balancing_factors(
-        {{scores.values.data(), n, c}, priors.values.data(), 0.7, iterations, out}, fits, threads);
+        {{scores.values.data(), n, c}, false, priors.values.data(), 0.7, iterations, out}, fits,
+        threads);
   });
   for (int64_t fit = 0; fit < fits; ++fit) {
     std::vector<double> want(c, 1);

@@ -20,6 +20,7 @@ from dagefast.auto.learners import (
 LEARNERS = (
     trees.tree_neighbours,
     trees.random_forest,
+    trees.bagged_trees,
     learned_graph.start,
     supervised.quadratic_discriminant,
     graphs.spreading,

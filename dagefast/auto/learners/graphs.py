@@ -17,6 +17,7 @@ from dagefast.graph.propagation import (
 from dagefast.model.ensemble import Member
 from dagefast.model.predictors import KNNPredictor
 from dagefast.model.views import GraphView
+from dagefast.ops.kernels.balancing_factors import FEW_STEPS
 
 _TOLERANCE = 1e-3  # of a solve whose result is sharpened anyway
 _SMOOTHED = "the graphs' labels, sharpened and smoothed"
@@ -44,7 +45,16 @@ def poisson_whitened(problem: Problem) -> list[Scores]:
     return [on_graph(problem, title, "whitened", _poisson(problem, "whitened"), prior)]
 
 
-@learner()
+def needs_consensus(problem: Problem) -> bool:
+    """Return whether to refine the graphs' labels.
+
+    In a table that adds nothing to the trees, unless its classes may be a few clusters.
+    """
+    prepared = problem.prepared
+    return not prepared.is_table or (prepared.statistics.common_unit and problem.has_few_classes)
+
+
+@learner(applies=needs_consensus)
 def smoothed_consensus(problem: Problem) -> list[Scores]:
     """Sharpen and smooth in turn, as the MBO scheme does: borders move to where rows are few."""
     graph, recipe, scores = problem.prepared.graphs["shaped"], problem.recipe, consensus(problem)
@@ -117,4 +127,6 @@ def _sharpen(problem: Problem, scores: Tensor, power: float) -> Tensor:
     relative = scores / scores.amax(1, keepdim=True).clamp_(min=1e-30)
     # The floor keeps the powers from becoming subnormal numbers, on which processors are slow.
     sharpened = relative.clamp_(min=1e-20 ** (1 / power)).pow_(power)
-    return with_given_labels(problem, balance(sharpened, problem.priors, problem.recipe.balance))
+    return with_given_labels(
+        problem, balance(sharpened, problem.priors, problem.recipe.balance, FEW_STEPS)
+    )

@@ -18,11 +18,11 @@ from dagefast.model.predictors import (
     LinearPredictor,
     QuadraticPredictor,
     kernel_scores,
-    laplacian_kernel,
     linear_scores,
 )
 from dagefast.model.views import FeatureView
 from dagefast.ops.devices import moved_to, on_host_if_small
+from dagefast.ops.kernels.laplacian_kernel import laplacian_kernel
 
 _ROWS_FOR_BANDWIDTH = 200
 
@@ -137,8 +137,8 @@ def _kernel_ridge(
     bandwidth = torch.cdist(some_rows, vectors).mean().clamp(min=1e-12)
     vectors = vectors / bandwidth
 
-    kernel = laplacian_kernel(vectors.double(), vectors.double())
-    one_hot = F.one_hot(labeled.classes[kept], labeled.n_classes).double()
+    kernel = laplacian_kernel(vectors, vectors)
+    one_hot = F.one_hot(labeled.classes[kept], labeled.n_classes).float()
     dual_coef = x.new_zeros(len(trains), labeled.n_classes, len(kept))
     dual_coef[0] = _ridge_solution(kernel, one_hot, recipe.kernel_penalty).T
     for out, is_used in zip(dual_coef[1:], trains[1:, kept], strict=True):
@@ -168,4 +168,4 @@ def _ridge_solution(kernel: Tensor, one_hot: Tensor, penalty: float) -> Tensor:
     system.diagonal().add_(one_hot @ one_hot.mean(0), alpha=penalty * c)  # by the class's size
     # The ridge keeps the system positive definite, and checking that would wait for a GPU.
     factor = torch.linalg.cholesky_ex(system.T).L
-    return torch.cholesky_solve(one_hot - 1 / c, factor).float()
+    return torch.cholesky_solve(one_hot - 1 / c, factor)

@@ -11,17 +11,20 @@ from torch import Tensor
 
 from dagefast.auto.learners.graphs import with_given_labels
 from dagefast.auto.problem import Problem, is_table, learner, shared
+from dagefast.auto.settings import Forest
 from dagefast.auto.stacking import Scores
 from dagefast.core.priors import balance
 from dagefast.model.predictors import MAX_TREE_DEPTH, ForestPredictor, Trees, dense_columns
 from dagefast.model.views import GraphView
 from dagefast.ops.devices import CPU, moved_to
+from dagefast.ops.kernels.balancing_factors import FEW_STEPS
 from dagefast.ops.kernels.grow_trees import grow_trees
 from dagefast.ops.kernels.tree_leaves import mean_over_leaves, mean_within_leaves
 
 # These bound a tree's time, and the size of its leaves' probabilities.
 _MAX_LABELS = 2000
 _MAX_LEAVES = 512
+_MAX_TRIES = 128
 _MEAN_WEIGHT = 16  # of a label, as a whole number
 
 
@@ -37,15 +40,31 @@ class _Forest(NamedTuple):
     leaf_proba: Tensor  # (leaves, c) of the labels that the trees were grown on
 
 
+def _is_table_of_few_classes(problem: Problem) -> bool:
+    return is_table(problem) and problem.has_few_classes
+
+
+def _can_pick_columns(problem: Problem) -> bool:
+    recipe, per_class = problem.recipe, len(problem.validation.labeled) / len(problem.priors)
+    has_choice = problem.prepared.nodes.rows.n_features >= recipe.columns_to_bag
+    return _is_table_of_few_classes(problem) and has_choice and per_class >= recipe.labels_to_bag
+
+
 @learner(applies=is_table, is_supervised=True)
 def random_forest(problem: Problem) -> list[Scores]:
     """Fit a random forest (Breiman, 2001), with the Bayesian bootstrap (Rubin, 1981)."""
-    recipe = problem.recipe
-    forest = _grow(problem, recipe.forest_trees, recipe.forest_column_exponent, at_random=False)
+    forest = _grow(problem, problem.recipe.random_forest)
     return [_scores(problem, "a random forest", forest, forest.leaf_proba)]
 
 
-@learner(applies=is_table)
+@learner(applies=_can_pick_columns, is_supervised=True)
+def bagged_trees(problem: Problem) -> list[Scores]:
+    """Bag trees whose splits try most columns (Breiman, 1996), for classes that a few decide."""
+    forest, prior = _grow(problem, problem.recipe.bagged_trees), problem.recipe.bagged_prior
+    return [_scores(problem, "bagged trees", forest, forest.leaf_proba, prior)]
+
+
+@learner(applies=_is_table_of_few_classes)
 def tree_neighbours(problem: Problem) -> list[Scores]:
     """Average pseudo-labels over the rows that share leaves of extremely randomised trees.
 
@@ -53,10 +72,12 @@ def tree_neighbours(problem: Problem) -> list[Scores]:
     the columns that matter, so a leaf's unlabeled rows steady the vote of its one or two labels.
     """
     recipe = problem.recipe
-    forest = _grow(problem, recipe.extra_trees, recipe.extra_column_exponent, at_random=True)
+    forest = _grow(problem, recipe.extra_trees)
     votes = _by_fold(problem, forest, forest.leaf_proba)
     sharpened = votes.add_(1e-3).pow_(recipe.smoothing_power)
-    proba = with_given_labels(problem, balance(sharpened, problem.priors, recipe.balance))
+    proba = with_given_labels(
+        problem, balance(sharpened, problem.priors, recipe.balance, FEW_STEPS)
+    )
     leaf_proba = mean_within_leaves(forest.leaves, forest.trees.n_leaves, proba.mT)
     return [_scores(problem, "rows that share leaves of trees", forest, leaf_proba)]
 
@@ -74,19 +95,20 @@ def _columns(problem: Problem) -> _Columns:
     return _Columns(view, columns, dense_columns(rows, columns))
 
 
-def _grow(problem: Problem, n_trees: int, column_exponent: float, *, at_random: bool) -> _Forest:
-    """Grow `n_trees` in all, an equal number without each fold, or all on all labels."""
+def _grow(problem: Problem, size: Forest) -> _Forest:
+    """Grow an equal number of trees without each fold, or all on all labels."""
     x, labeled, seed = _columns(problem).x, problem.validation.labeled, problem.inputs.seed
     classes, by_class = labeled.classes.sort(stable=True)
-    nodes, trains = labeled.indices[by_class], _fits(problem)[:, by_class]
-    weights = _label_weights(*moved_to(CPU, (classes, trains)), n_trees, seed, not at_random)
-    tries = max(1, round(x.shape[1] ** column_exponent))
+    nodes = labeled.indices[by_class]
+    tries = min(round(x.shape[1] ** size.column_exponent), _MAX_TRIES)
+    weights = _label_weights(*moved_to(CPU, (labeled.classes, _fits(problem))), size, [seed, tries])
+    weights = weights.index_select(1, by_class.cpu())
     parts = grow_trees(
         *moved_to(CPU, (x[nodes], classes)),
         weights,
-        torch.tensor([seed, at_random]),
+        torch.tensor([seed, size.at_random]),
         tries,
-        at_random,
+        size.at_random,
         _MAX_LEAVES,
         MAX_TREE_DEPTH,
     )
@@ -106,18 +128,16 @@ def _fits(problem: Problem) -> Tensor:
     return trains[1:] if len(trains) > 1 else trains
 
 
-def _label_weights(
-    classes: Tensor, trains: Tensor, n_trees: int, seed: int, bootstrap: bool
-) -> Tensor:
+def _label_weights(classes: Tensor, trains: Tensor, size: Forest, seed: list[int]) -> Tensor:
     """Return each tree's weights, (trees, labels), by the inverse square root of a class's size."""
     rng, codes, is_used = np.random.default_rng(seed), classes.numpy(), trains.numpy()
     sizes = np.array([np.bincount(codes, used)[codes] for used in is_used])
-    weights = (is_used / np.sqrt(sizes.clip(1))).repeat(n_trees // len(trains), 0)
+    weights = (is_used / np.sqrt(sizes.clip(1))).repeat(size.n_trees(len(codes)) // len(trains), 0)
     if len(codes) > _MAX_LABELS:
         draws = np.where(weights > 0, rng.random(weights.shape), 1)
         weights *= draws < np.partition(draws, _MAX_LABELS)[:, _MAX_LABELS, None]
     weights *= _MEAN_WEIGHT * (weights > 0).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
-    if bootstrap:
+    if not size.at_random:
         weights *= rng.standard_exponential(weights.shape)
     return torch.from_numpy(np.ceil(weights).astype(np.int32))
 
@@ -127,9 +147,13 @@ def _by_fold(problem: Problem, forest: _Forest, leaf_proba: Tensor) -> Tensor:
     return mean_over_leaves(forest.leaves, len(_fits(problem)), leaf_proba).mT.contiguous()
 
 
-def _scores(problem: Problem, title: str, forest: _Forest, leaf_proba: Tensor) -> Scores:
+def _scores(
+    problem: Problem, title: str, forest: _Forest, leaf_proba: Tensor, prior: float = 1
+) -> Scores:
     proba = _by_fold(problem, forest, leaf_proba)
     if len(problem.validation) > 1:
         proba = torch.cat([proba.mean(0, keepdim=True), proba])
     view, columns, _ = _columns(problem)
-    return problem.scores(title, proba, ForestPredictor(view, columns, forest.trees, leaf_proba))
+    return problem.scores(
+        title, proba, ForestPredictor(view, columns, forest.trees, leaf_proba), prior
+    )

@@ -18,10 +18,13 @@ from dagefast.ops.kernels import (  # noqa: F401
     grow_trees,
     knn,
     knn_graph,
+    laplacian_kernel,
+    mixture_em,
     normalize_graph,
     power_iterations,
     sample_contexts,
     sparse_product,
+    stacking_weights,
     tree_leaves,
     update_teacher,
 )

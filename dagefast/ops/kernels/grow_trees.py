@@ -108,7 +108,9 @@ def grow_trees_twin(
         least, best = costs.min(1)
         splits = ((least < _NO_CUT) & ((totals > 0).sum(1) > 1)).nonzero()[:, 0]
         owner = places[splits] // room
-        child = sizes[owner] + 2 * (torch.arange(len(owner)).to(owner) - torch.searchsorted(owner, owner))
+        child = sizes[owner] + 2 * (
+            torch.arange(len(owner)).to(owner) - torch.searchsorted(owner, owner)
+        )
         splits, owner, child = (part[child < room] for part in (splits, owner, child))
         parents, child = places[splits], owner * room + child
         feature[parents] = columns[splits, best[splits]]
@@ -153,6 +155,8 @@ grow_trees = register(
     " int max_leaves, int max_depth) -> (Tensor, Tensor, Tensor, Tensor)",
     twin=grow_trees_twin,
     native=_native,
-    fake=lambda x, classes, weights, *_: _empty(weights, torch.library.get_ctx().new_dynamic_size()),
+    fake=lambda x, classes, weights, *_: _empty(
+        weights, torch.library.get_ctx().new_dynamic_size()
+    ),
     has_gpu_kernel=False,
 )
