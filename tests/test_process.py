@@ -43,7 +43,8 @@ def test_a_run_imports_only_what_it_needs(python, tmp_path):
     arguments = table, "--label", "kind", "--out", tmp_path, "--time-limit", "1e-9"
     done = python("-X", "importtime", "-m", "dagefast.train", *arguments)
     assert (tmp_path / "report.html").exists()
-    unneeded = ("scipy.stats", "scipy.io", "sklearn.feature_extraction", "openpyxl", "pooch")
+    unneeded = "scipy.stats", "scipy.io", "sklearn.feature_extraction", "sklearn.tree"
+    unneeded += "openpyxl", "pooch"
     assert not [name for name in done.stderr.split() if name.startswith(unneeded)]
 
 

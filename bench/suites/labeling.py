@@ -50,7 +50,7 @@ _WATCH = """
     while (pending.length && pending[0][0] <= learned) {
       waits.model.push(performance.now() - pending.shift()[1]);
     }
-  }, 100);
+  }, 25);
 }
 """
 

@@ -87,6 +87,19 @@ class CpuCall : public Call<int> {
         Matrix<float>{read_.output<float>(out, {count, shape[2]}), count, shape[2]});
   }
 
+  void dense_product(Object left, bool is_transposed, Object right, Object out) {
+    const auto call = [&](auto kernel, auto zero) {
+      using T = decltype(zero);
+      const auto a = read_.matrix<T>(left, "left", kAny, kAny);
+      const auto b = read_.matrix<T>(right, "right", is_transposed ? a.rows : a.cols, kAny);
+      const int64_t rows = is_transposed ? a.cols : a.rows;
+      T* to = read_.output<T>(out, {rows, b.cols});
+      if (b.cols > 0) run(kernel, DenseProduct<T>{a.data, rows, is_transposed, b, to});
+    };
+    holds<double>(out) ? call(set_.dense_product_f64, double{})
+                       : call(set_.dense_product_f32, float{});
+  }
+
   void laplacian_kernel(Object x, Object y, Object out) {
     const auto left = read_.matrix<float>(x, "x", kAny, kAny);
     const auto right = read_.matrix<float>(y, "y", kAny, left.cols);
@@ -168,6 +181,7 @@ PYBIND11_MODULE(_dagefast_cpu, module) {
       .def("grow_trees", &CpuCall::grow_trees)
       .def("mean_over_leaves", &CpuCall::mean_over_leaves)
       .def("mean_within_leaves", &CpuCall::mean_within_leaves)
+      .def("dense_product", &CpuCall::dense_product)
       .def("laplacian_kernel", &CpuCall::laplacian_kernel)
       .def("mixture_em", &CpuCall::mixture_em)
       .def("stacking_weights", &CpuCall::stacking_weights);

@@ -6,6 +6,15 @@
 
 namespace dagefast {
 
+template <class T>
+struct DenseProduct {
+  const T* left;  // (rows, depth), or (depth, rows) if it is transposed
+  int64_t rows;
+  bool is_transposed;
+  Matrix<const T> right;  // (depth, cols)
+  T* out;                 // (rows, cols)
+};
+
 struct MixtureEm {
   Matrix<const float> z;    // (n, d) centred
   const float* covariance;  // (d, d) of z

@@ -13,15 +13,13 @@
 #include <type_traits>
 #include <utility>
 
+#include "cpu/held_bounds.h"
 #include "cpu/panels.h"
 #include "cpu/projection.h"
 #include "cpu/regions.h"
 #include "cpu/shortlists.h"
 
 namespace dagefast::cpu::DAGEFAST_ISA {
-
-// The queries whose sums fit in registers at once, beside one pair of features of a panel.
-constexpr int kStripe = kRegisters == 16 ? 3 : kPanel % 8 == 0 ? 8 : 6;
 
 // The bounds between two panels.
 struct Tile {
@@ -45,7 +43,8 @@ struct Tile {
       const int64_t end = std::min(begin + kDepth, pairs);
       for (int first = 0; first < kPanel; first += kStripe) {
         Vec<int32_t> sums[kStripe][kPanelVectors];
-        multiply<kVnni>(left + begin * kPanel + first, right + begin * kPanel, end - begin, sums);
+        multiply_stripe<kVnni>(left + begin * kPanel + first, right + begin * kPanel, end - begin,
+                               sums);
 #pragma GCC unroll 8
         for (int s = 0; s < kStripe; ++s) {
           const int q = first + s;
@@ -72,14 +71,6 @@ struct Tile {
       }
       queries_hit = std::exchange(any_hit, 0);  // only the last pass's count
     }
-  }
-
- private:
-  // Not inlined, or the caller's constants would take registers from the sums.
-  template <bool kVnni>
-  [[gnu::noinline]] static void multiply(const int32_t* left, const int32_t* right, int64_t pairs,
-                                         Vec<int32_t> (&out)[kStripe][kPanelVectors]) {
-    multiply_by_panel<kVnni>(left, 1, kPanel, right, pairs, out);
   }
 };
 
@@ -115,7 +106,8 @@ class DenseScan {
     const Panels& queries = subset.ids ? some : all_queries_;
     express(queries, subset);
     if constexpr (std::is_same_v<Collector, Shortlists>) {
-      if (can_hold_bounds(collector)) return scan_twice(queries, subset.count, false, collector);
+      if (can_hold_bounds(collector))
+        return scan_holding_bounds(queries, subset.count, false, collector);
     }
     // Jumping about keeps sorted rows from arriving each one nearer than the last.
     const int64_t runs = ceil_div(rows_.count, kRun);
@@ -140,7 +132,7 @@ class DenseScan {
   void scan_self(Shortlists& collector) const {
     constexpr int64_t kFewPairs = 32;  // of features: their products cost less than the offers
     if (can_hold_bounds(collector) && rows_.pairs <= kFewPairs) {
-      return scan_twice(rows_, queries_.rows, true, collector);
+      return scan_holding_bounds(rows_, queries_.rows, true, collector);
     }
     const int64_t blocks = ceil_div(rows_.count, block_panels(rows_.count));
     const auto start = [&](int64_t block) { return rows_.count * block / blocks; };
@@ -171,61 +163,22 @@ class DenseScan {
  private:
   static constexpr int64_t kRun = 4;  // consecutive panels, for the prefetcher
 
-  // Whether a panel of queries' bounds for all rows fits in the L2 cache, and a list is short.
   bool can_hold_bounds(const Shortlists& lists) const {
-    constexpr int64_t kMostRows = 4096;
-    return rows_.count * kPanel <= kMostRows && 2 * lists.length() <= kPanel &&
-           !projection_.is_used();
+    return !projection_.is_used() && HeldBounds::suit(rows_, lists);
   }
 
-  // Among few rows, most of the time would go to offers that later ones displace. So all bounds are
-  // computed first. Each place in a panel has a least bound, and the list needs none above as many
-  // of those as it is long.
-  void scan_twice(const Panels& queries, int64_t count, bool is_self, Shortlists& lists) const {
-    constexpr int kStep = kLanes<float>;
-    const Subset ids = order();
+  void scan_holding_bounds(const Panels& queries, int64_t count, bool is_self,
+                           Shortlists& lists) const {
     parallel_chunks(
-        queries.count, 4, threads_, Schedule::kDynamic, [&](int64_t begin, int64_t end) {
-          const Buffer<Tile> tiles(rows_.count);
-          for (int64_t qp = begin; qp < end; ++qp) {
-            for (int64_t rp = 0; rp < rows_.count; ++rp)
-              fill<false>(tiles[rp], queries, qp, rp, lists.limits());
-            for (int q = 0; q < std::min<int64_t>(kPanel, count - qp * kPanel); ++q) {
-              if (is_self) tiles[qp].bounds[q][q] = kNoLimit;
-              Vec<float> least[kPanelVectors];
-              for (Vec<float>& part : least) part = splat(kNoLimit);
-              for (int64_t rp = 0; rp < rows_.count; ++rp) {
-                for (int v = 0; v < kPanelVectors; ++v) {
-                  const Vec<float> bounds = load(tiles[rp].bounds[q] + v * kStep);
-                  least[v] = bounds < least[v] ? bounds : least[v];
-                }
-              }
-              const auto query = int32_t(qp * kPanel + q);
-              const float kth =
-                  kth_least(reinterpret_cast<const float*>(least), kPanel, lists.length());
-              const float limit = __builtin_nextafterf(kth, kNoLimit);
-              lists.start_at(query, limit);
-              for (int64_t rp = 0; rp < rows_.count; ++rp) {
-                const float* bounds = tiles[rp].bounds[q];
-                uint64_t hits = 0;
-                for (int v = 0; v < kPanelVectors; ++v)
-                  hits |= lanes_below(load(bounds + v * kStep), splat(limit)) << v * kStep;
-                for_each_bit(hits, [&](int r) {
-                  lists.offer(query, int32_t(ids[rp * kPanel + r]), bounds[r]);
-                });
-              }
+        count, 4 * kPanel, threads_, Schedule::kDynamic, [&](int64_t begin, int64_t end) {
+          const HeldBounds bounds(rows_, order());
+          for (int64_t first = begin; first < end; first += kStripe) {
+            has_vnni() ? bounds.fill<true>(queries, first) : bounds.fill<false>(queries, first);
+            for (int s = 0; s < kStripe && first + s < end; ++s) {
+              bounds.offer_least(s, int32_t(first + s), is_self, lists);
             }
           }
         });
-  }
-
-  template <bool kMutual>
-  void fill(Tile& tile, const Panels& queries, int64_t qp, int64_t rp, const float* limits) const {
-    if (has_vnni()) {
-      tile.fill<kMutual, true>(queries, qp, rows_, rp, limits);
-    } else {
-      tile.fill<kMutual, false>(queries, qp, rows_, rp, limits);
-    }
   }
 
   // Panels to a task: few enough for the L2 cache, and to give every thread several tasks.
@@ -237,7 +190,11 @@ class DenseScan {
   template <bool kMutual, class Collector>
   void visit(const Panels& queries, int64_t qp, int64_t rp, Collector& collector) const {
     Tile tile;
-    fill<kMutual>(tile, queries, qp, rp, collector.limits());
+    if (has_vnni()) {
+      tile.fill<kMutual, true>(queries, qp, rows_, rp, collector.limits());
+    } else {
+      tile.fill<kMutual, false>(queries, qp, rows_, rp, collector.limits());
+    }
     const Subset ids = order();
     const bool is_refined = kMutual && projection_.is_used();
     for_each_bit(tile.queries_hit, [&](int q) {

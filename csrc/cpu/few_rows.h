@@ -28,33 +28,45 @@ class FewRowsSearch {
 
   // Returns false if a distance is out of float32's range, which the general search deals with.
   bool run(int threads) const {
-    constexpr int64_t kQueriesOfTask = 4 * kQueries;
+    threads = threads_for(queries_.rows * (rows_.rows / 8 + out_.k) * (rows_.cols + 16), threads);
+    const Buffer<Estimates> shared(self_ ? ceil_div(rows_.rows, kQueries) * kQueries : 0);
+    if (self_) estimate_each_pair_once(shared.data(), threads);
     const Buffer<bool> is_finite(ceil_div(queries_.rows, kQueriesOfTask), true);
-    threads = threads_for(queries_.rows * rows_.rows * (rows_.cols + 16) / 8, threads);
-    parallel_chunks(
-        queries_.rows, kQueriesOfTask, threads, Schedule::kStatic, [&](int64_t begin, int64_t end) {
-          for (int64_t first = begin; first < end; first += kQueries) {
-            float estimates[kQueries][kMostRows];
-            estimate(first, estimates);
-            for (int64_t query = first; query < std::min(first + kQueries, end); ++query) {
-              if (!select(query, estimates[query - first]))
-                is_finite[begin / kQueriesOfTask] = false;
-            }
-          }
-        });
+    parallel_chunks(queries_.rows, kQueriesOfTask, threads, Schedule::kStatic,
+                    [&](int64_t begin, int64_t end) {
+                      Estimates own[kQueriesOfTask];
+                      for (int64_t first = begin; first < end && !self_; first += kQueries)
+                        estimate(first, 0, own + (first - begin));
+                      for (int64_t query = begin; query < end; ++query) {
+                        is_finite[begin / kQueriesOfTask] &=
+                            select(query, self_ ? shared[query] : own[query - begin]);
+                      }
+                    });
     bool all = true;
     for (int64_t task = 0; task * kQueriesOfTask < queries_.rows; ++task) all &= is_finite[task];
     return all;
   }
 
  private:
+  using Estimates = float[kMostRows];                         // of one query
   static constexpr int kQueries = kRegisters / 8, kRows = 4;  // of the sums in registers
+  static constexpr int kQueriesOfTask = 16;
 
-  void estimate(int64_t first_query, float (&out)[kQueries][kMostRows]) const {
+  void estimate_each_pair_once(Estimates* out, int threads) const {
+    parallel_chunks(rows_.rows, kQueries, threads, Schedule::kDynamic, [&](int64_t first, int64_t) {
+      estimate(first, first / kRows * kRows, out + first);
+    });
+    for (int64_t i = 0; i < rows_.rows; ++i) {
+      for (int64_t j = 0; j < i; ++j) out[i][j] = out[j][i];
+    }
+  }
+
+  // For kQueries queries, and the rows from `first` on.
+  void estimate(int64_t first_query, int64_t first, Estimates* out) const {
     const float *queries[kQueries], *rows[kRows];
     for (int q = 0; q < kQueries; ++q)
       queries[q] = queries_.row(std::min(first_query + q, queries_.rows - 1));
-    for (int64_t first = 0; first < rows_.rows; first += kRows) {
+    for (; first < rows_.rows; first += kRows) {
       for (int r = 0; r < kRows; ++r) rows[r] = rows_.row(std::min(first + r, rows_.rows - 1));
       Vec<float> sums[kQueries * kRows] = {};
       for_each_vector<float>(rows_.cols, [&](int64_t m, auto read) __attribute__((always_inline)) {
@@ -101,9 +113,13 @@ class FewRowsSearch {
   }
 
   static float least(const float* values, int64_t count) {
-    float found = values[0];
-    for (int64_t at = 1; at < count; ++at) found = values[at] < found ? values[at] : found;
-    return found;
+    Vec<float> found = splat(values[0]);
+    int64_t at = 0;
+    for (; at + kLanes<float> <= count; at += kLanes<float>)
+      found = load(values + at) < found ? load(values + at) : found;
+    float rest = -lane_max<float>(-found);
+    for (; at < count; ++at) rest = values[at] < rest ? values[at] : rest;
+    return rest;
   }
 
   const Matrix<const float> rows_, queries_;

@@ -4,6 +4,7 @@
 #include "cpu/anchor_graph.h"
 #include "cpu/balancing_factors.h"
 #include "cpu/convolve.h"
+#include "cpu/dense_product.h"
 #include "cpu/edge_distances.h"
 #include "cpu/edge_products.h"
 #include "cpu/fixed_point.h"
@@ -72,6 +73,8 @@ constexpr InstructionSet instruction_set(const char* name) {
   set.convolution_f64 = {convolve<double>, convolve_gradient<double>};
   set.learners = {grow_trees,       mean_over_leaves, mean_within_leaves,
                   laplacian_kernel, mixture_em,       stacking_weights};
+  set.dense_product_f32 = dense_product<float>;
+  set.dense_product_f64 = dense_product<double>;
   return set;
 }
 

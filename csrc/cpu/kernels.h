@@ -39,6 +39,8 @@ struct InstructionSet : KernelTable<int> {
   ConvolutionKernels<float> convolution_f32;
   ConvolutionKernels<double> convolution_f64;
   LearnerKernels learners;
+  void (*dense_product_f32)(DenseProduct<float> product, int threads);
+  void (*dense_product_f64)(DenseProduct<double> product, int threads);
 };
 
 // The instruction sets that are built in and that this processor runs, fastest first.

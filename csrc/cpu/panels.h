@@ -47,6 +47,16 @@ DAGEFAST_INLINE void multiply_by_panel(const int32_t* left, int64_t row_stride, 
     out[at / kPanelVectors][at % kPanelVectors] = sums[at];
 }
 
+// The queries whose sums fit in registers at once, beside one pair of features of a panel.
+constexpr int kStripe = kRegisters == 16 ? 3 : kPanel % 8 == 0 ? 8 : 6;
+
+// Not inlined, or the caller's constants would take registers from the sums.
+template <bool kVnni>
+[[gnu::noinline]] void multiply_stripe(const int32_t* left, const int32_t* right, int64_t pairs,
+                                       Vec<int32_t> (&out)[kStripe][kPanelVectors]) {
+  multiply_by_panel<kVnni>(left, 1, kPanel, right, pairs, out);
+}
+
 // z = roots (row i - centre).
 template <class T>
 void weigh_row(const Matrix<const T>& x, int64_t i, const T* centre, const T* roots, T* z) {

@@ -192,8 +192,8 @@ def _evaluate(
     validation, decision = _validation_set(tested, priors), None
     if positive is not None:
         own = oof_proba[validation.classes == positive, positive]
-        rows = (on_unlabeled, novelty) if len(novelty) else (logits, None)
-        of_rows = _numpy(calibration(*rows, rates))[:, positive]
+        rows, their_novelty = (on_unlabeled, novelty) if len(novelty) else (logits, None)
+        of_rows = _numpy(calibration(rows, their_novelty, rates))[:, positive]
         decision = Decision.fit(positive, of_rows, own, problem.settings.min_recall)
     predicted = decide(oof_proba, decision)
 

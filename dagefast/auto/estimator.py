@@ -57,6 +57,7 @@ from dagefast.diagnostics.class_report import hardly_found
 from dagefast.diagnostics.drift import DriftMonitor
 from dagefast.diagnostics.novelty import is_novel
 from dagefast.diagnostics.shares import as_frame
+from dagefast.diagnostics.suggestions import Facilities
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import as_matrix
 from dagefast.exceptions import DagefastWarning, InputError
@@ -314,10 +315,12 @@ class AutoLabeler(SemiSupervisedClassifier):
                 return first_rows_to_label(data, n, self._seed())
         check_is_fitted(self, msg="suggest needs a fitted model or, to choose the first labels, X=")
         model, proba = self._model, self.label_distributions_
-        nodes = model.ensemble.views.index("whitened").rows
+        memo = self._rows.prepared.memo if self._rows and self._rows.prepared else {}
         positive = None if model.decision is None else model.decision.positive
         with self._computing():
-            return model.needs.query(nodes, proba, self.labeled_indices_, positive, n)
+            if "facilities" not in memo:  # with one seed, so that a loaded model suggests the same
+                memo["facilities"] = Facilities.of(model.ensemble.views.index("whitened").rows, 0)
+            return model.needs.query(memo["facilities"], proba, self.labeled_indices_, positive, n)
 
     def explain(self, rows: Any, n: int = 3, X: Any = None) -> pd.DataFrame:
         """Return what lies behind the labels of some fitted rows, for the ensemble as a whole.
@@ -551,7 +554,9 @@ class AutoLabeler(SemiSupervisedClassifier):
         return {name: value for name, value in super().__getstate__().items() if name != "_rows"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        # Earlier formats also held the attributes that are computed when they are read.
+        computed = {k for k, each in vars(AutoLabeler).items() if isinstance(each, property)}
+        super().__setstate__({name: value for name, value in state.items() if name not in computed})
         if "_model" in state:
             self._derive_attributes()
 

@@ -231,12 +231,7 @@ def _assign_folds(
 
 
 def _applicable(problem: Problem, when: Round) -> list[Learner]:
-    off = (problem.recipe.X or {}).get("off", "").split()
-    return [
-        each
-        for each in learners.LEARNERS
-        if each.round is when and each.applies(problem) and each.fit.__name__ not in off
-    ]
+    return [each for each in learners.LEARNERS if each.round is when and each.applies(problem)]
 
 
 def _divided(

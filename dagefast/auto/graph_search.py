@@ -1,7 +1,8 @@
-"""PG-Learn's search, cut to what a fit can afford: once on all labels, and once without each fold.
+"""PG-Learn's search, cut to what a fit can afford.
 
-Each fit chooses one of the informed starts, and takes a few long steps from it. The starts' graphs
-need no label, so one solve on each ranks them for all fits.
+It runs on all labels, and without each half of the folds. Each run chooses one of the informed
+starts, and takes a few long steps from it. The starts' graphs need no label, so one solve on each
+ranks them for all runs.
 """
 
 from dataclasses import dataclass, replace
@@ -30,7 +31,7 @@ _MAX_NEGATIVES = 256  # in the ranking loss
 
 @dataclass(frozen=True, eq=False)
 class LearnedGraphs:
-    """A graph that was learned from all labels, and one without each fold."""
+    """A graph that was learned from all labels, and for each fold one that has not seen it."""
 
     by_fold: dict[int, ConfiguredGraph]  # by the fold that it has not seen; NO_FOLD: it saw all
     search: list[dict[str, Any]]  # the trials on all labels, the best first
@@ -55,7 +56,7 @@ def start_graph(prepared: Prepared) -> tuple[TrialConfig, ConfiguredGraph]:
 
 
 def describe_start(problem: Problem, proba: Tensor) -> list[dict[str, Any]]:
-    """Return that start as a search of one trial, from its fits' probabilities, (fits, c, nodes)."""
+    """Return that start as a search of one trial, from its probabilities, (fits, c, nodes)."""
     prepared, validation = problem.prepared, problem.validation
     is_tested = validation.fit_of_label > 0
     found = _validate(validation.held_out(proba)[is_tested], validation.labeled.classes[is_tested])
@@ -64,8 +65,12 @@ def describe_start(problem: Problem, proba: Tensor) -> list[dict[str, Any]]:
     return [start_graph(prepared)[0].describe(*found)]
 
 
-def learn_graphs(problem: Problem) -> LearnedGraphs:
-    """Learn a graph for each fit, on a sample of the nodes if they are many."""
+def learn_graphs(problem: Problem, *, thoroughly: bool) -> LearnedGraphs:
+    """Learn the graphs, on a sample of the nodes if they are many.
+
+    Among noisy columns the result depends on the start and on every label. So `thoroughly` tries
+    all starts, and leaves out one fold at a time.
+    """
     prepared, context, seed = problem.prepared, problem.context, problem.inputs.seed
     nodes, settings = prepared.nodes.rows, problem.recipe
     space, validation = _sample(problem)
@@ -82,14 +87,15 @@ def learn_graphs(problem: Problem) -> LearnedGraphs:
         config = replace(config, start_weights=None, neighbours=found)
         return _Start(config, _spread_to_labels(space, config, validation))
 
-    def learn(fit: int) -> tuple[ConfiguredGraph, list[dict[str, Any]]]:
-        labeled = validation.training_set(fit)
+    def learn(left_out: list[int]) -> tuple[ConfiguredGraph, list[dict[str, Any]]]:
+        allowed = validation.trains_on_part[left_out].all(0)
+        labeled = validation.labeled.take(allowed[validation.part_of_label])
         own = filter(None, map(try_start, supervised_starts(space.statistics, labeled)))
-        ranked = _ranked([*starts, *own], validation, fit)
+        ranked = _ranked([*starts, *own], validation, allowed)
         if not ranked or context.timed_out():
             return start_graph(prepared)[1], []
         (config, _), *others = ranked
-        if (trial := descend(space, config, labeled, recipe, seed, of_fit)) is None:
+        if (trial := descend(space, config, labeled, recipe, seed, of_run)) is None:
             return start_graph(prepared)[1], []
         config, search = trial.learned, [trial.describe(), *(entry for _, entry in others)]
         if is_sampled or config.neighbours is None:
@@ -98,16 +104,26 @@ def learn_graphs(problem: Problem) -> LearnedGraphs:
             space.rows(config), config, config.neighbours
         ), search
 
-    fits, device = range(len(validation)), nodes.values.device
-    of_fit = replace(context, workers=max(1, context.workers // len(fits)), progress=no_progress)
+    # The fits that share each graph. Half of four folds leaves two, of which one can be held out.
+    size = 1 if thoroughly else max(1, (len(validation) - 1) // 2)
+    fits, device = list(range(len(validation))), nodes.values.device
+    configs = space.starts if thoroughly else _likeliest(space.starts, settings.search_starts)
+    runs = [[0], *(fits[first : first + size] for first in fits[1::size])]
+    of_run = replace(context, workers=max(1, context.workers // len(runs)), progress=no_progress)
     with thread_pool(context.portion(0, 0.4), device, report=True) as parallel_map:
-        starts = list(filter(None, parallel_map(try_start, space.starts[: settings.search_starts])))
+        starts = list(filter(None, parallel_map(try_start, configs)))
     with thread_pool(context.portion(0.4, 1), device, report=True) as parallel_map:
         try:
-            graphs, searches = zip(*parallel_map(learn, fits), strict=True)
+            graphs, searches = zip(*parallel_map(learn, runs), strict=True)
         finally:
-            of_fit.cancel()  # Ctrl-C must not wait for the descents
-    return LearnedGraphs(dict(zip(validation.fold_of_fit, graphs, strict=True)), searches[0])
+            of_run.cancel()  # Ctrl-C must not wait for the descents
+    folds, pairs = validation.fold_of_fit, zip(runs, graphs, strict=True)
+    return LearnedGraphs({folds[fit]: graph for run, graph in pairs for fit in run}, searches[0])
+
+
+def _likeliest(starts: list[TrialConfig], count: int) -> list[TrialConfig]:
+    """Return the first starts, and the one that trusts neither the units nor the components."""
+    return [*starts[:count], *(each for each in starts[count:] if each.start == "standardised")]
 
 
 def _sample(problem: Problem) -> tuple[SearchSpace, CrossValidation]:
@@ -143,19 +159,19 @@ def _spread_to_labels(
 
 
 def _ranked(
-    starts: list[_Start], validation: CrossValidation, fit: int
+    starts: list[_Start], validation: CrossValidation, allowed: Tensor
 ) -> list[tuple[TrialConfig, dict[str, Any]]]:
-    """Compare the starts on one fit's labels, of which each part is held out in turn.
+    """Compare the starts on the `allowed` parts of the labels, each held out in turn.
 
     Return them with their entries for `search_`, the best first.
     """
     labeled, parts = validation.labeled, validation.part_of_label
     # (labels, parts): those from which each label is predicted.
-    is_source = validation.trains_on_part[parts] & validation.trains_on_part[fit]
+    is_source = validation.trains_on_part[parts] & allowed
     sizes = F.one_hot(parts, len(validation)).T.float() @ validation.one_hot[0].T
     counts = is_source.float() @ sizes  # (labels, c)
     has_own_class = counts.gather(1, labeled.classes[:, None])[:, 0] > 0
-    is_tested = validation.trains[fit] & (validation.fit_of_label > 0) & has_own_class
+    is_tested = allowed[parts] & (validation.fit_of_label > 0) & has_own_class
     weights = (is_source[..., None] * labeled.weight_per_label(counts)[:, None])[is_tested]
 
     entries = []

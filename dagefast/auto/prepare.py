@@ -20,7 +20,7 @@ from dagefast.core.labeled import UNASSIGNED, CrossValidation, LabeledSet
 from dagefast.core.labels import UNLABELED, Labels, index_of
 from dagefast.diagnostics.leakage import Clusters
 from dagefast.diagnostics.novelty import OutlierDetector
-from dagefast.diagnostics.suggestions import MAX_ROWS, fill_up, first_rows, select_nodes
+from dagefast.diagnostics.suggestions import MAX_ROWS, Facilities, fill_up, first_rows
 from dagefast.encode.columns import UNINFORMATIVE
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import as_matrix, check_input
@@ -83,7 +83,13 @@ class Prepared:
     graphs: dict[GraphView, WeightedGraph]
     clusters: Clusters | None  # of near-duplicates
     outliers: tuple[OutlierDetector, Tensor]  # with the nodes' scores
-    memo: dict[str, Any]  # for a learner's own work that needs no label
+    memo: dict[str, Any]  # for other work that needs no label, such as a learner's own
+
+    @property
+    def is_mixed_table(self) -> bool:
+        """Whether the columns have units of their own, or most are categories."""
+        stats = self.statistics
+        return self.is_table and (not stats.common_unit or stats.binary_fraction > 1 / 2)
 
 
 def prepare(nodes: Nodes, recipe: Recipe, seed: int) -> Prepared:
@@ -119,7 +125,7 @@ def first_rows_to_label(data: Encoded, count: int, seed: int) -> np.ndarray:
     nodes = Nodes.of(data, torch.from_numpy(sample), torch.device("cpu"))
     transformer = fit_views(FeatureStatistics.fit(nodes.rows, nodes.standardizer, seed))
     whitened = transformer(nodes.rows)[0]["whitened"]
-    chosen = select_nodes(whitened, count, nodes.sample_nodes.bincount(), seed)
+    chosen = Facilities.of(whitened, seed).select(count, nodes.sample_nodes.bincount())
     return fill_up(first_rows(sample, nodes.sample_nodes.numpy())[chosen], shuffled, count)
 
 
@@ -165,10 +171,9 @@ def _choose_transforms(
 def _as_log_counts(stats: FeatureStatistics) -> FeatureTransform | None:
     """Recognise many dense columns of amounts: often zero, never negative, with a heavy tail."""
     rows = stats.rows
-    binary_fraction = (stats.unit_variance < 1)[stats.raw_variance > 0].float().mean()
     if rows.is_sparse or rows.n_features < MIN_FEATURES_TO_NORMALIZE:
         return None
-    if binary_fraction > _MAX_BINARY_FRACTION:
+    if stats.binary_fraction > _MAX_BINARY_FRACTION:
         return None
     raw = FeatureTransform("as log counts", stats.raw_variance.sqrt(), stats.origin)
     cells = raw(rows.evenly_spaced(1 + _CELLS_TO_INSPECT // rows.n_features)).values.flatten()

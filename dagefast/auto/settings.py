@@ -49,7 +49,6 @@ class Recipe:
     `dagefast.model` instead.
     """
 
-    X: Any = None  # EXPERIMENT
     # Prepare.
     # Beyond twice so many rows, the learners are fitted on a sample of this size: every row costs
     # five neighbour searches, and a few labels cannot tell more from a larger graph.
@@ -62,13 +61,13 @@ class Recipe:
     affinity: RBFAffinity = _AFFINITY
     # Each fold costs a run of every learner, and with four it still trains on 75% of the labels.
     n_folds: int = 4
-    # With more classes, time and memory go by the probabilities. There are then no more folds than a
-    # class has labels, and no means within leaves, which added nothing there.
+    # With more classes, the probabilities decide the time and the memory. There are then no more
+    # folds than a class has labels, and a table has none of the learners that added nothing there.
     many_classes: int = 32
 
     # The learned graph.
-    # Learning takes longer than all the rest, so it runs only where it is likely to gain. Below
-    # this expected error, no data set gained.
+    # Learning takes about as long as all the rest, so it runs only where it is likely to gain.
+    # Below this expected error, no data set gained.
     min_error_to_learn: float = 0.02
     # The gain grows with that error, with the graphs' part of the weight, and with the columns:
     # among a few, the other learners find those that matter.
@@ -81,9 +80,10 @@ class Recipe:
     # columns. By chance, the two seldom differ by so much.
     min_relevance_gain: float = 0.15
     lone_weight: float = 4
-    # A fold must not reuse a graph that has seen its labels, so there are five searches, and each
-    # is short. Two long steps from the best start gain about as much as PGLearn's whole search.
-    search_starts: int = 6
+    # A fold must not reuse a graph that has seen its labels, so there are several searches, and
+    # each is short. Two long steps from the best start gain about as much as PGLearn's whole
+    # search. Without noisy columns, one of the two likeliest starts nearly always wins.
+    search_starts: int = 2
     search_steps: int = 2
     search_learning_rate: float = 0.55
     # Its prior weight is 1 with so many labels a class, and grows by this power as they get fewer:
@@ -140,7 +140,7 @@ class Recipe:
     random_forest: Forest = _RANDOM_FOREST
     extra_trees: Forest = _EXTRA_TREES
     bagged_trees: Forest = _BAGGED_TREES
-    # Their prior weight. They often stand alone, which lowers it, and rightly so.
+    # The bagged trees' prior weight, which their disagreement with the others lowers again.
     bagged_prior: float = 2
     # With fewer labels a class, some column separates them by chance.
     labels_to_bag: float = 7

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -27,8 +26,6 @@ def importing() -> Iterator[None]:
         import_module("torch")  # first, so that all share its OpenMP pool
         with _postponed("scipy.stats"):  # scikit-learn imports it, for functions that we never call
             import_module("sklearn.base")
-            with _postponed("sklearn.neighbors"):  # and its trees, for one compiled module of it
-                import_module("sklearn.tree")
         yield
     finally:
         gc.freeze()
@@ -39,8 +36,7 @@ def importing() -> Iterator[None]:
 @contextmanager
 def _postponed(name: str) -> Iterator[None]:
     """Make `import name` do nothing in this block, so that the package loads on its first use."""
-    placeholder, spec = ModuleType(name), find_spec(name)
-    placeholder.__path__ = list((spec and spec.submodule_search_locations) or [])
+    placeholder = ModuleType(name)
 
     def remove() -> None:
         if sys.modules.get(name) is placeholder:

@@ -248,9 +248,9 @@ class CrossValidation:
 
     @cached_property
     def columns(self) -> tuple[Tensor, Matrix]:
-        """Each label's column, one for each class in each part, and the columns of each fit's classes.
+        """Each label's column in a solve, which has one for each class in each part.
 
-        The second is a sparse matrix of ones, (fits * c, columns).
+        And which columns add up to each class of each fit: a sparse matrix, (fits * c, columns).
         """
         fits, c = len(self), self.labeled.n_classes
         pairs, column_of_label = (self.labeled.classes * fits + self.part_of_label).unique(

@@ -96,7 +96,7 @@ def audited_report(proof: Certificate) -> pd.DataFrame:
 
 
 def hardly_found(correct: np.ndarray, held_out: np.ndarray) -> np.ndarray:
-    """Mark the classes that are missed most of the time, and far more than others, by these counts."""
+    """Mark the classes that are missed most of the time, and far more than others."""
     overall = correct.sum() / max(held_out.sum(), 1)
     is_missed = correct < min(_LOW_RECALL, overall / 2) * held_out
     return np.asarray(is_missed & (held_out >= _MIN_LABELS) & (overall >= _MIN_OVERALL))

@@ -6,6 +6,7 @@ rows shows too.
 """
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ class DriftProfile:
         others = np.where((values == 0) & (np.mean(values == 0, axis=0) > 0.5), np.nan, values)
         known = (~np.isnan(others)).sum(axis=0)
         ranks = (_LEVELS[:, None] * known).astype(int)  # NaN sorts last
-        deciles = np.nan_to_num(np.take_along_axis(np.sort(others, axis=0), ranks, axis=0))
+        deciles = np.nan_to_num(np.take_along_axis(np.sort(others.T.copy()).T, ranks, axis=0))
         return cls(features, deciles, _fractions(values, deciles), len(values))
 
     def lacks_a_column(self, data: Encoded) -> bool:
@@ -122,13 +123,9 @@ def _dense(x: Any, features: np.ndarray) -> np.ndarray:
 def _fractions(values: np.ndarray, deciles: np.ndarray) -> np.ndarray:
     """Return the fractions of the rows below each decile, above each, and missing."""
     slack = 1e-6 * np.abs(deciles)  # a tie stays one in float32
-    below, above = (
-        [values < edge for edge in deciles - slack],
-        [values > e for e in deciles + slack],
-    )
-    return np.array(
-        [np.count_nonzero(m, axis=0) for m in (*below, *above, np.isnan(values))]
-    ) / len(values)
+    below, above = (values < e for e in deciles - slack), (values > e for e in deciles + slack)
+    masks = chain(below, above, [np.isnan(values)])
+    return np.array([m.view(np.uint8).sum(axis=0, dtype=np.uint16) for m in masks]) / len(values)
 
 
 # Rows without evidence: nothing is filled in, or nothing that a label shares.

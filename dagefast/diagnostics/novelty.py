@@ -18,6 +18,7 @@ from torch import Tensor
 from dagefast.core.labeled import CrossValidation
 from dagefast.graph.knn_graph import QueryEdges, WeightedGraph
 from dagefast.graph.propagation import spread_in_folds
+from dagefast.ops.kernels.dense_product import dense_product
 from dagefast.ops.kernels.knn import knn
 from dagefast.store.schema import stored
 
@@ -49,9 +50,9 @@ class OutlierDetector:
         """Take the nodes' features, radii and nearest nodes, and return their scores too."""
         n, mean = len(x), x.mean(0)
         centred = (x - mean).double()
-        variances, directions = torch.linalg.eigh(centred.T @ centred / n)
+        variances, directions = torch.linalg.eigh(dense_product(centred.T, centred) / n)
         whitening = directions / (variances.clamp(min=0) + _RIDGE * variances.mean() + 1e-20).sqrt()
-        squares = (centred @ whitening).square_().sum(1)
+        squares = dense_product(centred, whitening).square_().sum(1)
         # As if the node had been left out of the covariance, since a new row is.
         left_out = squares / (1 - (squares + 1) / n).clamp(min=1e-3)
         logs = _logs(radii, radii[neighbours], left_out.float())
@@ -66,7 +67,7 @@ class OutlierDetector:
 
     def score(self, x: Tensor, radii: Tensor, neighbours_radii: Tensor) -> Tensor:
         """Score new rows by their features and radii, and their nearest nodes' radii (rows, k)."""
-        squares = ((x - self.mean) @ self.whitening.to(x)).square_().sum(1)
+        squares = dense_product(x - self.mean, self.whitening.to(x)).square_().sum(1)
         return self._scaled(_logs(radii.to(x), neighbours_radii, squares))
 
     def _scaled(self, logs: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dagefast.graph.knn_graph import RBFAffinity, WeightedGraph
-from dagefast.matrix import Matrix
+from dagefast.matrix import Matrix, cached_blocks
 from dagefast.ops.kernels.knn import knn
 from dagefast.store.schema import stored
 
@@ -32,52 +32,66 @@ def _uncertainty(confidence: np.ndarray) -> np.ndarray:
     return (1 - confidence + _MIN_UNCERTAINTY) ** 2
 
 
-def select_nodes(
-    rows: Matrix,
-    count: int,
-    weights: Tensor,
-    seed: int,
-    labeled: np.ndarray | None = None,
-    clusters: list[np.ndarray] | None = None,
-) -> list[int]:
-    """Choose at most `count` of the rows. The medoid of each of the `clusters` comes first.
+@dataclass(frozen=True)
+class Facilities:
+    """Rows as candidates for a label, and their distances. None of this depends on the labels."""
 
-    Each further choice is the row that most shortens the weighted sum of the rows' distances to a
-    label, found by the lazy greedy algorithm (Minoux, 1978). So a list begins with every shorter
-    list.
-    """
-    graph = WeightedGraph.build(rows, _K, _AFFINITY)
-    points = graph.average(rows.values, _SMOOTHING_MU, 1e-4).cpu()
-    chosen = []
-    for cluster in (clusters or [])[:count]:
-        to_centre = (points[cluster] - points[cluster].mean(0)).norm(dim=1)
-        chosen.append(int(cluster[int(to_centre.argmin())]))
+    points: Tensor  # (rows, d) on the host
+    pool: np.ndarray  # the candidates, in a random order
+    distances: Tensor  # (pool, pool)
+    max_distance: float
 
-    known = np.r_[[] if labeled is None else labeled, chosen].astype(np.int64)
-    others = np.setdiff1d(np.arange(len(rows)), known)
-    pool = np.random.default_rng(seed).permutation(others)[:_MAX_POOL]
-    if len(pool) == 0:
+    @classmethod
+    def of(cls, rows: Matrix, seed: int) -> "Facilities":
+        """Average the rows over their graph, and measure a sample of them."""
+        graph = WeightedGraph.build(rows, _K, _AFFINITY)
+        points = graph.average(rows.values, _SMOOTHING_MU, 1e-4).cpu()
+        pool = np.random.default_rng(seed).permutation(len(rows))[:_MAX_POOL]
+        distances = torch.cdist(points[pool], points[pool])
+        return cls(points, pool, distances, _MAX_DISTANCE * float(distances.mean()))
+
+    def select(
+        self,
+        count: int,
+        weights: Tensor,
+        labeled: np.ndarray | None = None,
+        clusters: list[np.ndarray] | None = None,
+    ) -> list[int]:
+        """Choose at most `count` of the rows. The medoid of each of the `clusters` comes first.
+
+        Each further choice is the row that most shortens the weighted sum of the rows' distances to
+        a label, found by the lazy greedy algorithm (Minoux, 1978). So a list begins with every
+        shorter list.
+        """
+        points, pool, chosen = self.points, self.pool, []
+        for cluster in (clusters or [])[:count]:
+            to_centre = (points[cluster] - points[cluster].mean(0)).norm(dim=1)
+            chosen.append(int(cluster[int(to_centre.argmin())]))
+
+        known = np.r_[[] if labeled is None else labeled, chosen].astype(np.int64)
+        to_label = torch.full((len(pool),), self.max_distance)
+        if len(known):
+            squares = knn([points[known]], [points[pool]], torch.ones(points.shape[1]), 1)[1]
+            to_label = squares[:, 0].sqrt().clamp(max=self.max_distance)
+        weights = weights.cpu()[pool].float()
+
+        def gains(distances: Tensor) -> Tensor:
+            return (to_label - distances).clamp_(min=0) @ weights
+
+        # Gains only shrink, so a stale one is an upper bound, and few need to be computed again.
+        first = torch.cat([gains(self.distances[span]) for span in cached_blocks(self.distances)])
+        candidates = np.flatnonzero(~np.isin(pool, known))
+        heap = list(zip((-first[candidates]).tolist(), candidates.tolist(), strict=True))
+        heapq.heapify(heap)
+        while heap and len(chosen) < count:
+            i = heapq.heappop(heap)[1]
+            gain = float(gains(self.distances[i]))
+            if heap and gain < -heap[0][0]:
+                heapq.heappush(heap, (-gain, i))
+            else:
+                chosen.append(int(pool[i]))
+                to_label = to_label.minimum(self.distances[i])
         return chosen
-    distances = torch.cdist(points[pool], points[pool])
-    weights = weights.cpu()[pool].float()
-    max_distance = _MAX_DISTANCE * float(distances.mean())
-    to_label = torch.full((len(pool),), max_distance)
-    if len(known):
-        squares = knn([points[known]], [points[pool]], torch.ones(rows.n_features), 1)[1]
-        to_label = squares[:, 0].sqrt().clamp(max=max_distance)
-
-    # Gains only shrink, so a stale one is an upper bound, and few need to be computed again.
-    gains = (to_label - distances).clamp(min=0) @ weights
-    heap = sorted((-gain, i) for i, gain in enumerate(gains.tolist()))
-    while heap and len(chosen) < count:
-        i = heapq.heappop(heap)[1]
-        gain = float((to_label - distances[i]).clamp(min=0) @ weights)
-        if heap and gain < -heap[0][0]:
-            heapq.heappush(heap, (-gain, i))
-        else:
-            chosen.append(int(pool[i]))
-            to_label = to_label.minimum(distances[i])
-    return chosen
 
 
 def query_by_probability(proba: np.ndarray, labeled: np.ndarray, count: int) -> np.ndarray:
@@ -89,7 +103,9 @@ def query_by_probability(proba: np.ndarray, labeled: np.ndarray, count: int) -> 
     if len(sample) <= count:
         return by_confidence[:count]
     rows = Matrix(torch.from_numpy(np.sqrt(proba[sample])).float(), proba.shape[1])
-    chosen = select_nodes(rows, count, torch.from_numpy(_uncertainty(confidence[sample])), seed=0)
+    chosen = Facilities.of(rows, seed=0).select(
+        count, torch.from_numpy(_uncertainty(confidence[sample]))
+    )
     return fill_up(sample[chosen], by_confidence, count)
 
 
@@ -115,7 +131,7 @@ class LabelingNeeds:
 
     def query(
         self,
-        nodes: Matrix,
+        nodes: Facilities,
         proba: np.ndarray,
         labeled_rows: np.ndarray,
         positive: int | None,
@@ -132,11 +148,9 @@ class LabelingNeeds:
         uncertain = _uncertainty(confidence[sample])
         disputed = self.disagreement[sample_nodes] + _MIN_DISAGREEMENT
         weights = uncertain / uncertain.mean() + _DISAGREEMENT_WEIGHT * disputed / disputed.mean()
-        chosen = select_nodes(
-            nodes,
+        chosen = nodes.select(
             count,
             torch.from_numpy(np.bincount(sample_nodes, weights * ~is_labeled)),
-            seed=0,  # so that a loaded model suggests the same rows
             labeled=sample_nodes[is_labeled],
             clusters=self.clusters,
         )

@@ -146,8 +146,8 @@ class Embedder:
 
 def has_bfloat16() -> bool:
     """Return whether the processor multiplies in that type. To emulate it would be slower."""
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # which an older torch lacks
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    flags: Any = getattr(torch.cpu, "get_capabilities", dict)()  # which an older torch lacks
+    return bool(flags.get("avx512_bf16") or flags.get("amx_bf16"))
 
 
 def _embed(network: Network, batch: Sequence[Any], in_bfloat16: bool) -> np.ndarray:

@@ -10,11 +10,12 @@ from torch import Tensor
 from dagefast.core.labeled import LabeledSet
 from dagefast.encode.standardize import Standardizer
 from dagefast.matrix import Matrix, row_blocks
+from dagefast.ops.kernels.dense_product import dense_product
 from dagefast.ops.kernels.sparse_product import product, transposed_product
 from dagefast.store.schema import stored
 
 _OVERSAMPLING = 8  # extra directions, which make the leading ones accurate
-_ITERATIONS = 3
+_ITERATIONS = 2
 _MAX_SAMPLE = 4000  # rows, which fix the leading components well enough
 _MIN_RELATIVE_SINGULAR_VALUE = 1e-7  # a smaller one is rounding, and gets no direction
 _MIN_RELATIVE_DEVIATION = 0.02  # of the first component's, so that whitening amplifies no rounding
@@ -36,13 +37,21 @@ def _subspace(rows: Matrix, rank: int, seed: int) -> tuple[Tensor, Tensor]:
     """
     n, d = len(rows), rows.n_features
     means = rows.column_sums() / n
-    start = np.random.default_rng(seed).standard_normal((d, min(rank + _OVERSAMPLING, d, n)))
-    loadings = torch.from_numpy(start).to(means)
-    for left in reversed(range(_ITERATIONS)):  # the products are centred, so the rows stay sparse
-        basis = torch.linalg.qr(product(rows, loadings) - means @ loadings).Q
-        if left:
-            loadings = _loadings(rows, means, basis)
-    return means, basis
+    width = min(rank + _OVERSAMPLING, d, n)
+    loadings = torch.from_numpy(np.random.default_rng(seed).random((d, width), np.float32)) - 0.5
+    loadings = loadings.to(means)
+
+    def scores() -> Tensor:  # the products are centred, so the rows stay sparse
+        return product(rows, loadings).sub_(means @ loadings)
+
+    if width == d:  # the columns' own span is the whole
+        loadings = torch.eye(d).to(means)
+    for _ in range(0 if width == d else _ITERATIONS):
+        if d < n:  # the smaller of the two factors is made orthonormal
+            loadings = torch.linalg.qr(_loadings(rows, means, scores())).Q
+        else:
+            loadings = _loadings(rows, means, torch.linalg.qr(scores()).Q)
+    return means, torch.linalg.qr(scores()).Q
 
 
 def _loadings(rows: Matrix, means: Tensor, basis: Tensor) -> Tensor:
@@ -53,7 +62,9 @@ def _loadings(rows: Matrix, means: Tensor, basis: Tensor) -> Tensor:
 
 def _rotation(loadings: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     """Return what turns float64 loadings into their left singular vectors, and those values."""
-    squares, rotation = (part.flip(-1) for part in torch.linalg.eigh(loadings.T @ loadings))
+    squares, rotation = (
+        part.flip(-1) for part in torch.linalg.eigh(dense_product(loadings.T, loadings))
+    )
     singular_values = squares[:rank].clamp(min=0).sqrt()
     is_resolved = singular_values > _MIN_RELATIVE_SINGULAR_VALUE * singular_values[0]
     rotation = (rotation[:, :rank] / singular_values).where(is_resolved, 0)
@@ -85,7 +96,7 @@ class PCA:
         deviations = (singular_values.to(means) / len(sample) ** 0.5).clamp(min=1e-15)
         deviations = deviations.clamp(min=_MIN_RELATIVE_DEVIATION * deviations[0])
         dual = (basis.half().cpu().numpy(), rotation) if is_dual else None
-        return cls(means.double(), (loadings @ rotation).contiguous(), deviations, dual)
+        return cls(means.double(), dense_product(loadings, rotation), deviations, dual)
 
     def in_dual_form(self) -> "PCA":
         """Return the same without the directions, if `in_primal_form` can restore them."""
@@ -96,17 +107,16 @@ class PCA:
         assert self.dual is not None
         basis, rotation = torch.from_numpy(self.dual[0]).to(self.means), self.dual[1]
         loadings = _loadings(rows.evenly_spaced(_MAX_SAMPLE), self.means, basis)
-        return replace(self, directions=(loadings @ rotation).contiguous())
+        return replace(self, directions=dense_product(loadings, rotation))
 
     def __call__(self, rows: Matrix) -> Tensor:
         """Return the rows' components, (n, rank) float32."""
         offset = self.means @ self.directions
         if rows.is_sparse:
             return (product(rows.to(torch.float64), self.directions) - offset).float()
-        spans = row_blocks(len(rows), rows.n_features)
-        return torch.cat(
-            [(rows.values[span].double() @ self.directions - offset).float() for span in spans]
-        )
+        spans = row_blocks(len(rows), rows.n_features, 2**18)
+        blocks = (rows.values[span].double() for span in spans)
+        return torch.cat([(dense_product(x, self.directions) - offset).float() for x in blocks])
 
 
 # Statistics of the columns.
@@ -145,6 +155,11 @@ class FeatureStatistics:
     def unit_variance(self) -> Tensor:
         """The result of `unit_variance_weights`."""
         return unit_variance_weights(self.rows)
+
+    @property
+    def binary_fraction(self) -> float:
+        """The part of the varying columns that have two values."""
+        return float((self.unit_variance < 1)[self.raw_variance > 0].float().mean())
 
     @cached_property
     def count_unit(self) -> Tensor | None:

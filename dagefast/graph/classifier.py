@@ -129,7 +129,7 @@ class PrunedGraph:
         indptr, columns, weights = (part.cpu().numpy() for part in self.p)
         edges = sp.csr_array((weights > 0, columns, indptr), (len(self.degrees),) * 2, copy=True)
         edges.eliminate_zeros()
-        # The graph is symmetric, so these are its components, which SciPy finds without a transpose.
+        # The graph is symmetric, so these are its components, and SciPy needs no transpose.
         component = connected_components(edges, connection="strong")[1]
         return torch.from_numpy(component.astype(np.int64)).to(self.degrees.device)
 
@@ -189,7 +189,7 @@ class ConfiguredGraph:
 def neighbours_for(
     rows: Matrix, config: GraphConfig, search: Search, known: Iterable[Neighbours]
 ) -> Neighbours:
-    """Search transformed rows, unless one of the `known` searches had the configuration's metric."""
+    """Search transformed rows, unless a `known` search had the configuration's metric."""
     alike = (each for each in known if each.indices.shape[1] == config.k)
     same = (_rescaled(each, rows, config.weights) for each in alike)
     return next(filter(None, same), None) or nearest_rows(rows, config.weights, config.k, search)

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dagefast.encode.cells import with_text
+from dagefast.encode.cells import as_arrow, with_text
 from dagefast.exceptions import InputError
 from dagefast.io.keys import with_unique_names
 from dagefast.matrix import row_blocks
@@ -88,17 +88,44 @@ def print_csv(file: TextIO, frames: Iterable[pd.DataFrame]) -> None:
             with requiring_unicode("a column's name"):
                 file.writelines(csv_lines(np.array([frame.columns], object)))
         for block in row_blocks(len(frame), frame.shape[1]):
-            file.writelines(csv_lines(with_text(frame.iloc[block]).to_numpy(object)))
+            file.writelines(_lines(_cells_by_row(with_text(frame.iloc[block])), frame.shape[1]))
 
 
 def csv_lines(cells: np.ndarray) -> list[str]:
     """Return a line for each row of an array of objects, with formulas escaped."""
-    lines: list[str] = []
+    return _lines(_as_texts(cells), cells.shape[1])
+
+
+def _as_texts(cells: np.ndarray) -> pa.Array:
+    return pa.array(list(map(str, cells.flat)), pa.large_string())
+
+
+def _cells_by_row(frame: pd.DataFrame) -> pa.Array:
+    """Return the cells of `with_text` in one array. Columns of objects are taken at once."""
+    if not (is_text := np.array([dtype.name != "object" for dtype in frame.dtypes])).any():
+        return _as_texts(frame.to_numpy())
+    parts = [as_arrow(cells) for _, cells in frame.iloc[:, is_text].items()]
+    parts.append(_as_texts(frame.iloc[:, ~is_text].to_numpy().T))
+    place_of_column = np.argsort(np.argsort(~is_text, kind="stable"))
+    places = place_of_column * len(frame) + np.arange(len(frame))[:, None]
+    return pa.concat_arrays(parts).take(places.ravel())
+
+
+def _lines(cells: pa.Array, width: int) -> list[str]:
+    """Join each row's cells. The module csv, which is far slower, writes those that need quotes."""
+    rows = pa.FixedSizeListArray.from_arrays(escape(cells), width).cast(pa.large_list(cells.type))
+    joined = pc.binary_join(rows, pa.scalar(",", cells.type))
+    has_comma = np.asarray(pc.count_substring(joined, ",")) >= width
+    needs_quotes = has_comma | np.asarray(pc.match_substring_regex(joined, r'^$|["\r\n]'))
+    quoted: list[str] = []
     # csv quotes a bare carriage return only if its line ending holds one, so ours is put in after.
-    writer = csv.writer(SimpleNamespace(write=lambda line: lines.append(line[:-2] + "\n")))
-    escaped = escape(pa.array(list(map(str, cells.flat)), pa.large_string()))
-    writer.writerows(escaped.to_numpy(zero_copy_only=False).reshape(cells.shape).tolist())
-    return lines
+    writer = csv.writer(SimpleNamespace(write=lambda line: quoted.append(line[:-2])))
+    writer.writerows(
+        rows.filter(needs_quotes).flatten().to_numpy(False).reshape(-1, width).tolist()
+    )
+    lines = joined.to_numpy(zero_copy_only=False)
+    lines[needs_quotes] = quoted
+    return list(lines + "\n")
 
 
 def escape(cells: pa.Array) -> pa.Array:
@@ -116,8 +143,14 @@ def unescape(cells: pa.Array) -> pa.Array:
 
 
 def _is_risky(cells: pa.Array) -> pa.Array:
-    is_formula = pc.match_substring_regex(cells, _FORMULA)
-    return pc.and_not(is_formula, pc.match_substring_regex(cells, _HARMLESS))
+    """Most cells start with a letter or a digit, which is far quicker to see than the patterns."""
+    is_open = pc.invert(pc.ascii_is_alnum(pc.utf8_slice_codeunits(cells, 0, 1))).fill_null(False)
+    others = cells.filter(is_open)
+    is_formula = pc.match_substring_regex(others, _FORMULA)
+    is_risky = pc.and_not(is_formula, pc.match_substring_regex(others, _HARMLESS))
+    found = np.array(is_open)
+    found[np.flatnonzero(found)] = np.asarray(is_risky)
+    return pa.array(found)
 
 
 def write_parquet(path: Path, frames: Iterable[pd.DataFrame]) -> None:

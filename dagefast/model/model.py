@@ -54,6 +54,9 @@ class _OnDemand:
         return value
 
 
+_on_demand_field: Callable[[], Any] = _OnDemand  # a type checker then sees the field's own type
+
+
 @stored
 @dataclass(frozen=True)
 class FitInputs:
@@ -96,8 +99,8 @@ class Model:
     label_issues: np.ndarray  # rows, the most suspect first
     novelty: np.ndarray  # (rows,)
     needs: LabelingNeeds
-    comparison: BaselineComparison = cast(Any, _OnDemand())
-    leaking_columns: list[tuple[str, ...]] = cast(Any, _OnDemand())
+    comparison: BaselineComparison = _on_demand_field()  # noqa: RUF009
+    leaking_columns: list[tuple[str, ...]] = _on_demand_field()  # noqa: RUF009
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

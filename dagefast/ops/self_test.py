@@ -62,6 +62,7 @@ def calls(
         "update_teacher": (student, teacher, [0.1, 0.0], alpha),
         "sparse_product": (random(d, c), *batch),
         "sparse_product_gradient": (random(2 * n, c), d, *batch),
+        "dense_product": (random(d, n).T if seed % 2 else random(n, d), random(d, c)),
         "knn": (x, [], (random(d) * 4).floor(), min(5, n - 1)),
         "knn_graph": (integers(0, n, n, 6),),
         "edge_distances": (x, x, heads, tails, random(d)),

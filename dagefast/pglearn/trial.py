@@ -85,7 +85,7 @@ class TrialConfig(GraphConfig):
     # Under these its candidate neighbours are found, once for all trials from this start. None: it
     # always searches.
     start_weights: Tensor | None = None
-    neighbours: Neighbours | None = None  # under `weights`, if they are known
+    neighbours: Neighbours | None = None  # under `weights`, in place of candidates
     loss_penalty: float = 1.0  # multiplies the loss when trials are compared
 
     def penalized(self, loss: float) -> float:
@@ -169,16 +169,13 @@ class Trial:
         self.loss = math.inf
         self.accuracy = -math.inf
         self.losses: list[float] = []  # at the start, and after each step
-        self.neighbours: Neighbours | None = (
-            None  # under `weights`, once it has ended in this process
-        )
         self._objective = objective
         self._rows = rows
         self._candidates = candidates
         self._ranks = candidates is not None and candidates.ranking_pays  # until they are stale
         self._optimizer = _OPTIMIZERS[objective.recipe.optimizer](objective)
         self._loss_function: LossOnNeighbours | None = None
-        self._is_searched = False  # whether its neighbours are those under `weights`
+        self._found: Neighbours | None = None  # under `weights`; kept if its start's were known
         self._gradient: Tensor | None = None
 
     @property
@@ -192,7 +189,7 @@ class Trial:
         return replace(
             self.config,
             weights=moved_to(self._rows.values.device, self.weights),
-            neighbours=self.neighbours,
+            neighbours=self._found,
         )
 
     @property
@@ -221,16 +218,15 @@ class Trial:
             # A round ends on fresh neighbours: stale ones would flatter the loss.
             search = self.steps % recipe.refresh_every == 0 or self.steps == last
             self._evaluate(search, with_gradient=self.steps < recipe.max_steps)
-        if self._loss_function is not None and self._is_searched and self._candidates is None:
-            self.neighbours = self._loss_function.neighbours
         self._loss_function = None  # hundreds of trials may wait at once
 
     def _evaluate(self, search: bool, with_gradient: bool) -> None:
         objective, rows = self._objective, self._rows
         weights = moved_to(rows.values.device, self.weights)
-        self._is_searched = search or self._loss_function is None
-        if self._loss_function is None or search:
+        self._found = None
+        if search or self._loss_function is None:
             found = self._neighbours(weights)
+            self._found = self.config.neighbours and found
             self._loss_function = LossOnNeighbours(objective, rows, self.config.affinity, found)
         self.loss, self.accuracy, gradient = self._loss_function(weights, with_gradient)
         self.losses.append(self.loss)

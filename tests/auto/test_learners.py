@@ -17,6 +17,7 @@ from sklearn.semi_supervised import LabelSpreading
 
 from dagefast import AutoLabeler, load
 from dagefast.auto import learners
+from dagefast.auto.graph_search import learn_graphs
 from dagefast.auto.learners import graphs, learned_graph, supervised, trees
 from dagefast.auto.learners import mixture as mixtures
 from dagefast.auto.problem import Round, learner
@@ -37,6 +38,7 @@ BY_KEY = {
     "logistic": supervised.logistic,
     "relevant": supervised.relevance_kernel,
     "forest": trees.random_forest,
+    "bagged": trees.bagged_trees,
     "tree neighbours": trees.tree_neighbours,
     "quadratic": supervised.quadratic_discriminant,
     "mixture": mixtures.from_labels,
@@ -201,7 +203,8 @@ REFERENCES = {
 }
 
 
-TREES = {"forest", "tree neighbours"}  # they are random, and test_trees.py has their references
+# They are random, and test_trees.py has their references.
+TREES = {"forest", "bagged", "tree neighbours"}
 NOT_RANDOM = [key for key in BY_KEY if key not in TREES]
 
 
@@ -264,7 +267,7 @@ def test_the_logistic_steps_converge_to_scikit_learns_optimum(data):
 @pytest.mark.parametrize("learns", [False, True])
 def test_the_learned_graph_is_pglearns_classifier_on_each_folds_own_graph(data, learns):
     prepared, validation = data.prepared, data.validation
-    learned = learned_graph.learn_graphs(data) if learns else None
+    learned = learn_graphs(data, thoroughly=False) if learns else None
     proba = fits_of(learned_graph.start, replace(data, kept={"graphs": learned}))[0]
     mu = choose_mu(recipes.DEFAULT, prepared.nodes.rows, validation.labeled)
     for fit, fold in enumerate(validation.fold_of_fit):
@@ -273,18 +276,17 @@ def test_the_learned_graph_is_pglearns_classifier_on_each_folds_own_graph(data, 
             validation.training_set(fit),
             validation.labeled.indices[~validation.trains[fit]],
         )
-        want = GraphClassifier.from_graph(
-            graph, graph.pruned(labeled), labeled, mu, None, True
-        ).proba
+        want = GraphClassifier.from_graph(graph, labeled, mu, None, True).proba
         torch.testing.assert_close(proba[fit].T[tested], want[tested].float(), atol=5e-3, rtol=0)
 
 
-def test_a_folds_graph_does_not_depend_on_its_labels(data):
+@pytest.mark.parametrize("thoroughly", [False, True])
+def test_a_folds_graph_does_not_depend_on_its_labels(data, thoroughly):
     labeled, folds = data.validation.labeled, data.validation.folds
     other = replace(labeled, classes=labeled.classes.where(folds != 2, (labeled.classes + 1) % 3))
     first, second = (
-        learned_graph.learn_graphs(
-            replace(data, validation=CrossValidation.from_folds(each, folds))
+        learn_graphs(
+            replace(data, validation=CrossValidation.from_folds(each, folds)), thoroughly=thoroughly
         )
         for each in (labeled, other)
     )
@@ -321,7 +323,7 @@ def test_a_new_learner_is_one_function_and_one_line(data, monkeypatch, tmp_path)
 
     x, truth = clusters([0, 1], spread=0.5)
     with monkeypatch.context() as patch:
-        patch.setattr(learners, "LEARNERS", (*learners.LEARNERS[:6], nearest_centroid))
+        patch.setattr(learners, "LEARNERS", (*learners.LEARNERS[:7], nearest_centroid))
         model = AutoLabeler(time_limit=1e-9, random_state=0).fit(x, hide_labels(truth, 6))
     model.save(tmp_path / "m")
     loaded = load(tmp_path / "m")

@@ -11,6 +11,7 @@ from dagefast.auto.learners import all_rows, learned_graph
 from tests.samples import accuracy, clusters, hide_labels
 
 FULL_GRAPH = "spreading over all rows"
+STEPS = AutoLabeler._RECIPE.search_steps
 
 
 @pytest.fixture
@@ -41,12 +42,12 @@ def fit(time_limit):
 
 def test_the_encoding_counts(takes):
     takes(AutoLabeler, "_encode_for_fit", 10)
-    assert [fit(limit).search_[0]["steps"] for limit in (9, 11)] == [0, 4]
+    assert [fit(limit).search_[0]["steps"] for limit in (9, 11)] == [0, STEPS]
 
 
 def test_learning_leaves_time_for_the_steps_after_it(takes):
     takes(fitting, "prepare", 10)
-    assert [fit(limit).search_[0]["steps"] for limit in (15, 25)] == [0, 4]
+    assert [fit(limit).search_[0]["steps"] for limit in (15, 25)] == [0, STEPS]
 
 
 def test_the_graph_of_all_rows_is_left_out_if_it_would_end_too_late(takes, monkeypatch):

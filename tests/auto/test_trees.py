@@ -1,4 +1,4 @@
-"""The tree ensembles, against scikit-learn's own trees, and on data that thresholds decide."""
+"""The tree ensembles, against their definitions, and on data that thresholds decide."""
 
 from dataclasses import replace
 
@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.tree import DecisionTreeClassifier
 
 from dagefast import AutoLabeler, InputError, load
 from dagefast.auto.learners import trees
 from dagefast.core.labeled import CrossValidation, LabeledSet
 from dagefast.core.priors import balance
-from dagefast.model.predictors import ForestPredictor, Trees
+from dagefast.model.predictors import ForestPredictor
 from tests.auto.problems import RECIPE, fits_of, problem_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::dagefast.DagefastWarning")
@@ -38,21 +37,6 @@ def data(model):
     return problem_of(model, validation, torch.ones(3) / 3)
 
 
-def test_rows_reach_the_leaves_that_scikit_learn_gives_them():
-    x, truth, _ = thresholds()
-    x, noisy = x.astype(np.float32), np.where(np.arange(600) % 5, truth, 0)
-    fitted = [
-        DecisionTreeClassifier(max_depth=depth, random_state=0).fit(x[:200], labels[:200])
-        for depth, labels in [(1, noisy), (9, noisy), (3, 0 * truth), (4, truth)]
-    ]
-    leaves = Trees.from_sklearn(fitted).leaves(torch.from_numpy(x)).numpy()
-    first = 0
-    for tree, own in zip(fitted, leaves.T, strict=True):
-        numbers = np.flatnonzero(tree.tree_.children_left < 0)
-        np.testing.assert_array_equal(numbers[own - first], tree.apply(x))
-        first += len(numbers)
-
-
 def test_each_fold_of_the_forest_fits_its_own_labels_and_no_others(data):
     labeled = data.validation.labeled
     noise = replace(
@@ -67,9 +51,9 @@ def test_each_fold_of_the_forest_fits_its_own_labels_and_no_others(data):
 
 
 def test_tree_neighbours_average_pseudo_labels_over_shared_leaves(data):
-    forest = trees._grow(data, "random", RECIPE.extra_trees, RECIPE.extra_column_exponent)
+    forest = trees._grow(data, RECIPE.extra_trees)
     got = fits_of(trees.tree_neighbours, data)[0]
-    for fold, leaves in enumerate(forest.leaves.long().unbind(1)):
+    for fold, leaves in enumerate(forest.leaves.long().T.chunk(4, 1)):
         votes = forest.leaf_proba[leaves].mean(1)
         pseudo = balance((votes.T + 1e-3) ** 3, data.priors, RECIPE.balance).T
         own = data.validation.training_set(fold + 1)
@@ -84,6 +68,13 @@ def test_thresholds_on_two_of_many_columns_are_found(model, tmp_path):
     assert np.mean(model.transduction_[120:] == truth[120:]) > 0.95
     model.save(tmp_path / "m")
     np.testing.assert_array_equal(load(tmp_path / "m").predict_proba(x), model.predict_proba(x))
+
+
+def test_a_tree_sees_a_bounded_number_of_its_folds_labels():
+    trains = torch.arange(6000) % 4 != torch.arange(4)[:, None]
+    weights = trees._label_weights(torch.arange(6000) % 3, trains, RECIPE.random_forest, [0])
+    assert ((weights > 0).sum(1) == trees._MAX_LABELS).all()
+    assert not weights.unflatten(0, (4, -1)).sum(1)[~trains].any()
 
 
 def test_trees_take_a_table_with_many_categories():

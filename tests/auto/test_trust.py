@@ -1,5 +1,8 @@
 """Estimates, flags and suggestions."""
 
+import pickle
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +11,7 @@ import torch
 from dagefast import AutoLabeler
 from dagefast.auto.learners import learned_graph
 from dagefast.core.labeled import LabeledSet
+from dagefast.diagnostics import leakage
 from dagefast.diagnostics.accuracy import ValidationSet, wilson
 from dagefast.diagnostics.calibration import TemperatureScaling
 from dagefast.diagnostics.leakage import leakage_search
@@ -42,6 +46,9 @@ def test_the_estimate_and_the_confidences_come_true_on_overlapping_classes():
 
 def test_labels_that_mean_nothing_get_an_estimate_of_chance(monkeypatch):
     monkeypatch.setattr(learned_graph, "promises_gain", lambda problem: True)
+    # A long search, which fits the noise.
+    longer = replace(AutoLabeler._RECIPE, search_steps=12, search_learning_rate=0.15)
+    monkeypatch.setattr(AutoLabeler, "_RECIPE", longer)
     rng, y = np.random.default_rng(0), np.r_[np.arange(120) % 2, np.full(200, -1)]
     models = [AutoLabeler(random_state=0).fit(x, y) for x in rng.normal(size=(4, 320, 30))]
     assert np.mean([model.accuracy_ for model in models]) < 0.58
@@ -151,3 +158,20 @@ def test_an_interval_counts_subjects_whose_errors_come_together():
     assert ValidationSet.from_labels(subject % 2, subject, priors).effective_sample_size(
         subject < 7
     ) == pytest.approx(10)
+
+
+def test_a_diagnostic_is_computed_once_when_it_is_read_and_from_the_rows_of_the_fit(monkeypatch):
+    calls, search = [], leakage._find_leakage
+    monkeypatch.setattr(leakage, "_find_leakage", lambda *a: calls.append(1) or search(*a))
+    truth = np.arange(300) % 3
+    x = np.c_[np.random.default_rng(0).normal(size=(300, 4)), truth]
+    y = np.where(np.arange(300) < 90, truth, -1)
+    read, unread = (AutoLabeler(random_state=0).fit(x, y) for _ in range(2))
+    read.predict(x)
+    assert not calls
+    want = read.giveaways_, read.giveaways_, read.summary_
+    assert (len(calls), len(want[0])) == (1, 1)
+
+    x[:] = 0
+    for model in (pickle.loads(pickle.dumps(unread)), unread):
+        assert (model.giveaways_, model.summary_) == want[1:]

@@ -34,7 +34,7 @@ def with_more(y, truth, count, seed=0):
 def spy(monkeypatch, module, name):
     """Return a list that gets the arguments of each call."""
     calls, function = [], getattr(module, name)
-    monkeypatch.setattr(module, name, lambda *a: calls.append(a) or function(*a))
+    monkeypatch.setattr(module, name, lambda *a, **k: calls.append(a) or function(*a, **k))
     return calls
 
 

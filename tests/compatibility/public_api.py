@@ -44,7 +44,9 @@ def public_api():
     y = [0, 0, -1, -1, 1, 1, -1, -1]
     for model in (dagefast.AutoLabeler(), dagefast.PGLearn(), dagefast.DAGE(steps=2)):
         with warnings.catch_warnings(action="ignore"):
-            fitted = vars(model.fit(x, y))
+            model.fit(x, y)
+        names = [name for name in dir(model) if name.endswith("_") and name[0] != "_"]
+        fitted = vars(model) | {name: getattr(model, name) for name in names}
         api[f"{type(model).__name__} attributes"] = sorted(n for n in fitted if n[0] != "_")
         for name in {"search_", "history_"} & fitted.keys():
             api[f"{type(model).__name__}.{name} keys"] = sorted(fitted[name][0])

@@ -82,6 +82,7 @@ def test_a_file_holds_the_rows_once_and_gives_the_same_model(tmp_path, kind):
 def test_every_stored_class_is_written_as_the_newest_kept_files_have_it():
     """A change of a tag or a field needs a new version, with its own kept files."""
     fields = {"name": "a/b", "revision": "c", "medium": "text", "width": 8, "own_pooling": True}
+    fields |= {"bfloat16": True}
     embedder = {"number": 0, "class": "Embedder", "fields": fields}
     assert objects.flatten(objects.rebuild(embedder, {}, 1, {}))[0] == embedder
     kept, written = set(), set()

@@ -11,6 +11,7 @@ from sklearn.preprocessing import normalize
 
 from dagefast import InputError
 from dagefast.core.context import no_progress
+from dagefast.encode import embedder as embedding
 from dagefast.encode.embedder import Embedder
 from dagefast.encode.networks import identify
 from dagefast.ops.devices import CPU
@@ -38,8 +39,8 @@ def bert(transformers, tmp_path):
     return folder
 
 
-def embed(folder, items, **changes):
-    embedder = replace(Embedder.from_name(str(folder), CPU), **changes)
+def embed(folder, items, bfloat16=False, **changes):
+    embedder = replace(Embedder.from_name(str(folder), CPU), bfloat16=bfloat16, **changes)
     return embedder(items, CPU, no_progress)[0]
 
 
@@ -135,3 +136,30 @@ def test_an_image_model_without_settings_is_refused(transformers, tmp_path):
     image_model(transformers, "swin")[0].save_pretrained(tmp_path)
     with pytest.raises(InputError, match="image processor"):
         embed(tmp_path, PIXELS)
+
+
+def test_bfloat16_is_close_and_never_reaches_a_model_that_was_fitted_without_it(bert, monkeypatch):
+    monkeypatch.setattr(embedding, "has_bfloat16", lambda: True)  # torch emulates it if need be
+    model, folder = sentence_model(bert, "mean")
+    want = model.encode(TEXTS, normalize_embeddings=True)
+    assert Embedder.from_name(str(folder), CPU).bfloat16
+    rounded = embed(folder, TEXTS, bfloat16=True)
+    assert 1e-4 < np.abs(rounded - want).max() < 0.03
+    np.testing.assert_allclose(exact := embed(folder, TEXTS), want, atol=1e-5)
+    np.testing.assert_array_equal(embed(folder, TEXTS, bfloat16=True), exact)  # from the cache
+
+
+def test_bfloat16_needs_the_processor_and_a_network_that_bears_it(bert, monkeypatch):
+    model, folder = sentence_model(bert, "mean")
+    monkeypatch.setattr(embedding, "has_bfloat16", lambda: False)
+    assert not Embedder.from_name(str(folder), CPU).bfloat16
+    want = model.encode(TEXTS, normalize_embeddings=True)
+    np.testing.assert_allclose(embed(folder, TEXTS, bfloat16=True), want, atol=1e-5)
+
+    monkeypatch.setattr(embedding, "has_bfloat16", lambda: True)
+    with torch.no_grad():  # two large terms whose small difference decides the vector
+        model[0].auto_model.encoder.layer[0].output.LayerNorm.bias[:2] = 1e4
+        model[2].linear.weight[:, :2] = torch.tensor([1.0, -1.0])
+        model[2].linear.bias.zero_()
+    model.save(str(fragile := bert.parent / "fragile"), create_model_card=False)
+    assert not Embedder.from_name(str(fragile), CPU).bfloat16

@@ -8,6 +8,7 @@
 
 #include "convolution_checks.h"
 #include "dage_checks.h"
+#include "learner_checks.h"
 #include "reference.h"
 
 namespace dagefast::testing {
@@ -252,6 +253,10 @@ int run(int cases, const std::string& only) {
         check_balancing(set->f64, random);
         check_convolution(set->convolution_f32, random);
         check_convolution(set->convolution_f64, random);
+        check_trees(*set, random);
+        check_pairs_of_rows(*set, random);
+        check_mixture(*set, random);
+        check_stacking(*set, random);
         ++passed;
       } catch (const Failure& failure) {
         std::printf("%s, seed %d: %s:%d failed\n", set->name, seed, failure.file, failure.line);

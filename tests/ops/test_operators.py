@@ -18,6 +18,13 @@ from tests.tools import ROOT
 
 OPS = torch.ops.dagefast
 NAMES = list(calls(0, 5, 2, 2, torch.float32, sparse=False))
+FLOAT32_ONLY = (
+    "mean_over_leaves",
+    "mean_within_leaves",
+    "laplacian_kernel",
+    "mixture_em",
+    "stacking_weights",
+)
 
 
 def run_all(arguments):
@@ -65,8 +72,11 @@ def test_equals_its_twin(native, seed, n, d, c, dtype, sparse):
     got = run_all(arguments)
     with dispatch.using_instruction_set("reference"):
         want = run_all(arguments)
-    tolerance = 2e-5 if dtype == torch.float32 else 1e-12
-    torch.testing.assert_close(got, want, rtol=tolerance, atol=tolerance)
+    for name in NAMES:
+        tolerance = 2e-5 if dtype == torch.float32 or name in FLOAT32_ONLY else 1e-12
+        torch.testing.assert_close(
+            {name: got[name]}, {name: want[name]}, rtol=tolerance, atol=tolerance
+        )
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -110,7 +120,18 @@ def test_the_bindings_refuse_what_would_leave_an_array(instruction_set):
     indptr, columns, w = arguments["normalize_graph"]
     product = arguments["sparse_product"]
     grad, maps, filters, *_ = arguments["convolve_gradient"]
+    rows, trees, depth = arguments["tree_leaves"]
+    leaves, _, of_leaves = arguments["mean_over_leaves"]
+    labeled, classes, *growth = arguments["grow_trees"]
+    z, covariance, nodes, *em = arguments["mixture_em"]
     refused = {
+        "feature holds": lambda: OPS.tree_leaves(rows[:, :1], trees, depth),
+        "children holds": lambda: OPS.tree_leaves(rows, [*trees[:3], trees[3] + 7], depth),
+        "leaves holds": lambda: OPS.mean_over_leaves(leaves, 2, of_leaves[:9]),
+        "must divide": lambda: OPS.mean_over_leaves(leaves, 4, of_leaves),
+        "classes must": lambda: OPS.grow_trees(labeled, classes.flip(0), *growth),
+        "weights holds": lambda: OPS.grow_trees(labeled, classes, -growth[0], *growth[1:]),
+        "nodes holds": lambda: OPS.mixture_em(z, covariance, nodes + 9, *em),
         "weights has the wrong": lambda: OPS.convolve(maps, filters[:, :, 1:], False),
         "x is empty": lambda: OPS.convolve(maps[:0], filters, False),
         "grad has the wrong": lambda: OPS.convolve_gradient(grad, maps, filters, grad, True),

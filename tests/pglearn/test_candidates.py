@@ -16,7 +16,7 @@ from dagefast.graph.neighbours import find_neighbours
 from dagefast.ops.inputs import as_rows
 from dagefast.pglearn import trial
 from dagefast.pglearn.recipes import DEFAULT
-from dagefast.pglearn.search import search_graph
+from dagefast.pglearn.search import descend
 from dagefast.pglearn.starts import InformedSampler, SearchSpace, likeliest_start, with_k
 from dagefast.pglearn.trial import Candidates
 from tests import samples
@@ -118,29 +118,19 @@ def test_a_place_that_stays_empty_counts_as_done(monkeypatch):
     assert reports[-1][0] == reports[-1][1]
 
 
-def test_a_shared_space_saves_searches_and_changes_no_result(searches):
+def test_a_descent_takes_known_neighbours_and_returns_its_last(searches):
     x, _, y = digits()
     labeled, space = LabeledSet.from_codes(torch.from_numpy(y), 10), space_of(x)
-    fewer = labeled.take(torch.arange(len(labeled)) % 4 > 0)
-    _, want = search_graph(space_of(x), fewer, DEFAULT, 0, FitContext(1))
-    _, other = search_graph(space, labeled, DEFAULT, 0, FitContext(1))
+    start, recipe = replace(space.starts[0], start_weights=None), replace(DEFAULT, max_steps=2)
+    rows = space.rows(start)
+    want = descend(space, start, labeled, recipe, 0, FitContext(1)).learned
     searches.clear()
-    _, got = search_graph(space, fewer, DEFAULT, 0, FitContext(1))
-    assert not searches
+    known = replace(start, neighbours=find_neighbours(rows, start.weights, start.k, "exact"))
+    got = descend(space, known, labeled, recipe, 0, FitContext(1)).learned
+    assert searches == [start.k]
     assert got.weights.equal(want.weights)
-    assert not got.weights.equal(other.weights)
-
-
-def test_a_space_of_many_rows_is_searched_on_a_sample():
-    x, _, y = digits()
-    labeled, recipe = LabeledSet.from_codes(torch.from_numpy(y), 10), replace(DEFAULT, rounds=1)
-    losses = [
-        search_graph(space_of(x), labeled, replace(recipe, sample_rows=n), 0, FitContext(1))[0][
-            0
-        ].loss
-        for n in (150, None)
-    ]
-    assert losses[0] != losses[1]
+    assert not got.weights.equal(start.weights)
+    assert got.neighbours.indices.equal(find_neighbours(rows, got.weights, got.k, "exact").indices)
 
 
 def test_the_likeliest_start_has_unit_length_only_in_a_common_unit():

@@ -51,7 +51,7 @@ def needs_consensus(problem: Problem) -> bool:
     In a table that adds nothing to the trees, unless its classes may be a few clusters.
     """
     prepared = problem.prepared
-    return not prepared.is_table or (prepared.statistics.common_unit and problem.has_few_classes)
+    return not prepared.is_mixed_table and (problem.has_few_classes or not prepared.is_table)
 
 
 @learner(applies=needs_consensus)

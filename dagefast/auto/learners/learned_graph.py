@@ -1,6 +1,6 @@
 """PG-Learn as a base learner: its likeliest start, and its search where that can help.
 
-The search takes longer than all other learners together. So the start is fitted with them, and
+The search takes about as long as all other learners together. So the start is fitted with them, and
 their stack decides whether a learned graph is to take its place.
 """
 
@@ -53,7 +53,7 @@ def search(problem: Problem) -> list[Scores]:
     """Learn a graph for each fit, if there is time and the stack promises a gain."""
     if problem.context.timed_out() or not spreading(problem).search or not promises_gain(problem):
         return []
-    problem.kept["graphs"] = learn_graphs(problem)
+    problem.kept["graphs"] = learn_graphs(problem, thoroughly=_has_noisy_columns(problem))
     return [spreading(problem).scores]
 
 
@@ -74,8 +74,14 @@ def promises_gain(problem: Problem) -> bool:
     by_columns = rows.n_features / (rows.n_features + recipe.columns_for_half_gain)
     cost = max(1, rows.values.numel() / len(rows) / recipe.costly_row_values)
     removable = expected_error * of_graphs * by_columns / cost
-    if problem.prepared.statistics.common_unit and removable >= recipe.min_removable_error:
-        return True
+    is_promising = removable >= recipe.min_removable_error and not problem.prepared.is_mixed_table
+    return is_promising or _has_noisy_columns(problem)
+
+
+@shared
+def _has_noisy_columns(problem: Problem) -> bool:
+    """Return whether kernel regression gains clearly from weighing its columns."""
+    recipe = problem.recipe
 
     def cross_entropy(scores: Scores) -> float:
         is_tested, classes = scores.folds != NO_FOLD, problem.validation.labeled.classes

@@ -103,7 +103,7 @@ def _grow(problem: Problem, size: Forest) -> _Forest:
     tries = min(round(x.shape[1] ** size.column_exponent), _MAX_TRIES)
     weights = _label_weights(*moved_to(CPU, (labeled.classes, _fits(problem))), size, [seed, tries])
     weights = weights.index_select(1, by_class.cpu())
-    parts = grow_trees(
+    roots, feature, threshold, children = grow_trees(
         *moved_to(CPU, (x[nodes], classes)),
         weights,
         torch.tensor([seed, size.at_random]),
@@ -112,8 +112,8 @@ def _grow(problem: Problem, size: Forest) -> _Forest:
         _MAX_LEAVES,
         MAX_TREE_DEPTH,
     )
-    n_leaves = (len(parts[1]) + len(weights)) // 2
-    trees = moved_to(x.device, Trees(*parts, n_leaves, MAX_TREE_DEPTH))
+    n_leaves = (len(feature) + len(roots)) // 2
+    trees = moved_to(x.device, Trees(roots, feature, threshold, children, n_leaves, MAX_TREE_DEPTH))
     leaves = trees.leaves(x)
 
     cells = leaves.index_select(1, nodes) * labeled.n_classes + classes

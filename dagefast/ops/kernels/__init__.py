@@ -12,6 +12,7 @@ from dagefast.ops.kernels import (  # noqa: F401
     anchor_graph,
     balancing_factors,
     convolve,
+    dense_product,
     edge_distances,
     fixed_point,
     graph_checksum,

@@ -149,7 +149,7 @@ def _native(kernels: Any, *arguments: Any) -> tuple[Tensor, ...]:
 
 
 # x: (labels, d) float32. classes: (labels,), ascending. weights: (trees, labels) int32, and 0 where
-# a tree does not see a label. Returns the roots, features, thresholds and children of `tree_leaves`.
+# a tree does not see a label. Returns the `trees` of `tree_leaves`.
 grow_trees = register(
     "grow_trees(Tensor x, Tensor classes, Tensor weights, Tensor key, int tries, bool at_random,"
     " int max_leaves, int max_depth) -> (Tensor, Tensor, Tensor, Tensor)",

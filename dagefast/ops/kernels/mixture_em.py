@@ -1,4 +1,4 @@
-"""Semi-supervised EM for a Gaussian mixture with one covariance, for several sets of labels at once.
+"""Semi-supervised EM for a Gaussian mixture with one covariance, for several sets of labels.
 
 For EM with labeled and unlabeled rows, see Nigam, McCallum, Thrun and Mitchell (2000).
 """
@@ -70,9 +70,9 @@ def _native(kernels: Any, *arguments: Any) -> tuple[Tensor, ...]:
     return out
 
 
-# z: (n, d) float32 and centred, with its covariance. given: (fits, c, m), the number of labels of each
-# class on m distinct `nodes`. proba: the first responsibilities, (fits, c, n); None starts from the
-# labels. Each round draws the classes' sizes to the `priors` with the strength `balance`.
+# z: (n, d) float32 and centred, with its covariance. given: (fits, c, m), the number of labels of
+# each class on m distinct `nodes`. proba: the first responsibilities, (fits, c, n); None starts
+# from the labels. Each round draws the classes' sizes to the `priors` with the strength `balance`.
 # Returns the responsibilities, and the coefficients (fits, c, d) and intercepts of their logits.
 mixture_em = register(
     "mixture_em(Tensor z, Tensor covariance, Tensor nodes, Tensor given, Tensor? proba,"

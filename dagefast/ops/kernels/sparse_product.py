@@ -7,6 +7,7 @@ from torch import Tensor
 
 from dagefast.matrix import Matrix, row_of_each_entry
 from dagefast.ops.dispatch import register
+from dagefast.ops.kernels.dense_product import dense_product
 from dagefast.ops.kernels.random import uniform
 
 
@@ -86,15 +87,17 @@ sparse_product_gradient = register(
 
 
 def product(rows: Matrix, dense: Tensor) -> Tensor:
-    """Return ``rows @ dense``. For sparse rows, our kernel beats torch's several times."""
-    return sparse_product(dense, *_as_batch(rows)) if rows.is_sparse else rows.values @ dense
+    """Return ``rows @ dense``, for rows in either form."""
+    if rows.is_sparse:
+        return sparse_product(dense, *_as_batch(rows))
+    return dense_product(rows.values, dense)
 
 
 def transposed_product(rows: Matrix, dense: Tensor) -> Tensor:
     """Return ``rows.T @ dense``."""
     if rows.is_sparse:
         return sparse_product_gradient(dense, rows.n_features, *_as_batch(rows))
-    return rows.values.T @ dense
+    return dense_product(rows.values.T, dense)
 
 
 def _as_batch(rows: Matrix) -> SparseBatch:
