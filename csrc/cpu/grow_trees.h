@@ -158,11 +158,14 @@ class TreeGrower {
 
   // Each try takes two random numbers, from `counter` on.
   TreeNode best_split(int64_t counter) {
+    const int64_t visit = counter + 1;  // differs for each node
     TreeNode best{TreeNode::kLeaf, 0};
     int64_t least = kNoCut;
-    for (int64_t attempt = 0; attempt < training_.tries; ++attempt, counter += 2) {
+    // No cut costs less than 0, and a column's best cut cannot beat itself.
+    for (int64_t attempt = 0; attempt < training_.tries && least > 0; ++attempt, counter += 2) {
       auto column = int64_t(random_.uniform(counter) * double(training_.x.cols));
       if (attempt == 0 && (column = next_varying(column)) < 0) break;
+      if (!training_.at_random && std::exchange(last_tried_[column], visit) == visit) continue;
       const double fraction = double(int32_t(random_.uniform(counter + 1) * 0x1p16)) * 0x1p-16;
       const Cut cut =
           training_.at_random ? drawn_cut(column, fraction) : best_cut(column, fraction);
@@ -290,6 +293,7 @@ class TreeGrower {
   const Buffer<Class> classes_;
   const Buffer<int32_t> by_rank_;  // a place in own_
   const Buffer<uint64_t> has_rank_;
+  const Buffer<int64_t> last_tried_{training_.x.cols, 0};
 };
 
 // Gives the nodes of all trees the numbers that `Trees` describes.

@@ -94,10 +94,6 @@ def diagnose(solution: Solution, earlier: Model | None) -> Model:
     # The rows that no label speaks for.
     min_disconnected = max(problem.recipe.common_disconnection * int(is_held_out.sum()), 2)
     disconnection_is_common = bool(int(solution.spreading.oof_unreached.sum()) >= min_disconnected)
-    is_flagged = nodes.from_rows(is_unreached(raw, disconnection_is_common) | is_novel(raw.novelty))
-    is_flagged[solution.on_nodes.indices] = False
-    clusters = flagged_clusters(problem.prepared.graphs["plain"], is_flagged)
-    sample = _numpy(nodes.sample_rows), _numpy(nodes.sample_nodes)
 
     if (data := problem.data) is not None:
         rows, classes = _numpy(given.indices), _numpy(given.classes)
@@ -121,10 +117,10 @@ def diagnose(solution: Solution, earlier: Model | None) -> Model:
         shares=bounded_by_labels(shares, _numpy(given.counts), len(raw.logits)),
         comparison=on_demand(partial(_compare_with_baseline, solution, ours, evaluate)),
         held_out=ours.held_out,
-        label_issues=_label_issues(solution, ours.calibration, priors),
+        label_issues=on_demand(partial(_label_issues, solution, ours.calibration, priors)),
         leaking_columns=leaks,
         novelty=_numpy(raw.novelty.float()),
-        needs=LabelingNeeds(*sample, clusters, _numpy(solution.disagreement)),
+        needs=on_demand(partial(_needs, solution, disconnection_is_common)),
     )
 
 
@@ -218,6 +214,16 @@ def _evaluate(
         _numpy(tested.indices), validation.classes, predicted, validation.groups
     )
     return _Evaluation(calibration, decision, estimate, results)
+
+
+def _needs(solution: Solution, disconnection_is_common: bool) -> LabelingNeeds:
+    prepared, raw = solution.problem.prepared, solution.raw
+    nodes, is_flagged = prepared.nodes, is_unreached(raw, disconnection_is_common)
+    is_flagged = nodes.from_rows(is_flagged | is_novel(raw.novelty))
+    is_flagged[solution.on_nodes.indices] = False
+    clusters = flagged_clusters(prepared.graphs["plain"], is_flagged)
+    sample = _numpy(nodes.sample_rows), _numpy(nodes.sample_nodes)
+    return LabelingNeeds(*sample, clusters, _numpy(solution.disagreement))
 
 
 def _validation_set(labeled: LabeledSet, priors: Tensor) -> ValidationSet:

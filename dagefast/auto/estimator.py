@@ -459,6 +459,16 @@ class AutoLabeler(SemiSupervisedClassifier):
         return self._model.leaking_columns
 
     @property
+    def suspect_labels_(self) -> np.ndarray:
+        """The rows whose given labels look wrong."""
+        return self._model.label_issues
+
+    @property
+    def unfamiliar_clusters_(self) -> list[np.ndarray]:
+        """The flagged rows that lie together."""
+        return self._model.needs.cluster_rows
+
+    @property
     def summary_(self) -> str:
         """What was chosen, and how well it did."""
         return self._model.summary(self.classes_, self._has_unlabeled)
@@ -671,8 +681,6 @@ class AutoLabeler(SemiSupervisedClassifier):
         self.priors_ = model.priors
         self.threshold_ = model.decision.threshold if model.decision else None
         self.novelty_ = model.novelty
-        self.suspect_labels_ = model.label_issues
-        self.unfamiliar_clusters_ = model.needs.cluster_rows
         self.baseline_accuracy_ = model.commonest(self.classes_)[1]
 
     @property

@@ -96,11 +96,13 @@ class Model:
     # The findings on the training rows.
     shares: np.ndarray  # (c, 3) of all rows, with the ends of their intervals
     held_out: HeldOutLabels
-    label_issues: np.ndarray  # rows, the most suspect first
     novelty: np.ndarray  # (rows,)
-    needs: LabelingNeeds
-    comparison: BaselineComparison = _on_demand_field()  # noqa: RUF009
-    leaking_columns: list[tuple[str, ...]] = _on_demand_field()  # noqa: RUF009
+
+    # Those that take time, and that no prediction needs.
+    comparison: BaselineComparison = _on_demand_field()
+    label_issues: np.ndarray = _on_demand_field()  # rows, the most suspect first
+    leaking_columns: list[tuple[str, ...]] = _on_demand_field()
+    needs: LabelingNeeds = _on_demand_field()
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
