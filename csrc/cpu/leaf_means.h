@@ -11,8 +11,8 @@
 namespace dagefast::cpu::DAGEFAST_ISA {
 
 template <int N>
-void add_leaves(Matrix<const int32_t> leaves, Matrix<const float> values, Strip strip, int64_t begin,
-                int64_t end, float* out) {
+void add_leaves(Matrix<const int32_t> leaves, Matrix<const float> values, Strip strip,
+                int64_t begin, int64_t end, float* out) {
   using Row = StripRow<float, N>;
   constexpr int kRows = N > 2 ? 2 : 4;  // side by side, to hide the latency of the additions
   for (int64_t i = begin; i < end; i += kRows) {
@@ -34,16 +34,17 @@ void add_leaves(Matrix<const int32_t> leaves, Matrix<const float> values, Strip 
 }
 
 // out[group, i] = the mean of values[leaves[tree, i]] over the group's trees.
-inline void mean_over_leaves(Matrix<const int32_t> leaves, int64_t groups, Matrix<const float> values,
-                             float* out, int threads) {
+inline void mean_over_leaves(Matrix<const int32_t> leaves, int64_t groups,
+                             Matrix<const float> values, float* out, int threads) {
   constexpr int64_t kRowsOfTask = 2048;
   const int64_t n = leaves.cols, size = leaves.rows / groups, chunks = ceil_div(n, kRowsOfTask);
   threads = threads_for(leaves.rows * n * values.cols / 4, threads);
   parallel_for(groups * chunks, threads, Schedule::kDynamic, [&](int64_t task) {
     const int64_t group = task / chunks, begin = task % chunks * kRowsOfTask;
     for_each_strip<float>(values.cols, [&](Strip strip, auto vectors) {
-      add_leaves<decltype(vectors)::value>({leaves.row(group * size), size, n}, values, strip, begin,
-                                           std::min(begin + kRowsOfTask, n), out + group * n * values.cols);
+      add_leaves<decltype(vectors)::value>({leaves.row(group * size), size, n}, values, strip,
+                                           begin, std::min(begin + kRowsOfTask, n),
+                                           out + group * n * values.cols);
     });
   });
 }

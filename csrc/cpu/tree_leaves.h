@@ -67,7 +67,8 @@ class TreeWalker {
       if (node < trees_.leaves || depth == trees_.depth) return true;
       if (count == kMostSplits) return false;
       const int32_t* children = trees_.children + 2 * int64_t{node};
-      splits[count++] = {node, depth, trees_.feature[node], trees_.threshold[node], {children[0], children[1]}};
+      splits[count++] = {
+          node, depth, trees_.feature[node], trees_.threshold[node], {children[0], children[1]}};
       return true;
     };
     add(trees_.roots[tree], 0);

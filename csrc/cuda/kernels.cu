@@ -43,7 +43,8 @@ Kernels<T, const Stream&> kernels_for() {
 void make_current(int device) { runtime::set_device(device); }
 
 const KernelTable<const Stream&>& kernels() {
-  static const KernelTable<const Stream&> table{kernels_for<float>(), kernels_for<double>(), tree_leaves};
+  static const KernelTable<const Stream&> table{kernels_for<float>(), kernels_for<double>(),
+                                                tree_leaves};
   return table;
 }
 
