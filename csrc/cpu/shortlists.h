@@ -56,7 +56,8 @@ inline float kth_least(const float* values, int64_t count, int64_t k) {
     Vec<int32_t> lower{};
     for (int64_t at = 0; at < count; ++at)
       lower = count_lanes_below<float>(lower, splat(values[at]), own);
-    found = (lower < int32_t(k)) & (lanes < int32_t(count - first)) & (own > found) ? own : found;
+    const auto is_among = (lower < int32_t(k)) & (lanes < int32_t(count - first));
+    found = (is_among & (own > found)) ? own : found;
   });
   return lane_max<float>(found);
 }

@@ -103,9 +103,11 @@ def _learners_calls(rng: np.random.Generator, seed: int, x: Tensor, c: int) -> d
     classes, seen = integers(0, c, n).long().sort().values, integers(-9, 30, 5, n).clamp(min=0)
     growth = 1 + seed % 3, seed % 2 == 0, 1 + seed % 60, 8 + seed % 5
     trees, depth = _full_trees(rng, 6, d, 2 + seed % 9)  # the CPU sweeps only shallow ones
-    leaves, z, nodes = integers(0, 40, 6, n), random(n, d) - 0.5, torch.arange(0, n, 2)
-    labels = nodes, integers(0, 3, 2, c, len(nodes)).float()
-    start = random(2, c, n) if seed % 2 else None
+    leaves = integers(0, 40, 6, n)
+    # The classes' means must differ by far more than rounding, so each has rows of its own.
+    z, nodes = random(n + c, d) - 0.5, torch.arange(n, n + c)
+    labels = nodes, torch.eye(c) + random(2, c, c) / (4 * c)
+    start = random(2, c, n + c) if seed % 2 else None
     em = start, random(c).softmax(0), 2, 0.7, 3.0, 0.01
     gaps = random(4, c, n) - 0.5
     return {
@@ -114,7 +116,7 @@ def _learners_calls(rng: np.random.Generator, seed: int, x: Tensor, c: int) -> d
         "mean_over_leaves": (leaves, 2, random(40, c)),
         "mean_within_leaves": (leaves, 41, random(3, n, c)),
         "laplacian_kernel": (random(c, d), x),
-        "mixture_em": (z, z.T @ z / n + torch.eye(d), *labels, *em),
+        "mixture_em": (z, z.T @ z / len(z) + torch.eye(d), *labels, *em),
         "stacking_weights": (gaps - gaps[:, :1], random(3, n), random(4) + 0.5, 2.0),
     }
 
