@@ -38,7 +38,7 @@ _PROBES = {
     "text": "On the 3rd of May, why hasn't my parcel arrived?",
     "image": np.arange(768).reshape(16, 16, 3).astype(np.uint8),
 }
-_MIN_COSINE = 0.999  # of a probe's vector in bfloat16 to its exact one; usual models reach 0.9999
+_MIN_COSINE = 0.999  # of a probe's vector in bfloat16 to its exact one; MiniLM's is 0.9999
 _PIECES = re.compile(r"[a-zA-Z]{1,6}|\d{1,2}|\S")  # about as many as a text has tokens
 _MAX_COMPARED = 10_000  # characters
 _ROUNDED = b" bfloat16"  # ends the key of such a vector, so that no exact model takes it

@@ -38,20 +38,20 @@ def _subspace(rows: Matrix, rank: int, seed: int) -> tuple[Tensor, Tensor]:
     n, d = len(rows), rows.n_features
     means = rows.column_sums() / n
     width = min(rank + _OVERSAMPLING, d, n)
-    loadings = torch.from_numpy(np.random.default_rng(seed).random((d, width), np.float32)) - 0.5
-    loadings = loadings.to(means)
 
-    def scores() -> Tensor:  # the products are centred, so the rows stay sparse
+    def scores(loadings: Tensor) -> Tensor:  # the products are centred, so the rows stay sparse
         return product(rows, loadings).sub_(means @ loadings)
 
     if width == d:  # the columns' own span is the whole
-        loadings = torch.eye(d).to(means)
-    for _ in range(0 if width == d else _ITERATIONS):
+        return means, torch.linalg.qr(scores(torch.eye(d).to(means))).Q
+    start = np.random.default_rng(seed).random((d, width), np.float32)
+    loadings = (torch.from_numpy(start) - 0.5).to(means)
+    for _ in range(_ITERATIONS):
         if d < n:  # the smaller of the two factors is made orthonormal
-            loadings = torch.linalg.qr(_loadings(rows, means, scores())).Q
+            loadings = torch.linalg.qr(_loadings(rows, means, scores(loadings))).Q
         else:
-            loadings = _loadings(rows, means, torch.linalg.qr(scores()).Q)
-    return means, torch.linalg.qr(scores()).Q
+            loadings = _loadings(rows, means, torch.linalg.qr(scores(loadings)).Q)
+    return means, torch.linalg.qr(scores(loadings)).Q
 
 
 def _loadings(rows: Matrix, means: Tensor, basis: Tensor) -> Tensor:

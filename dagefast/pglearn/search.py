@@ -61,10 +61,8 @@ def search_sample(
         # Spreading takes about as long as linking.
         linking = search_seconds(nodes, recipe.k or USUAL_K, recipe.neighbours)
         context = replace(context, deadline=context.deadline - 2 * linking)
-    sampler, statistics = (
-        SAMPLERS[recipe.sampler](space, sample_labels, recipe, seed),
-        space.statistics,
-    )
+    statistics = space.statistics
+    sampler = SAMPLERS[recipe.sampler](space, sample_labels, recipe, seed)
     if recipe.sampler == "informed" and statistics.holds_counts:
         recipe = replace(recipe, learning_rate=_RATE_FOR_COUNTS * recipe.learning_rate)
     objective = _objective(sample, sample_labels, statistics.raw_variance, recipe, rng)

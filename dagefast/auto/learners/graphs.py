@@ -102,8 +102,9 @@ def consensus(problem: Problem) -> Tensor:
     return _sharpen(problem, product, problem.recipe.consensus_power)
 
 
-def with_given_labels(problem: Problem, proba: Tensor) -> Tensor:
-    """Put each fit's labels back into the probabilities of the last fits, (fits, c, nodes)."""
+def pseudo_labels(problem: Problem, scores: Tensor) -> Tensor:
+    """Balance the scores of the last fits, (fits, c, nodes), and put each fit's labels back."""
+    proba = balance(scores, problem.priors, problem.recipe.balance, FEW_STEPS)
     nodes, given = problem.validation.labeled_nodes
     given = given[-len(proba) :]
     totals = given.sum(1, keepdim=True)
@@ -127,6 +128,4 @@ def _sharpen(problem: Problem, scores: Tensor, power: float) -> Tensor:
     relative = scores / scores.amax(1, keepdim=True).clamp_(min=1e-30)
     # The floor keeps the powers from becoming subnormal numbers, on which processors are slow.
     sharpened = relative.clamp_(min=1e-20 ** (1 / power)).pow_(power)
-    return with_given_labels(
-        problem, balance(sharpened, problem.priors, problem.recipe.balance, FEW_STEPS)
-    )
+    return pseudo_labels(problem, sharpened)

@@ -9,15 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dagefast.auto.learners.graphs import with_given_labels
+from dagefast.auto.learners.graphs import pseudo_labels
 from dagefast.auto.problem import Problem, is_table, learner, shared
 from dagefast.auto.settings import Forest
 from dagefast.auto.stacking import Scores
-from dagefast.core.priors import balance
 from dagefast.model.predictors import MAX_TREE_DEPTH, ForestPredictor, Trees, dense_columns
 from dagefast.model.views import GraphView
 from dagefast.ops.devices import CPU, moved_to
-from dagefast.ops.kernels.balancing_factors import FEW_STEPS
 from dagefast.ops.kernels.grow_trees import grow_trees
 from dagefast.ops.kernels.tree_leaves import mean_over_leaves, mean_within_leaves
 
@@ -74,10 +72,7 @@ def tree_neighbours(problem: Problem) -> list[Scores]:
     recipe = problem.recipe
     forest = _grow(problem, recipe.extra_trees)
     votes = _by_fold(problem, forest, forest.leaf_proba)
-    sharpened = votes.add_(1e-3).pow_(recipe.smoothing_power)
-    proba = with_given_labels(
-        problem, balance(sharpened, problem.priors, recipe.balance, FEW_STEPS)
-    )
+    proba = pseudo_labels(problem, votes.add_(1e-3).pow_(recipe.smoothing_power))
     leaf_proba = mean_within_leaves(forest.leaves, forest.trees.n_leaves, proba.mT)
     return [_scores(problem, "rows that share leaves of trees", forest, leaf_proba)]
 
