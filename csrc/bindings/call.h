@@ -13,7 +13,7 @@ namespace dagefast::bindings {
 
 // Raise it, and _INTERFACE in dagefast/ops/dispatch.py, whenever a signature in this folder
 // changes.
-constexpr int kInterface = 8;
+constexpr int kInterface = 9;
 
 // Python makes one for each call: it says where the kernel runs, and holds the copies of inputs.
 template <class Where>

@@ -135,7 +135,50 @@ class CpuCall : public Call<int> {
                         shape[1], penalty, read_.output<float>(out, {of_fits.rows, shape[0]})});
   }
 
+  void mlp_logits(List x, List layers, Object out) {
+    const auto mlp = read_mlp(layers);
+    const MlpRows rows = mlp_rows(x, mlp);
+    run(set_.learners.mlp_logits, rows, mlp,
+        read_.output<float>(out, {rows.rows(), mlp.layers[mlp.depth - 1].cols}));
+  }
+
+  void train_mlp(List x, Object targets, List layers, Object batches, Object rates,
+                 double weight_decay, List out) {
+    const auto start = read_mlp(layers);
+    const MlpRows rows = mlp_rows(x, start);
+    const auto steps = read_.matrix<int64_t>(batches, "batches", kAny, kAny);
+    require(steps.cols > 0 && steps.cols <= kMaxExtent, "batches", "has the wrong shape");
+    read_.require_below(steps.data, steps.rows * steps.cols, rows.rows(), "batches");
+    Mlp<float> trained{{}, start.depth};
+    for (int l = 0; l < start.depth; ++l) {
+      const Matrix<const float> own = start.layers[l];
+      trained.layers[l] = {read_.output<float>(out[l], {own.rows, own.cols}), own.rows, own.cols};
+    }
+    const int64_t outputs = start.layers[start.depth - 1].cols;
+    run(set_.learners.train_mlp,
+        MlpTraining{rows, read_.matrix<float>(targets, "targets", rows.rows(), outputs), steps,
+                    read_.vector<float>(rates, "rates", steps.rows), weight_decay, start, trained});
+  }
+
  private:
+  Mlp<const float> read_mlp(List layers) {
+    require(layers.size() > 0 && layers.size() <= size_t(kMaxLayers), "layers",
+            "are too many or none");
+    Mlp<const float> mlp{{}, int(layers.size())};
+    for (int l = 0; l < mlp.depth; ++l) {
+      const int64_t rows = l == 0 ? kAny : mlp.layers[l - 1].cols + 1;
+      mlp.layers[l] = read_.matrix<float>(layers[l], "a layer", rows, kAny);
+      require(mlp.layers[l].rows > 1 && mlp.layers[l].cols > 0, "a layer", "is empty");
+    }
+    return mlp;
+  }
+
+  MlpRows mlp_rows(List x, const Mlp<const float>& mlp) {
+    const int64_t d = mlp.layers[0].rows - 1;
+    if (x.size() == 3) return {true, {}, read_.csr<float>(x, d)};
+    return {false, read_.matrix<float>(x[0], "x", kAny, d), {}};
+  }
+
   Matrix<const int32_t> grouped_leaves(Object leaves, int64_t groups, int64_t count) {
     const auto found = read_.matrix<int32_t>(leaves, "leaves", kAny, kAny);
     require(groups > 0 && found.rows % groups == 0, "groups", "must divide the trees");
@@ -184,7 +227,9 @@ PYBIND11_MODULE(_dagefast_cpu, module) {
       .def("dense_product", &CpuCall::dense_product)
       .def("laplacian_kernel", &CpuCall::laplacian_kernel)
       .def("mixture_em", &CpuCall::mixture_em)
-      .def("stacking_weights", &CpuCall::stacking_weights);
+      .def("stacking_weights", &CpuCall::stacking_weights)
+      .def("mlp_logits", &CpuCall::mlp_logits)
+      .def("train_mlp", &CpuCall::train_mlp);
 }
 
 }  // namespace dagefast::bindings

@@ -16,11 +16,13 @@
 #include "cpu/laplacian_kernel.h"
 #include "cpu/leaf_means.h"
 #include "cpu/mixture_em.h"
+#include "cpu/mlp_logits.h"
 #include "cpu/normalize_graph.h"
 #include "cpu/power_iterations.h"
 #include "cpu/sample_contexts.h"
 #include "cpu/sparse_product.h"
 #include "cpu/stacking_weights.h"
+#include "cpu/train_mlp.h"
 #include "cpu/tree_leaves.h"
 #include "cpu/update_teacher.h"
 
@@ -71,8 +73,8 @@ constexpr InstructionSet instruction_set(const char* name) {
   set.knn_graph = knn_graph;
   set.convolution_f32 = {convolve<float>, convolve_gradient<float>};
   set.convolution_f64 = {convolve<double>, convolve_gradient<double>};
-  set.learners = {grow_trees,       mean_over_leaves, mean_within_leaves,
-                  laplacian_kernel, mixture_em,       stacking_weights};
+  set.learners = {grow_trees, mean_over_leaves, mean_within_leaves, laplacian_kernel,
+                  mixture_em, stacking_weights, mlp_logits,         train_mlp};
   set.dense_product_f32 = dense_product<float>;
   set.dense_product_f64 = dense_product<double>;
   return set;

@@ -9,6 +9,7 @@
 #include "common/convolution.h"
 #include "common/kernels.h"
 #include "common/learners.h"
+#include "common/mlp.h"
 
 namespace dagefast::cpu {
 
@@ -30,6 +31,8 @@ struct LearnerKernels {
   void (*laplacian_kernel)(Matrix<const float> x, Matrix<const float> y, float* out, int threads);
   void (*mixture_em)(MixtureEm em, int threads);
   void (*stacking_weights)(StackingWeights problem, int threads);
+  void (*mlp_logits)(MlpRows x, Mlp<const float> mlp, float* out, int threads);
+  void (*train_mlp)(MlpTraining training, int threads);
 };
 
 struct InstructionSet : KernelTable<int> {

@@ -26,7 +26,7 @@ from dagefast.utils import is_forked
 
 Rule = Callable[..., Any]
 
-_INTERFACE = 8  # kInterface in csrc/bindings/call.h
+_INTERFACE = 9  # kInterface in csrc/bindings/call.h
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _NATIVE_DEVICES = ("cpu", "cuda")
 # Small scratch arrays share allocations of this many bytes, unless torch's own sharing is off too,

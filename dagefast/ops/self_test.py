@@ -1,7 +1,7 @@
 """Small seeded arguments for every operator: for a GPU kernel's self-test, and for the tests."""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -84,6 +84,11 @@ def calls(
     maps, filters = random(1 + n // 50, 5, 6, d), (random(3, 3, d, c) - 0.5) / (9 * d)
     grad = (random(len(maps), 5, 6, c) - 0.5) / len(maps) / 30
     arguments |= _learners_calls(rng, seed, dense.float(), c)
+    rows, sizes = [*x[:-1], x[-1].float()], (d, 1 + seed % 70, 32, c)[:: 1 if seed % 3 else 3]
+    layers = [((random(a + 1, b) - 0.5) / a**0.5).float() for a, b in pairwise(sizes)]
+    steps = integers(0, n, 3, 1 + seed % 100), random(3).float() / 1000
+    arguments["mlp_logits"] = rows, layers
+    arguments["train_mlp"] = rows, random(n, c).softmax(1).float(), layers, *steps, 2.0
     return arguments | {
         "convolve": (maps, filters, False),
         "convolve_gradient": (grad, maps, filters, random(0), True),

@@ -148,4 +148,50 @@ inline void check_stacking(const cpu::InstructionSet& set, Random& random) {
   for (int64_t at = 0; at < 2 * count; ++at) EXPECT((weights[at] > 0.3f) == (at % count % 2 == 0));
 }
 
+// Dense and sparse rows give a plain loop's logits, and training brings a row near its target.
+inline void check_mlp(const cpu::InstructionSet& set, Random& random) {
+  const int64_t n = pick(random, {1, 50}), d = pick(random, {1, 9, 200}),
+                width = pick(random, {5, 32}), c = pick(random, {2, 35}), steps = 12, batch = 33;
+  const Table<float> x(n, d, [&] { return random() % 2 * uniform(random); });
+  const Table<float> first(d + 1, width, [&] { return (uniform(random) - 0.5) / double(d); }),
+      second(width + 1, c, [&] { return uniform(random) - 0.5; });
+  const SparseTable<float> sparse(x);
+  const MlpRows rows{random() % 2 == 0, x.view(), sparse.view()};
+  const auto logits_of = [&](Mlp<const float> mlp) {
+    return at_any_thread_count<float>(
+        n * c, [&](float* out, int threads) { set.learners.mlp_logits(rows, mlp, out, threads); });
+  };
+  const Mlp<const float> start{{first.view(), second.view()}, 2};
+  const auto before = logits_of(start);
+  for (int64_t i = 0; i < n; ++i) {
+    std::vector<double> want(second.values.end() - c, second.values.end());
+    for (int64_t h = 0; h < width; ++h) {
+      double hidden = first.at(d, h);
+      for (int64_t m = 0; m < d; ++m) hidden += x.at(i, m) * first.at(m, h);
+      for (int64_t k = 0; k < c; ++k) want[k] += std::max(hidden, 0.0) * second.at(h, k);
+    }
+    for (int64_t k = 0; k < c; ++k) EXPECT(close<float>(before[i * c + k], want[k]));
+  }
+
+  std::vector<float> targets(n * c), rates(steps, 0.01f);
+  for (int64_t i = 0; i < n; ++i) targets[i * c] = 1;
+  std::vector<int64_t> batches(steps * batch);
+  for (int64_t& row : batches) row = int64_t(random() % n);
+  const int64_t split = (d + 1) * width;
+  const auto trained =
+      at_any_thread_count<float>(split + (width + 1) * c, [&](float* out, int threads) {
+        set.learners.train_mlp({rows,
+                                {targets.data(), n, c},
+                                {batches.data(), steps, batch},
+                                rates.data(),
+                                0.1,
+                                start,
+                                {{{out, d + 1, width}, {out + split, width + 1, c}}, 2}},
+                               threads);
+      });
+  const auto after =
+      logits_of({{{trained.data(), d + 1, width}, {trained.data() + split, width + 1, c}}, 2});
+  EXPECT(after[0] - after[1] > before[0] - before[1] + 0.1);
+}
+
 }  // namespace dagefast::testing

@@ -24,6 +24,8 @@ FLOAT32_ONLY = (
     "laplacian_kernel",
     "mixture_em",
     "stacking_weights",
+    "mlp_logits",
+    "train_mlp",
 )
 
 
@@ -124,7 +126,10 @@ def test_the_bindings_refuse_what_would_leave_an_array(instruction_set):
     leaves, _, of_leaves = arguments["mean_over_leaves"]
     labeled, classes, *growth = arguments["grow_trees"]
     z, covariance, nodes, *em = arguments["mixture_em"]
+    inputs, targets, layers, batches, *schedule = arguments["train_mlp"]
     refused = {
+        "batches holds": lambda: OPS.train_mlp(inputs, targets, layers, batches + 20, *schedule),
+        "a layer has the wrong": lambda: OPS.mlp_logits(inputs, [*layers, *layers]),
         "feature holds": lambda: OPS.tree_leaves(rows[:, :1], trees, depth),
         "children holds": lambda: OPS.tree_leaves(rows, [*trees[:3], trees[3] + 7], depth),
         "leaves holds": lambda: OPS.mean_over_leaves(leaves, 2, of_leaves[:9]),

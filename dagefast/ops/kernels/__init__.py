@@ -21,6 +21,7 @@ from dagefast.ops.kernels import (  # noqa: F401
     knn_graph,
     laplacian_kernel,
     mixture_em,
+    mlp,
     normalize_graph,
     power_iterations,
     sample_contexts,
