@@ -13,6 +13,8 @@ import dagefast
 from bench.peers import peers_for
 from bench.tasks import FEW_LABELS, Draw, Task
 
+CALIBRATION_BINS = 15
+
 
 def timed(
     work: Callable[[], Any], clock: Callable[[], float] = time.perf_counter
@@ -49,6 +51,12 @@ def score(drawn: Draw, labels: np.ndarray) -> dict[str, float]:
     """Return the accuracy and the macro-F1 of labels for all rows, in percent."""
     f1 = f1_score(drawn.truth[drawn.tested], labels[drawn.tested], average="macro")
     return {"accuracy": drawn.accuracy(labels), "f1": 100 * f1}
+
+
+def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
+    """Return the expected calibration error, over bins of one width."""
+    bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+    return float(np.abs(np.bincount(bins, confidence - is_right)).sum() / len(bins))
 
 
 def labeler(seed: int, **settings: Any) -> "dagefast.AutoLabeler":

@@ -54,29 +54,38 @@ def _graphlearning(method: str, x: Any, y: np.ndarray, **settings: Any) -> np.nd
     return classes[getattr(graphlearning.ssl, method)(w, **settings).fit_predict(labeled, codes)]
 
 
-def catboost(drawn: Draw) -> np.ndarray:
-    """Fit 200 trees of depth 5, with CatBoost's own handling of categories.
+def catboost_model(x: pd.DataFrame) -> tuple[Any, pd.DataFrame]:
+    """Return 200 trees of depth 5, and the table for CatBoost's own handling of categories.
 
     Its default statistics of combined categories take minutes on a table with many classes.
     """
     from catboost import CatBoostClassifier
 
-    texts = list(drawn.x.select_dtypes(exclude="number"))
-    table = drawn.x.assign(**{name: drawn.x[name].astype(object).map(str) for name in texts})
+    texts = list(x.select_dtypes(exclude="number"))
+    table = x.assign(**{name: x[name].astype(object).map(str) for name in texts})
     threads = int(os.environ["OMP_NUM_THREADS"])  # a worker's limit, which CatBoost does not read
     settings = {"thread_count": threads, "verbose": False, "allow_writing_files": False}
     settings |= {"one_hot_max_size": 10, "max_ctr_complexity": 1}
-    model = CatBoostClassifier(200, depth=5, cat_features=texts, **settings)
-    return _supervised(model, table, drawn.y).ravel()
+    return CatBoostClassifier(200, depth=5, cat_features=texts, **settings), table
+
+
+def lightgbm_model(x: pd.DataFrame) -> tuple[Any, pd.DataFrame]:
+    """Return LightGBM with its defaults, and the table for its own handling of categories."""
+    from lightgbm import LGBMClassifier
+
+    table = x.astype(dict.fromkeys(x.select_dtypes(exclude="number"), "category"))
+    table.columns = [f"x{number}" for number in range(table.shape[1])]  # it refuses some names
+    return LGBMClassifier(n_jobs=THREADS, verbose=-1), table
+
+
+def catboost(drawn: Draw) -> np.ndarray:
+    """Fit `catboost_model` to the labeled rows, and label all."""
+    return _supervised(*catboost_model(drawn.x), drawn.y).ravel()
 
 
 def lightgbm(drawn: Draw) -> np.ndarray:
-    """Fit LightGBM with its defaults, and with its own handling of categories."""
-    from lightgbm import LGBMClassifier
-
-    table = drawn.x.astype(dict.fromkeys(drawn.x.select_dtypes(exclude="number"), "category"))
-    table.columns = [f"x{number}" for number in range(table.shape[1])]  # it refuses some names
-    return _supervised(LGBMClassifier(n_jobs=THREADS, verbose=-1), table, drawn.y)
+    """Fit `lightgbm_model` to the labeled rows, and label all."""
+    return _supervised(*lightgbm_model(drawn.x), drawn.y)
 
 
 def _svm_on_n_grams(drawn: Draw) -> np.ndarray:

@@ -49,6 +49,7 @@ _SYNTHETIC = {
 }
 _MANIFOLD_ROWS = 10_000, 30_000, 100_000, 300_000, 1_000_000
 _TINY_ROWS = 300
+_NEW_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,10 @@ class Draw:
         return float(100 * np.mean((labels == self.truth)[self.tested]))
 
     def take(self, rows: np.ndarray) -> "Draw":
-        """Return the draw of an array's or a sparse matrix's rows with these numbers."""
+        """Return the draw of the rows with these numbers."""
         graph = None if self.graph is None else self.graph[rows][:, rows]
-        return Draw(self.x[rows], self.truth[rows], self.y[rows], graph, self.tested[rows])
+        x = take_rows(self.x, rows)
+        return Draw(x, self.truth[rows], self.y[rows], graph, self.tested[rows])
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,14 @@ class Task:
         parts = [rng.permutation(np.flatnonzero(mask))[: self.rows // 3] for mask in sorts]
         return drawn.take(np.sort(np.concatenate(parts)))
 
+    def draw_with_new_rows(self, seed: int) -> tuple[Draw, Draw]:
+        """Draw the task, and up to 2,000 rows for after the fit: of small data, a quarter."""
+        drawn = replace(self, rows=self.rows and self.rows + min(self.rows, _NEW_ROWS)).draw(seed)
+        n = len(drawn.y)
+        count = min(max(n // 4, n - (self.rows or n)), _NEW_ROWS, np.sum(drawn.y < 0) // 2)
+        new = np.random.default_rng([seed, 2]).permutation(np.flatnonzero(drawn.tested))[:count]
+        return drawn.take(np.setdiff1d(np.arange(n), new)), drawn.take(np.sort(new))
+
     def _rows(self, seed: int, rng: np.random.Generator) -> tuple[Any, np.ndarray, Any]:
         if self.kind.startswith("shapes"):
             return *synthetic.shapes(self.name, seed), None
@@ -126,8 +136,7 @@ class Task:
         if graph is not None or self.rows is None:
             return x, classes, graph
         kept = rng.permutation(len(classes))[: self.rows]
-        x = x.iloc[kept].reset_index(drop=True) if isinstance(x, pd.DataFrame) else x[kept]
-        return x, classes[kept], None
+        return take_rows(x, kept), classes[kept], None
 
     def _labels(self, truth: np.ndarray, seed: int, rng: np.random.Generator) -> np.ndarray:
         if self.sampling == "at random":  # the rows are shuffled
@@ -290,6 +299,11 @@ def slides_task(name: str, percent: int, split: int) -> tuple[np.ndarray, np.nda
     if name == "yale":  # the slides use its first five people
         x, y, truth = x[truth <= 5], y[truth <= 5], truth[truth <= 5]
     return x, truth, y
+
+
+def take_rows(x: Any, rows: np.ndarray) -> Any:
+    """Return some rows of a frame, an array or a sparse matrix."""
+    return x.iloc[rows].reset_index(drop=True) if isinstance(x, pd.DataFrame) else x[rows]
 
 
 def keep_labels(truth: np.ndarray, per_class: int, seed: int) -> np.ndarray:

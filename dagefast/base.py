@@ -3,23 +3,18 @@
 A description's part is None where a method has no such thing, so callers need not know the method.
 """
 
-import math
 import numbers
-import os
 import warnings
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from dagefast.classifier import Classifier
 from dagefast.core import context
 from dagefast.core.context import Progress
 from dagefast.core.labels import (
@@ -29,19 +24,16 @@ from dagefast.core.labels import (
     index_of,
     require_classes,
     require_same_order,
-    split_labels,
 )
 from dagefast.diagnostics.calibration import Prediction
 from dagefast.diagnostics.certificate import Certificate
-from dagefast.diagnostics.drift import DriftMonitor
 from dagefast.diagnostics.suggestions import query_by_probability
 from dagefast.encode.columns import ColumnHints
 from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.inputs import check_input, is_mapped
-from dagefast.exceptions import DagefastWarning, InputError
+from dagefast.exceptions import DagefastWarning
 from dagefast.matrix import Matrix
 from dagefast.ops.devices import CPU
-from dagefast.store import objects
 from dagefast.utils.system import require_memory
 from dagefast.utils.validation import listed, require_integer
 
@@ -110,63 +102,26 @@ class FitDescription:
     diagnostics: DiagnosticsDescription | None = None
 
 
-# The estimators.
-
 _BYTES_PER_PROBABILITY = 40  # a fit holds about five float64 arrays of rows by classes at once
 # Below both, two cores finish a fit in a few seconds, and a GPU's start alone takes seconds.
 _MIN_ROWS_FOR_GPU = 3000
 _MIN_VALUES_FOR_GPU = 2**18
 
 
-class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
+class SemiSupervisedClassifier(Classifier):
     """scikit-learn's protocol for partly labeled rows.
 
     A subclass's `fit` starts with `_encode_for_fit` and ends with `_set_labels`. It implements
     `_predict_encoded`, `_latent_rows` and `describe`.
     """
 
-    # The fitted attributes that a model file holds.
-    _STORED: ClassVar[tuple[str, ...]] = (
-        "encoder_",
-        "labeled_indices_",
-        "classes_",
-        "label_distributions_",
-        "unreached_",
-    )
-
+    _STORED = (*Classifier._STORED, "labeled_indices_", "label_distributions_", "unreached_")
     _USES_N_GRAMS: ClassVar[bool] = False  # of short texts' characters, beside their words
 
-    encoder_: Encoder
     labeled_indices_: np.ndarray
-    classes_: np.ndarray
     embed: Any
     time_limit: float | None
-    unlabeled: Any
-    n_jobs: int | None
-    device: Any
     random_state: Any
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Return class probabilities, (n, c), for rows taken as new and each on its own."""
-        return self.predict_details(X).proba
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the likeliest class of each row, taken as new and on its own."""
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[likeliest])
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy of `predict` on the rows that have a label."""
-        require_same_order(index_of(X), y, "y")
-        require_same_order(index_of(X), sample_weight, "sample_weight")
-        is_labeled, given = split_labels(y, self.unlabeled)
-        predicted = self.predict(X)
-        if len(predicted) != len(is_labeled):
-            raise InputError(f"X has {len(predicted)} rows, but y has {len(is_labeled)}")
-        if not is_labeled.any():
-            raise InputError("no row has a label to score: split with dagefast.LabeledKFold")
-        weights = None if sample_weight is None else np.asarray(sample_weight)[is_labeled]
-        return float(np.average(predicted[is_labeled] == given, weights=weights))
 
     def suggest(self, n: int = 20) -> np.ndarray:
         """Return the numbers of the `n` rows most worth labeling next, the best first."""
@@ -174,19 +129,6 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         n = require_integer(n, "n", minimum=0)
         with self._computing():
             return query_by_probability(self.label_distributions_, self.labeled_indices_, n)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to one file, which `dagefast.load` opens without running code.
-
-        The file of a graph model contains the features of its training rows.
-        """
-        check_is_fitted(self)
-        objects.write_model(Path(path), self)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = True
-        return tags
 
     # The interface for dagefast's own jobs, report and store. It is not part of the public API.
 
@@ -198,26 +140,11 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         """Check the labels of `n` rows, and return their classes and codes."""
         return encode_labels(y, self.unlabeled, n)
 
-    def drift_monitor(self) -> DriftMonitor | None:
-        """Return what compares batches of new rows with the training rows, if this method can."""
-        return None
-
     def column_effects(
         self, data: Encoded, rows: np.ndarray, n_background: int = 8
     ) -> pd.DataFrame | None:
         """Return what each column or word adds to some fitted rows' labels, if this method can."""
         return None
-
-    def predict_details(self, X: Any, graph: Any = None) -> Prediction:
-        """Return the probabilities and flags of rows taken as new."""
-        data = self.encode(X)
-        with self._computing():
-            prediction = self._predict_encoded(data, graph)
-        prediction.doubt(data.unread_rows)
-        prediction.blank_out(list(data.image_errors))
-        if not np.isfinite(prediction.proba).all():
-            raise InputError("the probabilities are NaN: the model is damaged, or X is too large")
-        return prediction
 
     def transduction_details(self) -> Prediction:
         """Return the probabilities and flags of the rows that were fitted."""
@@ -229,14 +156,6 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         data = self.encode(X)
         with self._computing():
             return self._latent_rows(data)
-
-    def encode(self, X: Any) -> Encoded:
-        """Encode new rows with the fitted encoder."""
-        check_is_fitted(self)
-        if isinstance(X, Encoded):
-            return X
-        with self._computing(self._workers()):
-            return self.encoder_(check_input(X), is_mapped(X), type(self).__name__, self._device())
 
     def encode_training_data(
         self,
@@ -260,27 +179,15 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
 
     def to_fields(self) -> dict[str, Any]:
         """Return the settings and the fitted state that a model file holds."""
-        settings = self.get_params(deep=False)
+        fields = super().to_fields()
+        settings = fields["settings"]
         if not isinstance(settings["random_state"], numbers.Integral):
             settings["random_state"] = None
         if isinstance(settings["priors"], pd.Series):
             settings["priors"] = settings["priors"].to_dict()
-        fitted = {name: getattr(self, name) for name in self._STORED}
-        return {"settings": settings | {"device": "cpu"}, **fitted}
-
-    @classmethod
-    def from_fields(cls, fields: dict[str, Any], supplied: dict[str, Any]) -> Self:
-        """Rebuild a fitted model from `to_fields`, and from what `load` was given."""
-        model = cls(**fields["settings"])
-        for name in cls._STORED:
-            setattr(model, name, fields[name])
-        model._derive_attributes()
-        return model
+        return fields
 
     # For subclasses.
-
-    def _predict_encoded(self, data: Encoded, graph: Any) -> Prediction:
-        raise NotImplementedError
 
     def _latent_rows(self, data: Encoded) -> Matrix:
         raise NotImplementedError
@@ -332,13 +239,8 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
         self._derive_attributes()
 
     def _derive_attributes(self) -> None:
-        """Set the attributes that follow from the stored ones."""
-        encoder = self.encoder_
+        super()._derive_attributes()
         self.transduction_ = self.classes_[self.label_distributions_.argmax(axis=1)]
-        self.n_features_in_ = math.prod(encoder.shape)
-        self.__dict__.pop("feature_names_in_", None)
-        if encoder.has_names and encoder.columns:
-            self.feature_names_in_ = np.array([c.name for c in encoder.columns], dtype=object)
 
     def _warn_of_gaps(
         self, labels: Labels, has_learned: bool, has_names: bool = False, stacklevel: int = 3
@@ -366,12 +268,3 @@ class SemiSupervisedClassifier(ClassifierMixin, BaseEstimator):
 
     def _deadline(self) -> float:
         return context.deadline_after(self.time_limit)
-
-    def _workers(self) -> int:
-        return context.count_workers(self.n_jobs)
-
-    def _device(self) -> torch.device:
-        return context.find_device(self.device)
-
-    def _computing(self, torch_threads: int = 1) -> AbstractContextManager[None]:
-        return context.isolated_torch(self._workers(), torch_threads)

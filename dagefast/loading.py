@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from dagefast.base import SemiSupervisedClassifier
+from dagefast.classifier import Classifier
 from dagefast.core.context import count_workers, isolated_torch
 from dagefast.encode.encoder import Encoded
 from dagefast.exceptions import InputError
@@ -23,6 +24,7 @@ from dagefast.store import objects
 
 if TYPE_CHECKING:
     from dagefast.auto.estimator import AutoLabeler
+    from dagefast.auto.student import Student
     from dagefast.dage.estimator import DAGE
     from dagefast.pglearn.estimator import PGLearn
 
@@ -31,7 +33,7 @@ _MAX_TRIAL_PIXELS = 2**20  # a larger image is not worth a pass through the netw
 
 def load(
     path: str | os.PathLike[str], backbone: nn.Module | None = None, *, embed: Any = None
-) -> "AutoLabeler | PGLearn | DAGE":
+) -> "AutoLabeler | PGLearn | DAGE | Student":
     """Load the fitted estimator that `save` wrote. No code in the file is ever run.
 
     Parameters
@@ -46,7 +48,7 @@ def load(
 
     Returns
     -------
-    AutoLabeler, PGLearn or DAGE
+    AutoLabeler, PGLearn, DAGE or Student
         The estimator, on the CPU.
 
     Raises
@@ -57,22 +59,30 @@ def load(
     """
     with isolated_torch(count_workers(None), torch_threads=1):  # as in a fit, for the same views
         model = objects.read_model(find_model(Path(path)), {"backbone": backbone}, check_sizes)
-    if not isinstance(model, SemiSupervisedClassifier):
+    if not isinstance(model, Classifier):
         raise InputError(f"{path} is damaged: it holds no estimator")
     if backbone is not None and "backbone" not in model.get_params(deep=False):
         raise InputError(f"{path} holds a {type(model).__name__}, which takes no backbone")
     with objects.blaming(Path(path)):
         _try_prediction(model)
-        model.describe()  # which reads every diagnostic
+        if isinstance(model, SemiSupervisedClassifier):
+            model.describe()  # which reads every diagnostic
     if embed is not None:
         if model.encoder_.embedder is None:
             raise InputError(f"the model in {path} uses no pretrained encoder")
         embedder = replace(model.encoder_.embedder, name=os.fspath(embed))
         model.encoder_ = replace(model.encoder_, embedder=embedder)
-    return cast("AutoLabeler | PGLearn | DAGE", model)
+    return cast("AutoLabeler | PGLearn | DAGE | Student", model)
 
 
-def _try_prediction(model: SemiSupervisedClassifier) -> None:
+def load_with_rows(path: Path) -> SemiSupervisedClassifier:
+    """Load a model for a command that is about the rows of its fit."""
+    if not isinstance(model := load(path), SemiSupervisedClassifier):
+        raise InputError(f"{path} holds a student, which knows no rows: name the run's folder")
+    return model
+
+
+def _try_prediction(model: Classifier) -> None:
     """Label one blank row, which takes every tensor that a prediction does, and so its shape."""
     shape = encoded_shape(model.encoder_)
     if len(shape) > 1 and math.prod(shape) > _MAX_TRIAL_PIXELS:

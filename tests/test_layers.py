@@ -10,7 +10,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "dagefast"
 TOP_DOWN = [
     *("__main__", "train", "cli", "web", "jobs", "report", "loading", "environment"),
-    *("auto", "dage", "pglearn", "base", "model_selection", "datasets", "io"),
+    *("auto", "dage", "pglearn", "base", "classifier", "model_selection", "datasets", "io"),
     *("model", "diagnostics", "graph", "encode", "core"),
     *("ops", "matrix", "store", "utils", "exceptions", "version"),
 ]

@@ -12,7 +12,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import precision_recall_curve, roc_auc_score
 
 from bench import synthetic
-from bench.measure import labeler
+from bench.measure import calibration_error, labeler
 from bench.peers import features
 from bench.runner import Measures, Run, grid
 from bench.tables import Table, cell
@@ -28,7 +28,6 @@ from bench.tasks import (
 )
 from dagefast import AutoLabeler
 
-CALIBRATION_BINS = 15
 NOVEL_CLASSES = {"banking77": 10, "isolet": 3, "mnist": 1, "cifar10": 1}
 GROUPED = {  # the labels in each labeled group, and the number of such groups
     "1 label of 60 subjects": (1, 60),
@@ -67,14 +66,13 @@ def evaluate(model: AutoLabeler, truth: np.ndarray, rows: np.ndarray, n_labels: 
     confidence = model.label_distributions_.max(axis=1)[rows]
     is_right = model.transduction_[rows] == truth[rows]
     accuracy = is_right.mean()
-    bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
     low, high = model.accuracy_interval_
     if np.isnan(model.accuracy_):  # its interval, from 0 to 1, must not count as one that holds
         return {"no figure": 1}
     return {
         "accuracy": 100 * accuracy,
         "estimate": 100 * model.accuracy_,
-        "ECE": np.abs(np.bincount(bins, confidence - is_right)).sum() / len(bins),
+        "ECE": calibration_error(confidence, is_right),
         "interval coverage": float(low <= accuracy <= high),
         "relative width": relative_width(model, accuracy, n_labels),
         "flagged as novel": np.mean(model.novelty_[rows] > NOVEL_ABOVE),

@@ -24,6 +24,7 @@ from dagefast.auto.settings import (
     text_features,
     with_classes_to_fit,
 )
+from dagefast.auto.student import Student
 from dagefast.base import (
     DiagnosticsDescription,
     EnsembleDescription,
@@ -32,7 +33,7 @@ from dagefast.base import (
     SemiSupervisedClassifier,
 )
 from dagefast.core import USUAL
-from dagefast.core.context import FitContext, Progress, fit_context
+from dagefast.core.context import FitContext, Progress, fit_context, no_progress
 from dagefast.core.labeled import LabeledSet
 from dagefast.core.labels import (
     UNLABELED,
@@ -44,7 +45,7 @@ from dagefast.core.labels import (
     require_same_order,
 )
 from dagefast.diagnostics.accuracy import coverage_table
-from dagefast.diagnostics.calibration import Prediction, decide
+from dagefast.diagnostics.calibration import Decision, Prediction, decide
 from dagefast.diagnostics.certificate import (
     Certificate,
     Forecast,
@@ -166,6 +167,7 @@ class AutoLabeler(SemiSupervisedClassifier):
     _STORED = (*SemiSupervisedClassifier._STORED, "_model", "_audit_seed", "certificate_")
     _RECIPE: ClassVar[Recipe] = Recipe()
     _USES_N_GRAMS = True
+    IS_CALIBRATED = True
 
     _model: Model
     _audit_seed: list[int]
@@ -421,6 +423,32 @@ class AutoLabeler(SemiSupervisedClassifier):
         codes, proba = prediction.runners_up(require_integer(n, "n", minimum=1))
         return self.classes_[codes], proba
 
+    def distill(self, *, progress: Progress | None = None) -> Student:
+        """Return a small network that predicts as this model does, and holds none of its rows.
+
+        Its `agreement_` says how often it gives this model's label on rows that it had not seen.
+
+        Raises
+        ------
+        InputError
+            If even a larger network with more training would be clearly worse than this model.
+        """
+        from dagefast.auto.distill import distill
+
+        check_is_fitted(self)
+        model = self._snapshot()
+        context = FitContext(self._workers(), progress=progress or no_progress)
+        with self._computing():
+            distilled = distill(model._model, model.encoder_, model.labeled_indices_, context)
+        if model._model.inputs.graph is not None:
+            warnings.warn(
+                "the student takes no edges: it predicts as this model does for rows without any",
+                DagefastWarning,
+                stacklevel=2,
+            )
+        student = Student(unlabeled=self.unlabeled, n_jobs=self.n_jobs, device=self.device)
+        return student.with_fit(model.classes_, *distilled)
+
     # The attributes that are computed when they are read.
 
     @property
@@ -474,6 +502,11 @@ class AutoLabeler(SemiSupervisedClassifier):
         return self._model.summary(self.classes_, self._has_unlabeled)
 
     # For dagefast's own jobs, report and store.
+
+    @property
+    def decision(self) -> Decision | None:
+        """The rule for the `positive` class."""
+        return self._model.decision
 
     def audit_forecast(self, n: int, target: float, confidence: float) -> Forecast:
         """Return what an audit of `n` answers can be expected to give."""
@@ -638,14 +671,6 @@ class AutoLabeler(SemiSupervisedClassifier):
 
     def _predict_encoded(self, data: Encoded, graph: Any) -> Prediction:
         return self._model.predict(data, graph)
-
-    def _predict_and_compare(self, X: Any, graph: Any) -> Prediction:
-        data, monitor = self.encode(X), self.drift_monitor()
-        prediction = self.predict_details(data, graph)
-        monitor.add(data, prediction.novel)
-        if finding := monitor.finding():
-            warnings.warn(finding, DagefastWarning, stacklevel=3)
-        return prediction
 
     def _fitted_rows(self, X: Any) -> Encoded:
         if X is None:

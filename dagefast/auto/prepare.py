@@ -76,7 +76,7 @@ class Prepared:
 
     nodes: Nodes
     statistics: FeatureStatistics
-    is_table: bool  # single columns have a meaning, as words, pixels and embeddings' do not
+    is_table: bool
     transformer: ViewTransformer
     features: dict[FeatureView, Tensor]
     neighbours: dict[GraphView, Neighbours]  # by the canonical views
@@ -104,7 +104,7 @@ def prepare(nodes: Nodes, recipe: Recipe, seed: int) -> Prepared:
     return Prepared(
         nodes=nodes,
         statistics=statistics,
-        is_table=_is_table(statistics, nodes.standardizer, recipe),
+        is_table=is_table(statistics, nodes.standardizer, recipe),
         transformer=transformer,
         features=features,
         neighbours=found,
@@ -135,7 +135,8 @@ def fit_views(statistics: FeatureStatistics) -> ViewTransformer:
     return ViewTransformer(plain, shaped, PCA.fit(plain(statistics.rows), RANK, statistics.seed))
 
 
-def _is_table(stats: FeatureStatistics, standardizer: Standardizer, recipe: Recipe) -> bool:
+def is_table(stats: FeatureStatistics, standardizer: Standardizer, recipe: Recipe) -> bool:
+    """Return whether single columns have a meaning, as words, pixels and embeddings' do not."""
     if not stats.common_unit:
         return True
     if not stats.rows.is_sparse:

@@ -298,6 +298,21 @@ def predict(run: Path, data: Path, out: Path, **flags: Any) -> None:
 
 
 @main.command()
+@click.argument("run", metavar="DIR", type=_PATH)
+@click.option("--out", required=True, metavar="FILE", type=_PATH, help="A .dagefast or .onnx file.")
+def export(run: Path, out: Path) -> None:
+    """Write a small network that predicts as DIR's model does, and holds none of its rows."""
+    with importing():
+        from dagefast.cli.console import printable, reporting
+        from dagefast.jobs import export as job
+
+    with reporting() as callbacks:
+        student = job.export(run, out, callbacks)
+    agreement = f"agrees with the model on {student.agreement_:.1%} of rows that it had not seen"
+    click.echo(printable(f"The student {agreement}: {out}, {out.stat().st_size / 1000:,.0f} kB"))
+
+
+@main.command()
 @click.argument("path", metavar="DIR", type=_PATH)
 @click.option("-n", type=click.IntRange(1), default=20, help="How many rows.")
 @click.option("--label", metavar="COLUMN", help="For data: the column to fill in. It may be new.")

@@ -26,9 +26,9 @@ _BLOCK_VALUES = 2**18
 
 # No label speaks for a novel row, so its probabilities are mixed with uniform ones. They keep this
 # weight at the threshold, lose this much per unit of novelty, and keep enough to rank the classes.
-_WEIGHT_AT_THRESHOLD = 0.7
+WEIGHT_AT_THRESHOLD = 0.7
 _WEIGHT_PER_NOVELTY = 1.8
-_MIN_WEIGHT = 0.1
+MIN_WEIGHT = 0.1
 # What the calibrated probabilities count for beside the held-out labels of the class.
 _PRIOR_LABELS = 3
 
@@ -79,13 +79,16 @@ class TemperatureScaling:
         proba = (logits + self.offsets).mul_(self.inverse_temperature).softmax(1)
         weight = proba.new_full((len(proba), 1), 1 - self.label_noise)
         if novelty is not None:
-            excess = novelty[:, None] - NOVELTY_THRESHOLD
-            weight = weight * (_WEIGHT_AT_THRESHOLD - _WEIGHT_PER_NOVELTY * excess).clamp(
-                _MIN_WEIGHT, 1
-            )
+            weight = weight * novelty_weight(novelty)[:, None]
         if base_rates is not None:
             return proba.mul_(weight).add_((1 - weight) * base_rates)
         return proba.mul_(weight).add_((1 - weight) / proba.shape[1])
+
+
+def novelty_weight(novelty: Tensor) -> Tensor:
+    """Return the part of their probabilities that rows with these scores keep."""
+    excess = novelty - NOVELTY_THRESHOLD
+    return (WEIGHT_AT_THRESHOLD - _WEIGHT_PER_NOVELTY * excess).clamp(MIN_WEIGHT, 1)
 
 
 def _confidence(logits: Tensor, inverse_temperatures: Tensor) -> Tensor:

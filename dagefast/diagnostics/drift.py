@@ -22,7 +22,7 @@ from dagefast.utils.validation import listed
 _LEVELS = np.arange(1, 10) / 10
 _MAX_ROWS = 1000  # evenly spaced, of the training rows and of each batch
 _MAX_FEATURES = 512  # of sparse rows the most filled, and of dense ones evenly spaced
-_MIN_ROWS = 30
+MIN_DRIFT_ROWS = 30  # fewer are not judged
 _RARELY_MISSING = 0.1
 # A column has moved by this distance, which near its median is a part of its rows, together with
 # what chance gives once in 1,000 files.
@@ -43,13 +43,10 @@ class DriftProfile:
     n_rows: int
 
     @classmethod
-    def fit(cls, data: Encoded) -> "DriftProfile":
+    def fit(cls, data: Encoded, features: np.ndarray | None = None) -> "DriftProfile":
         """Describe evenly spaced training rows."""
         x = _sample(data)
-        features = np.arange(0, x.shape[1], -(-x.shape[1] // _MAX_FEATURES))
-        if sp.issparse(x):
-            filled = np.bincount(x.indices, minlength=x.shape[1])
-            features = np.sort(np.argsort(-filled, kind="stable")[:_MAX_FEATURES])
+        features = _choose_features(x) if features is None else features
         values = _dense(x, features)
         # Of a feature that is mostly 0, the deciles are those of its other values.
         others = np.where((values == 0) & (np.mean(values == 0, axis=0) > 0.5), np.nan, values)
@@ -60,7 +57,7 @@ class DriftProfile:
 
     def lacks_a_column(self, data: Encoded) -> bool:
         """Return whether many rows of a table all lack a number that the fit nearly always had."""
-        if len(data) < _MIN_ROWS or data.encoder.columns is None or data.encoder.image_shape:
+        if len(data) < MIN_DRIFT_ROWS or data.encoder.columns is None or data.encoder.image_shape:
             return False
         usual = self.features[self.fractions[-1] < _RARELY_MISSING]
         return bool(np.isnan(_dense(_sample(data), usual)).all(axis=0).any())
@@ -85,7 +82,7 @@ class DriftMonitor:
 
     def finding(self) -> str | None:
         """Return a sentence if the rows so far are unlike the training rows."""
-        if self._n_rows < _MIN_ROWS:
+        if self._n_rows < MIN_DRIFT_ROWS:
             return None
         novel, moved = self._n_novel / self._n_rows, self._moved_columns()
         if not moved and novel < 3 * self._usual_novel + _MIN_NOVEL + 1 / self._n_rows**0.5:
@@ -114,6 +111,13 @@ class DriftMonitor:
 def _sample(data: Encoded) -> Any:
     x = as_matrix(data.x)[:: -(-len(data) // _MAX_ROWS)]
     return sp.csr_array(x) if sp.issparse(x) else x
+
+
+def _choose_features(x: Any) -> np.ndarray:
+    if not sp.issparse(x):
+        return np.arange(0, x.shape[1], -(-x.shape[1] // _MAX_FEATURES))
+    filled = np.bincount(x.indices, minlength=x.shape[1])
+    return np.sort(np.argsort(-filled, kind="stable")[:_MAX_FEATURES])
 
 
 def _dense(x: Any, features: np.ndarray) -> np.ndarray:

@@ -40,6 +40,7 @@ class Column:
     # these further factors are not 0.
     hour_weight: float = 0.0
     weekday_weight: float = 0.0
+    spellings: tuple[str, ...] = ()  # the fit's other ones of the categories, which ONNX must list
 
     @property
     def is_used(self) -> bool:

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -141,6 +142,14 @@ class Encoder:
         if self.columns is None or self.image_shape:
             return self.feature_names
         return [c.name for c in self.columns if c.is_used for _ in range(c.n_features)]
+
+    @property
+    def feature_spans(self) -> dict[int, slice]:
+        """By a table's used columns: where their features are. Pixels belong to no column."""
+        columns = [] if self.image_shape else self.columns or []
+        widths = {i: column.n_features for i, column in enumerate(columns) if column.is_used}
+        spans = starmap(slice, pairwise(accumulate(widths.values(), initial=0)))
+        return dict(zip(widths, spans, strict=True))
 
     def __call__(
         self,

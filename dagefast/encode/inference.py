@@ -27,6 +27,7 @@ from dagefast.encode.cells import (
     is_missing_word,
     is_numpy_number,
     is_quantity,
+    normalize_text,
     read_quantities,
     unreadable,
 )
@@ -55,7 +56,8 @@ _MIN_LISTS = 20  # with more distinct lists, their items tell more than each who
 _IS_LIST = re.compile(r"\w.*[,;|/].*\w").search
 _MIN_DAYS_FOR_WEEKDAY = 14  # in fewer, the day of the week would only repeat the date
 _STARTS_LIKE_NUMBER = re.compile(r".{0,5}\d")  # after a sign, a bracket or a currency, if any
-_IS_OPEN_RANGE = re.compile(r"^[<>≤≥]|\d\D?[-+]$").search  # among few values: <=50K and >50K
+# Among few values: <=50K and >50K, or 4 and 5more.
+_IS_OPEN_RANGE = re.compile(r"^[<>≤≥]|\d\D?[-+]$|\d\D*(more|less|plus)$").search
 _SPACED_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 _ID_NAME = re.compile(r"(^|[\W_])((?i:id|uuid|key))$|[a-z]I[dD]$|^(?i:row\W?names?|unnamed: 0)$")
 
@@ -155,7 +157,7 @@ def _describe_values(
         parts = find_parts(np.array(texts, object)[codes].tolist())
         if inferred == "parts" or 0 < 2 * len(parts) <= len(filled):
             return Column(name, "parts" if parts else "identifier", parts)
-    return _as_categories(name, counts) if inferred == "category" else Column(name, inferred)
+    return _as_categories(name, counts, text) if inferred == "category" else Column(name, inferred)
 
 
 def _as_plain_numbers(name: str, numbers: np.ndarray) -> Column:
@@ -251,7 +253,7 @@ def _has_words(counts: Counts, mean: float) -> bool:
     return any(total >= needed for total in accumulate(words))
 
 
-def _as_categories(name: str, counts: Counts) -> Column:
+def _as_categories(name: str, counts: Counts, cells: pa.Array) -> Column:
     """Name each category by its commonest spelling.
 
     Only "" and "?" are missing, because words such as "None" are too often real categories.
@@ -262,7 +264,10 @@ def _as_categories(name: str, counts: Counts) -> Column:
     names = [first for first, *others in spellings.values() if others or counts[first] > 1]
     if not names:
         return Column(name, "identifier")
-    return Column(name, "category", tuple(sorted(names, key=lambda text: (text.lower(), text))))
+    column = Column(name, "category", tuple(sorted(names, key=lambda text: (text.lower(), text))))
+    others = sorted(set(as_list(cells.unique())) - set(names))
+    known = (text for text in others if column.code_of(normalize_text(text)) >= 0)
+    return replace(column, spellings=tuple(known))
 
 
 def _as_numbers(

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -102,6 +102,16 @@ class Vocabulary:
         pairs = zip((_split_words, _split_n_grams), self._term_codes, strict=True)
         return self._weigh([_count(texts, *pair, add_new=False) for pair in pairs if pair[1]])
 
+    def restricted(self, is_kept: np.ndarray) -> "Vocabulary":
+        """Return the vocabulary of some of the terms."""
+        n_grams = int(is_kept[len(is_kept) - self.n_gram_count :].sum())
+        return Vocabulary(tuple(compress(self.words, is_kept)), self.idf[is_kept], n_grams)
+
+    def normalized(self, x: sp.csr_array) -> sp.csr_array:
+        """Return the features of texts whose terms have these weights, up to each part's length."""
+        n_words = len(self.words) - self.n_gram_count
+        return _joined([x[:, :n_words], x[:, n_words:]][: 1 + bool(self.n_gram_count)])
+
     @cached_property
     def _term_codes(self) -> tuple[dict[str, int], dict[str, int]]:
         """The numbers of the words, and of the n-grams."""
@@ -113,11 +123,18 @@ class Vocabulary:
         """Turn the counts of words, and of any n-grams, into the features, in place."""
         for counts, idf in zip(parts, np.split(self.idf, [parts[0].shape[1]]), strict=False):
             counts.data = (1 + np.log(counts.data, dtype=np.float64)) * idf[counts.indices]
-            _normalize(counts)
-        if len(parts) > 1:  # without a known word, a few shared letters say nothing
-            parts[1] = sp.csr_array(parts[1].multiply(np.diff(parts[0].indptr)[:, None] > 0))
-            parts[1].eliminate_zeros()
-        return parts[0] if len(parts) == 1 else _normalize(sp.hstack(parts, format="csr"))
+        return _joined(parts)
+
+
+def _joined(parts: list[sp.csr_array]) -> sp.csr_array:
+    """Give the words and any n-grams the same part of a unit length, in place."""
+    words, *others = map(_normalize, parts)
+    if not others:
+        return words
+    # Without a known word, a few shared letters say nothing.
+    n_grams = sp.csr_array(others[0].multiply(np.diff(words.indptr)[:, None] > 0))
+    n_grams.eliminate_zeros()
+    return _normalize(sp.hstack([words, n_grams], format="csr"))
 
 
 def _normalize(x: sp.csr_array) -> sp.csr_array:

@@ -20,7 +20,7 @@ from dagefast.io.labels import DEFAULT_LABEL, as_known_classes, read_labels
 from dagefast.io.reading import read_label_file
 from dagefast.jobs import outputs
 from dagefast.jobs.callbacks import SILENT, Callbacks
-from dagefast.loading import load
+from dagefast.loading import load_with_rows
 from dagefast.report import page
 
 # For the copies of the predictions in the input's own format.
@@ -84,7 +84,7 @@ def certify(
 
 def _open(run: Path) -> tuple[AutoLabeler, str]:
     """Return the run's model, and the name of its label column."""
-    model = load(run)
+    model = load_with_rows(run)
     if model.describe().diagnostics is None:
         raise InputError(f"{run} is not of the default --method, which alone can be audited")
     if not run.is_dir() or not run_folder.is_as_written(run / run_folder.PREDICTIONS):

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from dagefast.diagnostics.calibration import Prediction
@@ -55,7 +56,7 @@ def predict(
     _check_output(out, run, data, edges, writes_parts)
     model = load(run, embed=embed)
     if min_confidence:
-        require_probabilities(model.describe().diagnostics is not None)
+        require_probabilities(model.IS_CALIBRATED)
     out.parent.mkdir(parents=True, exist_ok=True)
     read = ReadOptions(decimal=decimal, dates=dates, file=options or FileOptions())
     notes: list[str] = []
@@ -74,10 +75,8 @@ def predict(
                 if monitor:
                     monitor.add(encoded, prediction.novel)
             else:  # a header without rows still gets all our columns
-                fitted = model.transduction_details()
-                prediction = replace(
-                    Prediction.from_proba(fitted.proba[:0]), decision=fitted.decision
-                )
+                nothing = Prediction.from_proba(np.empty((0, len(model.classes_))))
+                prediction = replace(nothing, decision=model.decision)
             added = prediction_columns(model.classes_, prediction, min_confidence, runners_up)
             counts.update(added[predictions.STATUS].tolist())
             yield predictions.side_by_side(cells.reset_index(drop=True), added)

@@ -15,7 +15,7 @@ from dagefast.io.reading import read_input
 from dagefast.jobs.callbacks import SILENT, Callbacks
 from dagefast.jobs.inputs import encode_input
 from dagefast.jobs.outputs import predictions_of, with_row_numbers
-from dagefast.loading import load
+from dagefast.loading import load_with_rows
 
 
 def suggest(
@@ -43,7 +43,7 @@ def suggest(
 
 
 def _from_run(run: Path, n: int, callbacks: Callbacks) -> tuple[np.ndarray, pd.DataFrame]:
-    rows = load(run).suggest(n)
+    rows = load_with_rows(run).suggest(n)
     path = run / run_folder.PREDICTIONS
     if not run_folder.is_as_written(path):  # its rows may have been sorted
         callbacks.note(f"{path} is missing or has been edited, so only the rows' numbers are shown")

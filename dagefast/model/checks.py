@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dagefast.diagnostics.drift import DriftProfile
 from dagefast.encode.encoder import Encoder
 from dagefast.encode.image_files import MAX_SIDE
 from dagefast.encode.words import Vocabulary
@@ -13,6 +14,7 @@ from dagefast.matrix import Matrix
 from dagefast.model.ensemble import Ensemble
 from dagefast.model.model import Model
 from dagefast.model.predictors import MAX_TREE_DEPTH, ForestPredictor, KNNPredictor
+from dagefast.model.student import StudentModel
 from dagefast.model.views import NodeViews
 
 
@@ -28,6 +30,8 @@ def check_sizes(cls: type, fields: dict[str, Any], max_size: int) -> None:
         _check_forest(ForestPredictor(**fields))
     elif cls is NodeViews and (nodes := fields["nodes"]) is not None:
         _require(nodes.n_features == len(fields["standardizer"].centre), "nodes and their columns")
+    elif cls is StudentModel:
+        _check_student(StudentModel(**fields))
     elif cls is Ensemble:
         _check_ensemble(Ensemble(**fields))
     elif isinstance(index := fields.get("index"), NeighbourIndex):
@@ -35,8 +39,12 @@ def check_sizes(cls: type, fields: dict[str, Any], max_size: int) -> None:
         # The rows of a `NodeViews` are empty until it has derived them.
         _require_same_length([*parts, index.rows] if len(index.rows) else parts)
     elif "classes_" in fields:  # an estimator
-        _check_labels(fields)
-        if "_model" in fields:
+        if isinstance(student := fields.get("_model"), StudentModel):
+            _require(fields["classes_"].shape == student.base_rates.shape, "classes and outputs")
+            _check_profile(student.drift_profile, fields["encoder_"])
+        else:
+            _check_labels(fields)
+        if isinstance(fields.get("_model"), Model):
             _check_sample(fields["_model"], len(fields["unreached_"]))
             _check_findings(fields)
         network = fields.get("network_config")  # whose convolutions take images of any size
@@ -59,6 +67,16 @@ def _check_ensemble(ensemble: Ensemble) -> None:
             views.index("plain").rows.n_features if forest.columns is None else len(forest.columns)
         )
         _require(_are_indices(forest.trees.feature.numpy(), seen), "trees and their columns")
+
+
+def _check_student(student: StudentModel) -> None:
+    """Check what the trial's blank row does not reach, or would take by broadcasting."""
+    inputs, c, decision = student.inputs, len(student.base_rates), student.decision
+    scaling = inputs.imputed, inputs.origin, inputs.before, inputs.means, inputs.after
+    _require(all(a is None or a.shape == inputs.kept.shape for a in scaling), "inputs and scales")
+    _require(student.guess is None or student.guess.shape == (c,), "classes and its guess")
+    _require(student.layers[-1].shape[1:] == (c + 1,) and student.usual_length > 0, "outputs")
+    _require(decision is None or 0 <= decision.positive < c, "classes and its decision")
 
 
 def _require_same_length(parts: list[Any]) -> None:
@@ -117,7 +135,7 @@ def _check_sample(model: Model, n_rows: int) -> None:
 def _check_findings(fields: dict[str, Any]) -> None:
     """Check the indices that a trial prediction does not use, or that size an array."""
     (n, c), model = fields["label_distributions_"].shape, fields["_model"]
-    held_out, profile = model.held_out, model.drift_profile
+    held_out = model.held_out
     codes, places = (held_out.classes, held_out.predicted), (held_out.rows, held_out.groups)
     are_in_range = [*(_are_indices(a, c) for a in codes), *(_are_indices(a, n) for a in places)]
     _require(all(are_in_range), "classes and its held-out labels")
@@ -130,7 +148,11 @@ def _check_findings(fields: dict[str, Any]) -> None:
         _require(k in (0, c) and proof.shares.shape == (k, 3), "audit and its classes")
         _require(is_paired and are_codes, "audit and its answers")
     _require(_are_indices(model.evidence.lacking, n), "rows and their evidence")
-    m, width = len(profile.features), math.prod(encoded_shape(fields["encoder_"]))
+    _check_profile(model.drift_profile, fields["encoder_"])
+
+
+def _check_profile(profile: DriftProfile, encoder: Encoder) -> None:
+    m, width = len(profile.features), math.prod(encoded_shape(encoder))
     is_shaped = (profile.deciles.shape, profile.fractions.shape) == ((9, m), (19, m))
     _require(is_shaped and profile.n_rows > 0 and _are_indices(profile.features, width), "columns")
 

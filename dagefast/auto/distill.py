@@ -1,0 +1,269 @@
+"""Knowledge distillation (Hinton, Vinyals and Dean, 2015): fits a student to the ensemble.
+
+Some nodes are held out, with every made-up row that they went into. On those nodes the student is
+compared with the ensemble, and only a student that passes goes on to learn from them too.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from dagefast.auto.student_inputs import StudentLayout
+from dagefast.auto.synthetic import RowSynthesizer
+from dagefast.core.context import FitContext
+from dagefast.diagnostics.calibration import MIN_WEIGHT, Decision, decide, novelty_weight
+from dagefast.diagnostics.novelty import is_novel
+from dagefast.encode.encoder import Encoded, Encoder
+from dagefast.exceptions import InputError
+from dagefast.graph.classifier import shrink_to_uniform
+from dagefast.matrix import Matrix, row_blocks
+from dagefast.model.model import Model, is_unreached
+from dagefast.model.student import StudentModel
+from dagefast.ops.inputs import as_rows
+from dagefast.ops.kernels.mlp import mlp_logits, train_mlp
+
+
+class Effort(NamedTuple):
+    """One attempt. Wide rows get fewer made-up rows, steps and units, within the limits below."""
+
+    made_up_rows: int
+    steps: int
+    widths: tuple[int, ...]
+    good_enough: float  # the regret with which no further attempt is made
+
+
+# A table starts with the first, which takes under a second. Other data starts with the second.
+_EFFORTS = (
+    Effort(30_000, 2_500, (128, 128), good_enough=0.015),
+    Effort(80_000, 6_000, (256, 128), good_enough=0.025),
+    Effort(200_000, 18_000, (256, 256), good_enough=0.04),
+)
+_WIDTHS_FOR_TWO_CLASSES = 64, 32  # as accurate in a table, and several times as fast
+_VALUES_PER_ROW = 600  # on average, of the made-up rows and of the weights that a step updates
+_FIRST_WEIGHTS = 2**21 - 2**18  # so that a file for texts stays under 5 MB
+_FIRST_WEIGHTS_IN_TABLE = 200_000  # and a table's under 1 MB
+_HELD_OUT = 0.15
+_NEIGHBOURS = 10
+_BATCH_ROWS = 256
+_NODES_IN_BATCH = 0.25
+_RATE, _WEIGHT_DECAY, _WARM_UP = 0.01, 0.1, 0.05
+_LAST_STEPS, _LAST_RATE = 0.3, 0.4  # on all nodes, as fractions of the attempt's own
+_INVERSE_TEMPERATURES = torch.linspace(1, 1.5, 26)  # a network that misses some rows is too unsure
+
+
+class Distilled(NamedTuple):
+    """A student, and how it compared with the ensemble on the nodes that were held out."""
+
+    encoder: Encoder
+    model: StudentModel
+    agreement: float
+    regret: float
+
+
+@dataclass(frozen=True)
+class _Examples:
+    """The network's inputs and targets: for the nodes, and then for made-up rows."""
+
+    inputs: Matrix
+    targets: Tensor  # (rows, c + 1): the last is the withheld confidence
+    sources: np.ndarray  # (rows, 4) the nodes that went into each row
+    n_nodes: int
+
+
+def distill(model: Model, encoder: Encoder, labeled: np.ndarray, context: FitContext) -> Distilled:
+    """Return a student of the model, or raise an InputError if none comes close to it."""
+    rng = np.random.default_rng([model.inputs.seed, 3])
+    layout = StudentLayout.of(model, encoder)
+    efforts = list(_EFFORTS if layout.is_table else _EFFORTS[1:])
+    if layout.is_table and len(model.priors) == 2:
+        efforts[0] = efforts[0]._replace(widths=_WIDTHS_FOR_TWO_CLASSES)
+    is_held_out = _hold_out(model, labeled, rng)
+    examples = _of_nodes(model, layout)
+    synthesize = _synthesizer(model, layout, examples.targets)
+    for number, effort in enumerate(efforts):
+        own = context.portion(1 - 0.3**number, 1 - 0.3 ** (number + 1))
+        effort = _within_limits(effort, examples.inputs, layout.is_table)
+        examples = _extended(examples, effort, synthesize, model, layout, rng, own.portion(0, 0.4))
+        layers = _initial_layers(examples, effort.widths, rng)
+        is_usable = ~is_held_out[examples.sources].any(axis=1)
+        layers = _trained(layers, examples, is_usable, effort.steps, _RATE, rng)
+        own.progress(1, 1)
+
+        held_out = torch.from_numpy(np.flatnonzero(is_held_out))
+        logits = mlp_logits(examples.inputs.take(held_out).parts, layers)
+        student = _student(model, layout, layers, _match_confidence(logits, examples, held_out))
+        x = layout.rows[held_out.numpy()]
+        taught = model.predict(Encoded(encoder, x), None).proba
+        learned = student.predict(Encoded(layout.pruning.encoder, layout.pruning(x))).codes
+        agreement, regret = _compare(taught, learned, model.decision)
+        if regret <= effort.good_enough:
+            break
+    else:
+        raise InputError(
+            f"no small network comes close to this model: the best agrees with it on "
+            f"{agreement:.1%} of the held-out rows, and would lose about {100 * regret:.1f} "
+            "points. Ship the model itself, or fit it on more rows"
+        )
+    everything, steps = np.ones_like(is_usable), int(_LAST_STEPS * effort.steps)
+    layers = _trained(layers, examples, everything, steps, _LAST_RATE * _RATE, rng)
+    context.progress(1, 1)
+    student = _student(model, layout, layers, student.inverse_temperature)
+    return Distilled(layout.pruning.encoder, student, agreement, regret)
+
+
+def _hold_out(model: Model, labeled: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Mark some nodes: the unlabeled first, since the ensemble has the others by heart."""
+    needs = model.needs
+    has_label = np.bincount(needs.sample_nodes, np.isin(needs.sample_rows, labeled)) > 0
+    order = np.argsort(rng.random(len(has_label)) + has_label)
+    return np.isin(np.arange(len(order)), order[: 1 + int(_HELD_OUT * len(order))])
+
+
+def _of_nodes(model: Model, layout: StudentLayout) -> _Examples:
+    n = layout.rows.shape[0]
+    sources = np.arange(n)[:, None].repeat(4, axis=1)
+    x = layout.rows
+    return _Examples(layout.network_inputs(x), _targets(model, layout, x), sources, n)
+
+
+def _targets(model: Model, layout: StudentLayout, x: Any) -> Tensor:
+    """Return the ensemble's probabilities for encoded rows, with its doubt as one more class."""
+    raw = model.ensemble.predict(Encoded(layout.whole_encoder, x))
+    weight = novelty_weight(raw.novelty)
+    if model.decision is None:
+        weight[is_unreached(raw, model.disconnection_is_common)] = MIN_WEIGHT
+    proba = replace(model.calibration, label_noise=0)(raw.logits)
+    return torch.cat([proba * weight[:, None], 1 - weight[:, None]], 1).float().cpu()
+
+
+def _synthesizer(model: Model, layout: StudentLayout, targets: Tensor) -> RowSynthesizer:
+    """Start more often from the nodes of small classes, whose borders would else be missed."""
+    views, classes = model.ensemble.views, targets[:, :-1].argmax(1).numpy()
+    assert views.nodes is not None
+    index = views.index("whitened")
+    neighbours = index.nearest(index.rows, min(_NEIGHBOURS, len(classes))).indices.cpu().numpy()
+    chances = np.bincount(classes)[classes] ** -0.5
+    return RowSynthesizer.of(
+        views.nodes, neighbours, chances / chances.sum(), layout.columns, layout.is_number
+    )
+
+
+def _within_limits(effort: Effort, inputs: Matrix, is_table: bool) -> Effort:
+    most = (_FIRST_WEIGHTS_IN_TABLE if is_table else _FIRST_WEIGHTS) // inputs.n_features
+    first = min(effort.widths[0], max(most // 32, 1) * 32)  # whole vectors of the kernel
+    values = max(inputs.values.numel() / len(inputs), inputs.n_features / 16)
+    fraction = min(1, _VALUES_PER_ROW / values)
+    return effort._replace(
+        made_up_rows=int(fraction * effort.made_up_rows),
+        steps=int(fraction**0.5 * effort.steps),
+        widths=(first, *effort.widths[1:]),
+    )
+
+
+def _extended(
+    examples: _Examples,
+    effort: Effort,
+    synthesize: RowSynthesizer,
+    model: Model,
+    layout: StudentLayout,
+    rng: np.random.Generator,
+    context: FitContext,
+) -> _Examples:
+    """Add made-up rows, a block at a time, until they are as many as the attempt takes."""
+    inputs, targets, sources = [examples.inputs], [examples.targets], [examples.sources]
+    count = effort.made_up_rows + examples.n_nodes - len(examples.inputs)
+    width = 512 if sp.issparse(synthesize.nodes) else max(synthesize.nodes.shape[1], 256)
+    for span in row_blocks(count, width, 2**22):
+        z, own_sources = synthesize(min(span.stop, count) - span.start, rng)
+        x = model.ensemble.views.standardizer.inverse_transform(as_rows(z, "made-up rows"))
+        inputs.append(layout.network_inputs(x))
+        targets.append(_targets(model, layout, x))
+        sources.append(own_sources)
+        context.progress(min(span.stop, count), count)
+    stacked = Matrix.stack(inputs, sum(map(len, inputs)))
+    assert stacked is not None
+    return _Examples(stacked, torch.cat(targets), np.concatenate(sources), examples.n_nodes)
+
+
+def _initial_layers(
+    examples: _Examples, widths: tuple[int, ...], rng: np.random.Generator
+) -> list[Tensor]:
+    """Draw weights under which each layer's outputs have a variance of a half or less."""
+    inputs, layers = examples.inputs, []
+    squared_length = float(inputs.evenly_spaced(1000).squared().row_sums().median().clamp(min=1))
+    # A rare word's weights get few steps, and would keep their noise.
+    fan_in = squared_length * (10 if inputs.is_sparse else 1)
+    for before, after in pairwise([inputs.n_features, *widths, examples.targets.shape[1]]):
+        layer = rng.standard_normal((before + 1, after), np.float32) * (0.5 / fan_in) ** 0.5
+        layer[-1], fan_in = 0, after
+        layers.append(torch.from_numpy(layer))
+    return layers
+
+
+def _trained(
+    layers: list[Tensor],
+    examples: _Examples,
+    is_usable: np.ndarray,
+    steps: int,
+    rate: float,
+    rng: np.random.Generator,
+) -> list[Tensor]:
+    """Train on the usable rows, at a rate that rises briefly and then falls linearly to 0."""
+    usable = np.flatnonzero(is_usable)
+    nodes, n_nodes = usable[usable < examples.n_nodes], int(_NODES_IN_BATCH * _BATCH_ROWS)
+    parts = rng.choice(nodes, (steps, n_nodes)), rng.choice(usable, (steps, _BATCH_ROWS - n_nodes))
+    done = (torch.arange(steps) + 0.5) / steps
+    rates = rate * torch.minimum(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+    batches = torch.from_numpy(np.concatenate(parts, axis=1))
+    return train_mlp(examples.inputs.parts, examples.targets, layers, batches, rates, _WEIGHT_DECAY)
+
+
+def _match_confidence(logits: Tensor, examples: _Examples, rows: Tensor) -> float:
+    """Return the inverse temperature at which the mean confidence is the ensemble's."""
+    targets = examples.targets[rows, :-1]
+    wanted = (targets.amax(1) / targets.sum(1)).mean()
+    found = (_INVERSE_TEMPERATURES[:, None, None] * logits[:, :-1]).softmax(2).amax(2).mean(1)
+    return float(_INVERSE_TEMPERATURES[(found - wanted).abs().argmin()])
+
+
+def _student(
+    model: Model, layout: StudentLayout, layers: list[Tensor], inverse_temperature: float
+) -> StudentModel:
+    priors, c = model.priors, len(model.priors)
+    guess = priors if model.decision else shrink_to_uniform(torch.from_numpy(priors)[None])[0]
+    return StudentModel(
+        inputs=layout.inputs,
+        layers=[layer.numpy().astype(np.float16) for layer in layers],
+        inverse_temperature=inverse_temperature,
+        usual_length=layout.usual_length,
+        label_noise=model.calibration.label_noise,
+        base_rates=priors if model.decision else np.full(c, 1 / c),
+        guess=None if model.evidence.empty_is_known else np.asarray(guess),
+        decision=model.decision,
+        drift_profile=layout.drift_profile,
+        usual_novel=float(is_novel(model.novelty).mean()),
+    )
+
+
+def _compare(
+    taught: np.ndarray, learned: np.ndarray, decision: Decision | None
+) -> tuple[float, float]:
+    """Return the agreement of class codes with the ensemble's probabilities, and their regret.
+
+    The regret is the accuracy that would be lost if those probabilities were exact, so it does not
+    count a row on which the ensemble is torn. With a decision, it is at least the loss of F1.
+    """
+    rows, wanted = np.arange(len(taught)), decide(taught, decision)
+    losses = taught[rows, wanted] - taught[rows, learned]
+    agreement = float(np.mean(wanted == learned))
+    if decision is None:
+        return agreement, float(losses.mean())
+    own = taught[:, decision.positive]
+    is_flipped = (wanted == decision.positive) != (learned == decision.positive)
+    of_f1 = np.abs(own - decision.threshold)[is_flipped].sum() / max(own.sum(), 1)
+    return agreement, float(max(losses[~is_flipped].sum() / len(rows), of_f1))
