@@ -96,6 +96,16 @@ class Classifier(ClassifierMixin, BaseEstimator):
             raise InputError("the probabilities are NaN: the model is damaged, or X is too large")
         return prediction
 
+    def predict_and_compare(self, X: Any, graph: Any) -> Prediction:
+        """Predict, and warn if the rows as a whole are unlike those of the fit."""
+        data = self.encode(X)
+        prediction = self.predict_details(data, graph)
+        if len(data) >= MIN_DRIFT_ROWS and (monitor := self.drift_monitor()):
+            monitor.add(data, prediction.novel)
+            if finding := monitor.finding():
+                warnings.warn(finding, DagefastWarning, stacklevel=3)
+        return prediction
+
     def encode(self, X: Any) -> Encoded:
         """Encode new rows with the fitted encoder."""
         check_is_fitted(self)
@@ -122,16 +132,6 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _predict_encoded(self, data: Encoded, graph: Any) -> Prediction:
         raise NotImplementedError
-
-    def _predict_and_compare(self, X: Any, graph: Any) -> Prediction:
-        """Predict, and warn if the rows as a whole are unlike those of the fit."""
-        data = self.encode(X)
-        prediction = self.predict_details(data, graph)
-        if len(data) >= MIN_DRIFT_ROWS and (monitor := self.drift_monitor()):
-            monitor.add(data, prediction.novel)
-            if finding := monitor.finding():
-                warnings.warn(finding, DagefastWarning, stacklevel=3)
-        return prediction
 
     def _derive_attributes(self) -> None:
         """Set the attributes that follow from the stored ones."""

@@ -1,6 +1,8 @@
 """AutoLabeler: a stacked ensemble of graph methods, supervised models and DAGE.
 
     estimator     scikit-learn's interface, and all that a fitted model can be asked
+    student       the same for the small network that `distill` returns
+    distill       fits that network, to `synthetic` rows and on `student_inputs`
     explain       the labeled rows and the columns behind a label
     fit           one fit, from top to bottom
     diagnose      calibrates the stack, and measures it on the held-out labels

@@ -1,6 +1,6 @@
 """Knowledge distillation (Hinton, Vinyals and Dean, 2015): fits a student to the ensemble.
 
-Some nodes are held out, with every made-up row that they went into. On those nodes the student is
+Some rows are held out, with every made-up row that they went into. On those rows the student is
 compared with the ensemble, and only a student that passes goes on to learn from them too.
 """
 
@@ -34,19 +34,19 @@ class Effort(NamedTuple):
     made_up_rows: int
     steps: int
     widths: tuple[int, ...]
-    good_enough: float  # the regret with which no further attempt is made
+    good_enough: float  # the regret, less its standard error, at which the student passes
 
 
 # A table starts with the first, which takes under a second. Other data starts with the second.
 _EFFORTS = (
     Effort(30_000, 2_500, (128, 128), good_enough=0.015),
     Effort(80_000, 6_000, (256, 128), good_enough=0.025),
-    Effort(200_000, 18_000, (256, 256), good_enough=0.04),
+    Effort(200_000, 18_000, (256, 256), good_enough=0.035),
 )
 _WIDTHS_FOR_TWO_CLASSES = 64, 32  # as accurate in a table, and several times as fast
 _VALUES_PER_ROW = 600  # on average, of the made-up rows and of the weights that a step updates
 _FIRST_WEIGHTS = 2**21 - 2**18  # so that a file for texts stays under 5 MB
-_FIRST_WEIGHTS_IN_TABLE = 200_000  # and a table's under 1 MB
+_FIRST_WEIGHTS_IN_TABLE = 260_000  # and a table's under 1 MB
 _HELD_OUT = 0.15
 _NEIGHBOURS = 10
 _BATCH_ROWS = 256
@@ -57,7 +57,7 @@ _INVERSE_TEMPERATURES = torch.linspace(1, 1.5, 26)  # a network that misses some
 
 
 class Distilled(NamedTuple):
-    """A student, and how it compared with the ensemble on the nodes that were held out."""
+    """A student, and how it compared with the ensemble on the rows that were held out."""
 
     encoder: Encoder
     model: StudentModel
@@ -82,7 +82,9 @@ def distill(model: Model, encoder: Encoder, labeled: np.ndarray, context: FitCon
     efforts = list(_EFFORTS if layout.is_table else _EFFORTS[1:])
     if layout.is_table and len(model.priors) == 2:
         efforts[0] = efforts[0]._replace(widths=_WIDTHS_FOR_TWO_CLASSES)
-    is_held_out = _hold_out(model, labeled, rng)
+    tested, is_held_out = _hold_out(model, labeled, rng)
+    taught = model.predict(Encoded(encoder, layout.rows[tested]), None).proba
+    own_rows = layout.pruning(layout.rows[tested])
     examples = _of_nodes(model, layout)
     synthesize = _synthesizer(model, layout, examples.targets)
     for number, effort in enumerate(efforts):
@@ -94,14 +96,12 @@ def distill(model: Model, encoder: Encoder, labeled: np.ndarray, context: FitCon
         layers = _trained(layers, examples, is_usable, effort.steps, _RATE, rng)
         own.progress(1, 1)
 
-        held_out = torch.from_numpy(np.flatnonzero(is_held_out))
-        logits = mlp_logits(examples.inputs.take(held_out).parts, layers)
-        student = _student(model, layout, layers, _match_confidence(logits, examples, held_out))
-        x = layout.rows[held_out.numpy()]
-        taught = model.predict(Encoded(encoder, x), None).proba
-        learned = student.predict(Encoded(layout.pruning.encoder, layout.pruning(x))).codes
-        agreement, regret = _compare(taught, learned, model.decision)
-        if regret <= effort.good_enough:
+        student = _student(model, layout, layers, _match_confidence(layers, examples, tested))
+        learned = student.predict(Encoded(layout.pruning.encoder, own_rows)).codes
+        agreement = float(np.mean(decide(taught, model.decision) == learned))
+        regrets = _regrets(taught, learned, model.decision)
+        regret = float(regrets.mean())
+        if regret - regrets.std() / len(regrets) ** 0.5 <= effort.good_enough:
             break
     else:
         raise InputError(
@@ -116,12 +116,17 @@ def distill(model: Model, encoder: Encoder, labeled: np.ndarray, context: FitCon
     return Distilled(layout.pruning.encoder, student, agreement, regret)
 
 
-def _hold_out(model: Model, labeled: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Mark some nodes: the unlabeled first, since the ensemble has the others by heart."""
-    needs = model.needs
-    has_label = np.bincount(needs.sample_nodes, np.isin(needs.sample_rows, labeled)) > 0
-    order = np.argsort(rng.random(len(has_label)) + has_label)
-    return np.isin(np.arange(len(order)), order[: 1 + int(_HELD_OUT * len(order))])
+def _hold_out(
+    model: Model, labeled: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draw rows: the unlabeled first, since the ensemble has the others by heart.
+
+    Returns their nodes, and marks the nodes that have no other row.
+    """
+    nodes, has_label = model.needs.sample_nodes, np.isin(model.needs.sample_rows, labeled)
+    order = np.argsort(rng.random(len(nodes)) + has_label)
+    tested, others = np.split(nodes[order], [1 + int(_HELD_OUT * len(nodes))])
+    return tested, np.bincount(others, minlength=nodes.max() + 1) == 0
 
 
 def _of_nodes(model: Model, layout: StudentLayout) -> _Examples:
@@ -156,10 +161,10 @@ def _synthesizer(model: Model, layout: StudentLayout, targets: Tensor) -> RowSyn
 def _within_limits(effort: Effort, inputs: Matrix, is_table: bool) -> Effort:
     most = (_FIRST_WEIGHTS_IN_TABLE if is_table else _FIRST_WEIGHTS) // inputs.n_features
     first = min(effort.widths[0], max(most // 32, 1) * 32)  # whole vectors of the kernel
-    values = max(inputs.values.numel() / len(inputs), inputs.n_features / 16)
+    values = max(inputs.values.numel() / len(inputs), inputs.n_features / 6)
     fraction = min(1, _VALUES_PER_ROW / values)
     return effort._replace(
-        made_up_rows=int(fraction * effort.made_up_rows),
+        made_up_rows=int(max(fraction, inputs.is_sparse / 2) * effort.made_up_rows),
         steps=int(fraction**0.5 * effort.steps),
         widths=(first, *effort.widths[1:]),
     )
@@ -178,7 +183,7 @@ def _extended(
     inputs, targets, sources = [examples.inputs], [examples.targets], [examples.sources]
     count = effort.made_up_rows + examples.n_nodes - len(examples.inputs)
     width = 512 if sp.issparse(synthesize.nodes) else max(synthesize.nodes.shape[1], 256)
-    for span in row_blocks(count, width, 2**22):
+    for span in row_blocks(count, width, 2**22) if count > 0 else ():
         z, own_sources = synthesize(min(span.stop, count) - span.start, rng)
         x = model.ensemble.views.standardizer.inverse_transform(as_rows(z, "made-up rows"))
         inputs.append(layout.network_inputs(x))
@@ -223,8 +228,10 @@ def _trained(
     return train_mlp(examples.inputs.parts, examples.targets, layers, batches, rates, _WEIGHT_DECAY)
 
 
-def _match_confidence(logits: Tensor, examples: _Examples, rows: Tensor) -> float:
+def _match_confidence(layers: list[Tensor], examples: _Examples, nodes: np.ndarray) -> float:
     """Return the inverse temperature at which the mean confidence is the ensemble's."""
+    rows = torch.from_numpy(nodes)
+    logits = mlp_logits(examples.inputs.take(rows).parts, layers)
     targets = examples.targets[rows, :-1]
     wanted = (targets.amax(1) / targets.sum(1)).mean()
     found = (_INVERSE_TEMPERATURES[:, None, None] * logits[:, :-1]).softmax(2).amax(2).mean(1)
@@ -250,20 +257,15 @@ def _student(
     )
 
 
-def _compare(
-    taught: np.ndarray, learned: np.ndarray, decision: Decision | None
-) -> tuple[float, float]:
-    """Return the agreement of class codes with the ensemble's probabilities, and their regret.
+def _regrets(taught: np.ndarray, learned: np.ndarray, decision: Decision | None) -> np.ndarray:
+    """Return what each row's class code loses in accuracy, if the ensemble's `taught` is exact.
 
-    The regret is the accuracy that would be lost if those probabilities were exact, so it does not
-    count a row on which the ensemble is torn. With a decision, it is at least the loss of F1.
+    A row on which the ensemble is torn costs nothing. A flipped decision counts by its loss of F1.
     """
     rows, wanted = np.arange(len(taught)), decide(taught, decision)
     losses = taught[rows, wanted] - taught[rows, learned]
-    agreement = float(np.mean(wanted == learned))
     if decision is None:
-        return agreement, float(losses.mean())
+        return np.asarray(losses)
     own = taught[:, decision.positive]
     is_flipped = (wanted == decision.positive) != (learned == decision.positive)
-    of_f1 = np.abs(own - decision.threshold)[is_flipped].sum() / max(own.sum(), 1)
-    return agreement, float(max(losses[~is_flipped].sum() / len(rows), of_f1))
+    return np.where(is_flipped, np.abs(own - decision.threshold) / own.mean(), losses)

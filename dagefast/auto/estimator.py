@@ -288,12 +288,12 @@ class AutoLabeler(SemiSupervisedClassifier):
         A model that was fitted with a graph also takes `graph`, the edges between these rows.
         A warning says if the rows as a whole are unlike those of the fit, and in which columns.
         """
-        return self._snapshot()._predict_and_compare(X, graph).proba
+        return self._snapshot().predict_and_compare(X, graph).proba
 
     def predict(self, X: Any, graph: Any = None) -> np.ndarray:
         """Return the likeliest class of each row by `predict_proba`, or decide for `positive`."""
         model = self._snapshot()
-        codes = model._predict_and_compare(X, graph).codes
+        codes = model.predict_and_compare(X, graph).codes
         return np.asarray(model.classes_[codes])
 
     def novelty(self, X: Any) -> np.ndarray:

@@ -33,7 +33,7 @@ class Student(Classifier):
         How often it gave the ensemble's label, on rows that were held out of its training.
     regret_ : float
         The accuracy that it would lose on those rows if the ensemble's probabilities were exact.
-        With `positive`, it is at least the loss of F1.
+        With `positive`, a flipped decision counts by its loss of F1.
     """
 
     _STORED = (*Classifier._STORED, "_model", "agreement_", "regret_")
@@ -56,11 +56,11 @@ class Student(Classifier):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return calibrated probabilities, (n, c). A warning says if the rows have drifted."""
-        return self._predict_and_compare(X, None).proba
+        return self.predict_and_compare(X, None).proba
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest class of each row, or decide for the ensemble's `positive`."""
-        return np.asarray(self.classes_[self._predict_and_compare(X, None).codes])
+        return np.asarray(self.classes_[self.predict_and_compare(X, None).codes])
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write a file that ONNX Runtime alone can run. It needs the `onnx` extra.

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Final
 
@@ -41,6 +41,11 @@ class Column:
     hour_weight: float = 0.0
     weekday_weight: float = 0.0
     spellings: tuple[str, ...] = ()  # the fit's other ones of the categories, which ONNX must list
+
+    def to_fields(self) -> dict[str, Any]:
+        """Return what a model file holds. The defaults would be most of a wide table's file."""
+        pairs = ((each, getattr(self, each.name)) for each in fields(self))
+        return {each.name: value for each, value in pairs if value != each.default}
 
     @property
     def is_used(self) -> bool:

@@ -70,7 +70,7 @@ class StudentInputs:
         lengths, (slopes, intercepts) = np.einsum("ij,ij->i", z, z), self.ramps
         if slopes.size:
             ramps = z[:, None, : slopes.shape[1]] * slopes + intercepts
-            z = np.concatenate([z, ramps.clip(-1, 1, out=ramps).reshape(len(z), -1)], axis=1)
+            z = np.hstack([z, ramps.clip(-1, 1, out=ramps).reshape(len(z), slopes.size)])
         return Matrix(torch.from_numpy(z), z.shape[1]), lengths, has_value
 
     def _of_sparse(self, x: Any) -> tuple[Matrix, np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ from dagefast.exceptions import InputError
 Fields = dict[str, Any]
 Build = Callable[..., Any]  # takes the name of a class, and its fields as keywords
 
-VERSION = 7
+VERSION = 8
 
 # By the tags of versions 1 to 6: the class's name now, and its renamed fields as old=new.
 _ESTIMATOR = {"_encoder": "encoder_", "_labeled": "labeled_indices_"}

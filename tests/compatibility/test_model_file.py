@@ -30,13 +30,14 @@ def stored_names(node):
             yield from stored_names(child)
 
 
-@pytest.mark.parametrize("version", VERSIONS)
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("version", "name"), [(v, n) for v in VERSIONS for n in MODELS if n != "student" or v >= 8]
+)
 def test_a_file_of_each_format_version_opens_whole(version, name):
     model = load(KEPT / f"v{version}-{name}.dagefast")
     want = json.loads((KEPT / f"v{version}.json").read_text())[name]
     assert_same_outputs(outputs(model, name), want)
-    assert len(set(model.suggest(3))) == 3
+    assert name == "student" or len(set(model.suggest(3))) == 3
 
 
 @pytest.mark.parametrize("version", [1, VERSIONS[-1]])
@@ -49,7 +50,7 @@ print(*sys.modules)
 """
     modules = python("-c", script).stdout.split()
     of_auto = {name.split(".")[2] for name in modules if name.startswith("dagefast.auto.")}
-    assert of_auto == {"estimator", "explain", "settings"}
+    assert of_auto == {"estimator", "explain", "settings", "student"}
     assert not {"dagefast.dage", "dagefast.pglearn", "sklearn.tree"} & set(modules)
 
 
@@ -104,7 +105,8 @@ def test_a_loaded_model_is_the_fitted_one(tmp_path, monkeypatch, name):
     np.testing.assert_array_equal(
         loaded.predict_proba(new_rows(name)), model.predict_proba(new_rows(name))
     )
-    np.testing.assert_array_equal(loaded.label_distributions_, model.label_distributions_)
+    if name != "student":
+        np.testing.assert_array_equal(loaded.label_distributions_, model.label_distributions_)
     assert loaded.classes_.dtype == model.classes_.dtype
     # A file keeps no strides, and a product rounds differently with others.
     assert all(t.is_contiguous() for t in objects.flatten(model)[1].values() if t.ndim == 2)

@@ -75,6 +75,7 @@ MODELS = {
     "auto": _auto,
     "plain": _plain,
     "sparse": lambda: AutoLabeler(random_state=0).fit(new_rows("sparse", ROWS), Y),
+    "student": lambda: AutoLabeler(random_state=0).fit(new_rows("student", ROWS), Y).distill(),
     "pglearn": lambda: PGLearn(rounds=1, random_state=0).fit(new_rows("pglearn", ROWS), Y),
     "dage": lambda: _tiny_dage(random_state=0).fit(new_rows("dage", ROWS), Y),
 }
@@ -82,10 +83,10 @@ MODELS = {
 
 def outputs(model, name):
     """What a model that was stored must still give."""
-    result = {
-        "proba": model.predict_proba(new_rows(name)).tolist(),
-        "transduction": model.transduction_.tolist(),
-    }
+    result = {"proba": model.predict_proba(new_rows(name)).tolist()}
+    if name == "student":
+        return result | {"agreement": model.agreement_}
+    result["transduction"] = model.transduction_.tolist()
     if isinstance(model, AutoLabeler):
         result |= {
             "accuracy": model.accuracy_,
