@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from sklearn.datasets import make_circles, make_moons
 
 SHAPES = ("rings", "moons", "spirals", "blobs", "wide blobs", "manifolds")
+_AFFINE_DEVIATIONS = (0.07, 0.1, 0.06), (0.1, 0.07, 0.06)
 
 
 def manifolds(n: int, seed: int, width: int = 64) -> tuple[np.ndarray, np.ndarray]:
@@ -22,6 +23,21 @@ def manifolds(n: int, seed: int, width: int = 64) -> tuple[np.ndarray, np.ndarra
         curve = np.sin(rng.standard_normal((len(rows), 6)) @ slopes[name] + phases[name])
         x[rows] = curve - np.sin(phases[name]) + rng.normal(0, 0.08, curve.shape)
     return x, truth
+
+
+def distorted(images: np.ndarray, seed: int) -> np.ndarray:
+    """Return uint8 images, (n, h, w), each under its own random affine map near the identity."""
+    import torch
+    from torch.nn import functional as F
+
+    noise = np.random.default_rng([seed, 3]).standard_normal((len(images), 2, 3))
+    maps = torch.from_numpy(np.eye(2, 3) + noise * _AFFINE_DEVIATIONS).float()
+    out = np.empty_like(images)
+    for start in range(0, len(images), 1000):
+        block = torch.from_numpy(images[start : start + 1000])[:, None].float()
+        grid = F.affine_grid(maps[start : start + 1000], block.shape, align_corners=False)
+        out[start : start + 1000] = F.grid_sample(block, grid, align_corners=False)[:, 0].round()
+    return out
 
 
 def documents(n: int, seed: int, words: int = 20_000) -> tuple[sp.csr_array, np.ndarray]:

@@ -6,6 +6,7 @@ public names, so that any commit's code can run the same tasks.
 
 import os
 import tarfile
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
@@ -42,12 +43,11 @@ _LABEL_COLUMNS = {"letter": "Letter", "adult": "gtlt", "penguins": "species"}
 _EMBEDDINGS = {"cifar10": "cifar10_dinov2", "banking77": "banking77_minilm"}
 _MATLAB_FILES = {"isolet": "tables/isolet.mat", "basehock": "text/basehock.mat"}
 _SYNTHETIC = {
-    "manifolds": synthetic.manifolds,
     "word counts": synthetic.documents,
     "300 classes": partial(synthetic.many_classes, size=20),
     "1,000 classes": synthetic.many_classes,
 }
-_MANIFOLD_ROWS = 10_000, 30_000, 100_000, 300_000, 1_000_000
+KEPT = Path(__file__).resolve().parents[1] / "build" / "data"
 _TINY_ROWS = 300
 _NEW_ROWS = 2000
 
@@ -130,6 +130,8 @@ class Task:
     def _rows(self, seed: int, rng: np.random.Generator) -> tuple[Any, np.ndarray, Any]:
         if self.kind.startswith("shapes"):
             return *synthetic.shapes(self.name, seed), None
+        if self.kind == "distorted digits":
+            return *distorted_digits(self.rows), None
         if self.kind in _SYNTHETIC:
             return *_SYNTHETIC[self.kind](self.rows, seed), None
         x, classes, graph = load(self.name)
@@ -186,7 +188,7 @@ IMAGES = {
 MANY_CLASSES = Task("300 classes", "300 classes", 2, rows=6000)
 LARGE = [
     Task("MNIST", "all of mnist", 10),
-    *(Task("manifolds", f"{n:,} rows", 100, rows=n) for n in _MANIFOLD_ROWS),
+    *(Task("distorted digits", f"{n:,} digits", 10, rows=n) for n in (200_000, 1_000_000)),
     Task("word counts", "word counts", 30, rows=50_000),
     Task("1,000 classes", "1,000 classes", 50_000, "at random", rows=100_000),
 ]
@@ -239,6 +241,26 @@ def load(name: str) -> tuple[Any, np.ndarray, sp.csr_array | None]:
     else:
         raise ValueError(f"there is no data set {name!r}")
     return x, np.asarray(classes), None
+
+
+def distorted_rounds(n: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield n rows of pixels and their classes: MNIST's images, and then distorted copies."""
+    x, classes, _ = load("all of mnist")
+    for number, start in enumerate(range(0, n, len(x))):
+        images = x[: n - start].reshape(-1, 28, 28)
+        images = synthetic.distorted(images, number) if number else images
+        yield images.reshape(-1, 784), classes[: n - start]
+
+
+def distorted_digits(n: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return those rows in one array. They take long to make, so they are kept in build/."""
+    if not (path := KEPT / f"distorted-{n}.npy").exists():
+        KEPT.mkdir(parents=True, exist_ok=True)
+        np.save(
+            draft := path.with_suffix(".draft.npy"), np.vstack([x for x, _ in distorted_rounds(n)])
+        )
+        draft.rename(path)
+    return np.load(path), np.resize(load("all of mnist")[1], n)
 
 
 def _read_corpus_file(path: Path) -> tuple[Any, np.ndarray, sp.csr_array | None]:

@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from contextlib import AbstractContextManager
+from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -21,6 +22,14 @@ from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.inputs import check_input, is_mapped
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.store import objects
+from dagefast.utils.validation import is_dask
+
+
+def cluster_for(graph: Any) -> Any:
+    """Return the module to which an estimator hands Dask's collections. It stands above them."""
+    if graph is not None:
+        raise InputError("a graph needs all rows on one machine: pass X.compute() with it")
+    return import_module("dagefast.cluster")
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
@@ -96,23 +105,32 @@ class Classifier(ClassifierMixin, BaseEstimator):
             raise InputError("the probabilities are NaN: the model is damaged, or X is too large")
         return prediction
 
-    def predict_and_compare(self, X: Any, graph: Any) -> Prediction:
-        """Predict, and warn if the rows as a whole are unlike those of the fit."""
+    def predict_and_compare(self, X: Any, graph: Any, wants_proba: bool) -> Any:
+        """Return labels or probabilities, and warn if the rows are unlike those of the fit."""
+        if is_dask(X):
+            check_is_fitted(self)
+            return cluster_for(graph).predict(self, X, wants_proba)
         data = self.encode(X)
         prediction = self.predict_details(data, graph)
         if len(data) >= MIN_DRIFT_ROWS and (monitor := self.drift_monitor()):
             monitor.add(data, prediction.novel)
             if finding := monitor.finding():
                 warnings.warn(finding, DagefastWarning, stacklevel=3)
-        return prediction
+        return prediction.proba if wants_proba else np.asarray(self.classes_[prediction.codes])
 
-    def encode(self, X: Any) -> Encoded:
-        """Encode new rows with the fitted encoder."""
-        check_is_fitted(self)
+    def for_tasks(self) -> "Classifier":
+        """Return what predicts as this does, with no more than that needs."""
+        return self
+
+    def encode(self, X: Any, respelled: Encoder | None = None) -> Encoded:
+        """Encode new rows with the fitted encoder, or with its form for a file's spelling."""
+        if not self.__sklearn_is_fitted__():  # which takes a fraction of the time of this check
+            check_is_fitted(self)
         if isinstance(X, Encoded):
             return X
         with self._computing(self._workers()):
-            return self.encoder_(check_input(X), is_mapped(X), type(self).__name__, self._device())
+            encoder = respelled or self.encoder_
+            return encoder(check_input(X), is_mapped(X), type(self).__name__, self._device())
 
     def to_fields(self) -> dict[str, Any]:
         """Return the settings and the fitted state that a model file holds."""

@@ -9,7 +9,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "dagefast"
 TOP_DOWN = [
-    *("__main__", "train", "cli", "web", "jobs", "report", "loading", "environment"),
+    *("__main__", "train", "cli", "web", "jobs", "report", "loading", "environment", "cluster"),
     *("auto", "dage", "pglearn", "base", "classifier", "model_selection", "datasets", "io"),
     *("model", "diagnostics", "graph", "encode", "core"),
     *("ops", "matrix", "store", "utils", "exceptions", "version"),

@@ -256,6 +256,21 @@ class Call {
     run(table_.tree_leaves, rows, trees, read_.output<int32_t>(out, {trees.count, rows.rows}));
   }
 
+  void refine_neighbours(Object x, Object weights, Object candidates, bool two_hops, int64_t k,
+                         Object indices, Object distances) {
+    const auto rows = read_.matrix<float>(x, "x", kAny, kAny);
+    const auto lists = read_.matrix<int32_t>(candidates, "candidates", rows.rows, kAny);
+    require(k > 0 && lists.cols < 1 << 15, "k or candidates", "is out of range");
+    read_.require_below(lists.data, lists.rows * lists.cols, rows.rows, "candidates", -1);
+    run(table_.refine_neighbours,
+        Refinement{rows,
+                   read_.vector<float>(weights, "weights", rows.cols),
+                   lists,
+                   two_hops,
+                   {read_.output<int32_t>(indices, {rows.rows, k}), rows.rows, k},
+                   read_.output<float>(distances, {rows.rows, k})});
+  }
+
  protected:
   template <class T, class Kernel, class View>
   void run_knn(Kernel kernel, View view, List x, List queries, Object weights, int64_t k,
@@ -338,7 +353,8 @@ py::class_<Device> define_kernels(py::module_& module) {
       .def("update_teacher", &Device::update_teacher)
       .def("sparse_product", &Device::sparse_product)
       .def("sparse_product_gradient", &Device::sparse_product_gradient)
-      .def("tree_leaves", &Device::tree_leaves);
+      .def("tree_leaves", &Device::tree_leaves)
+      .def("refine_neighbours", &Device::refine_neighbours);
 }
 
 }  // namespace dagefast::bindings

@@ -160,11 +160,13 @@ class Tensors {
   }
 
   template <class Index>
-  void require_below(const Index* indices, int64_t count, int64_t bound, const char* name) const {
+  void require_below(const Index* indices, int64_t count, int64_t bound, const char* name,
+                     int64_t least = 0) const {
     if (device_ >= 0) return;
     using Unsigned = std::make_unsigned_t<Index>;
     Unsigned outside = 0;
-    for (int64_t i = 0; i < count; ++i) outside |= Unsigned(indices[i]) >= Unsigned(bound);
+    for (int64_t i = 0; i < count; ++i)
+      outside |= Unsigned(indices[i]) - Unsigned(least) >= Unsigned(bound - least);
     require(outside == 0, name, "holds an index that is out of range");
   }
 

@@ -8,6 +8,7 @@
 #include "common/balancing.h"
 #include "common/contexts.h"
 #include "common/held_out_loss.h"
+#include "common/refinement.h"
 #include "common/sparse_batch.h"
 #include "common/trees.h"
 #include "common/views.h"
@@ -120,6 +121,7 @@ struct KernelTable {
   Kernels<double, Where> f64;
   // out[tree, i] = the leaf of row i. Trees are in float32 alone.
   void (*tree_leaves)(Matrix<const float> x, Trees trees, int32_t* out, Where);
+  void (*refine_neighbours)(Refinement problem, Where);
 };
 
 }  // namespace dagefast

@@ -19,6 +19,7 @@
 #include "cpu/mlp_logits.h"
 #include "cpu/normalize_graph.h"
 #include "cpu/power_iterations.h"
+#include "cpu/refine_neighbours.h"
 #include "cpu/sample_contexts.h"
 #include "cpu/sparse_product.h"
 #include "cpu/stacking_weights.h"
@@ -70,6 +71,7 @@ constexpr InstructionSet instruction_set(const char* name) {
   set.f32 = kernels<float>();
   set.f64 = kernels<double>();
   set.tree_leaves = tree_leaves;
+  set.refine_neighbours = refine_neighbours;
   set.knn_graph = knn_graph;
   set.convolution_f32 = {convolve<float>, convolve_gradient<float>};
   set.convolution_f64 = {convolve<double>, convolve_gradient<double>};

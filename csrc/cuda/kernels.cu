@@ -44,7 +44,7 @@ void make_current(int device) { runtime::set_device(device); }
 
 const KernelTable<const Stream&>& kernels() {
   static const KernelTable<const Stream&> table{kernels_for<float>(), kernels_for<double>(),
-                                                tree_leaves};
+                                                tree_leaves, refine_neighbours};
   return table;
 }
 

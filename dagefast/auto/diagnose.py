@@ -77,8 +77,9 @@ def diagnose(solution: Solution, earlier: Model | None) -> Model:
     # The classes' proportions.
     is_used = labeled.group_subsample & solution.is_held_out
     counts = labeled.take(labeled.group_subsample).counts
+    logits = raw.logits[problem.others.typical] if problem.others else raw.logits
     priors, shares, are_selected = estimate_priors(
-        raw.logits, stacked.oof_logits[is_used], labeled.classes[is_used], counts
+        logits, stacked.oof_logits[is_used], labeled.classes[is_used], counts
     )
     if (known := problem.weak.priors if settings.priors is None else settings.priors) is not None:
         priors = torch.from_numpy(known).to(raw.logits.device, torch.float64)
@@ -89,7 +90,7 @@ def diagnose(solution: Solution, earlier: Model | None) -> Model:
     is_free = settings.priors is None and settings.positive is None and not are_selected
     evaluate = partial(_evaluate, solution, priors, problem.prepared.is_table and is_free)
     is_held_out = solution.is_held_out
-    ours = evaluate(raw.logits, raw.logits[nodes.sample_rows], stacked.oof_logits[is_held_out])
+    ours = evaluate(logits, raw.logits[nodes.sample_rows], stacked.oof_logits[is_held_out])
 
     # The rows that no label speaks for.
     min_disconnected = max(problem.recipe.common_disconnection * int(is_held_out.sum()), 2)
@@ -114,7 +115,7 @@ def diagnose(solution: Solution, earlier: Model | None) -> Model:
         disconnection_is_common=disconnection_is_common,
         evidence=evidence,
         drift_profile=drift_profile,
-        shares=bounded_by_labels(shares, _numpy(given.counts), len(raw.logits)),
+        shares=bounded_by_labels(shares, _numpy(given.counts), problem.n_rows),
         comparison=on_demand(partial(_compare_with_baseline, solution, ours, evaluate)),
         held_out=ours.held_out,
         label_issues=on_demand(partial(_label_issues, solution, ours.calibration, priors)),

@@ -5,7 +5,6 @@ compared with the ensemble, and only a student that passes goes on to learn from
 """
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from dagefast.auto.mlp import BATCH_ROWS, RATE, initial_layers, trained
 from dagefast.auto.student_inputs import StudentLayout
 from dagefast.auto.synthetic import RowSynthesizer
 from dagefast.core.context import FitContext
@@ -24,8 +24,7 @@ from dagefast.graph.classifier import shrink_to_uniform
 from dagefast.matrix import Matrix, row_blocks
 from dagefast.model.model import Model, is_unreached
 from dagefast.model.student import StudentModel
-from dagefast.ops.inputs import as_rows
-from dagefast.ops.kernels.mlp import mlp_logits, train_mlp
+from dagefast.ops.kernels.mlp import mlp_logits
 
 
 class Effort(NamedTuple):
@@ -48,10 +47,7 @@ _VALUES_PER_ROW = 600  # on average, of the made-up rows and of the weights that
 _FIRST_WEIGHTS = 2**21 - 2**18  # so that a file for texts stays under 5 MB
 _FIRST_WEIGHTS_IN_TABLE = 260_000  # and a table's under 1 MB
 _HELD_OUT = 0.15
-_NEIGHBOURS = 10
-_BATCH_ROWS = 256
 _NODES_IN_BATCH = 0.25
-_RATE, _WEIGHT_DECAY, _WARM_UP = 0.01, 0.1, 0.05
 _LAST_STEPS, _LAST_RATE = 0.3, 0.4  # on all nodes, as fractions of the attempt's own
 _INVERSE_TEMPERATURES = torch.linspace(1, 1.5, 26)  # a network that misses some rows is too unsure
 
@@ -78,7 +74,12 @@ class _Examples:
 def distill(model: Model, encoder: Encoder, labeled: np.ndarray, context: FitContext) -> Distilled:
     """Return a student of the model, or raise an InputError if none comes close to it."""
     rng = np.random.default_rng([model.inputs.seed, 3])
-    layout = StudentLayout.of(model, encoder)
+    if model.ensemble.views.nodes is None:
+        raise InputError(
+            "this model was saved without its rows, which a student learns from: fit it again"
+        )
+    layout = StudentLayout.of(model.ensemble.views, encoder, model)
+    assert layout.pruning is not None
     efforts = list(_EFFORTS if layout.is_table else _EFFORTS[1:])
     if layout.is_table and len(model.priors) == 2:
         efforts[0] = efforts[0]._replace(widths=_WIDTHS_FOR_TWO_CLASSES)
@@ -86,14 +87,14 @@ def distill(model: Model, encoder: Encoder, labeled: np.ndarray, context: FitCon
     taught = model.predict(Encoded(encoder, layout.rows[tested]), None).proba
     own_rows = layout.pruning(layout.rows[tested])
     examples = _of_nodes(model, layout)
-    synthesize = _synthesizer(model, layout, examples.targets)
+    synthesize = layout.synthesizer(examples.targets[:, :-1].argmax(1).numpy())
     for number, effort in enumerate(efforts):
         own = context.portion(1 - 0.3**number, 1 - 0.3 ** (number + 1))
         effort = _within_limits(effort, examples.inputs, layout.is_table)
         examples = _extended(examples, effort, synthesize, model, layout, rng, own.portion(0, 0.4))
-        layers = _initial_layers(examples, effort.widths, rng)
+        layers = initial_layers(examples.inputs, (*effort.widths, len(model.priors) + 1), rng)
         is_usable = ~is_held_out[examples.sources].any(axis=1)
-        layers = _trained(layers, examples, is_usable, effort.steps, _RATE, rng)
+        layers = _trained(layers, examples, is_usable, effort.steps, RATE, rng)
         own.progress(1, 1)
 
         student = _student(model, layout, layers, _match_confidence(layers, examples, tested))
@@ -110,7 +111,7 @@ def distill(model: Model, encoder: Encoder, labeled: np.ndarray, context: FitCon
             "points. Ship the model itself, or fit it on more rows"
         )
     everything, steps = np.ones_like(is_usable), int(_LAST_STEPS * effort.steps)
-    layers = _trained(layers, examples, everything, steps, _LAST_RATE * _RATE, rng)
+    layers = _trained(layers, examples, everything, steps, _LAST_RATE * RATE, rng)
     context.progress(1, 1)
     student = _student(model, layout, layers, student.inverse_temperature)
     return Distilled(layout.pruning.encoder, student, agreement, regret)
@@ -146,18 +147,6 @@ def _targets(model: Model, layout: StudentLayout, x: Any) -> Tensor:
     return torch.cat([proba * weight[:, None], 1 - weight[:, None]], 1).float().cpu()
 
 
-def _synthesizer(model: Model, layout: StudentLayout, targets: Tensor) -> RowSynthesizer:
-    """Start more often from the nodes of small classes, whose borders would else be missed."""
-    views, classes = model.ensemble.views, targets[:, :-1].argmax(1).numpy()
-    assert views.nodes is not None
-    index = views.index("whitened")
-    neighbours = index.nearest(index.rows, min(_NEIGHBOURS, len(classes))).indices.cpu().numpy()
-    chances = np.bincount(classes)[classes] ** -0.5
-    return RowSynthesizer.of(
-        views.nodes, neighbours, chances / chances.sum(), layout.columns, layout.is_number
-    )
-
-
 def _within_limits(effort: Effort, inputs: Matrix, is_table: bool) -> Effort:
     most = (_FIRST_WEIGHTS_IN_TABLE if is_table else _FIRST_WEIGHTS) // inputs.n_features
     first = min(effort.widths[0], max(most // 32, 1) * 32)  # whole vectors of the kernel
@@ -185,7 +174,7 @@ def _extended(
     width = 512 if sp.issparse(synthesize.nodes) else max(synthesize.nodes.shape[1], 256)
     for span in row_blocks(count, width, 2**22) if count > 0 else ():
         z, own_sources = synthesize(min(span.stop, count) - span.start, rng)
-        x = model.ensemble.views.standardizer.inverse_transform(as_rows(z, "made-up rows"))
+        x = layout.encoded(z)
         inputs.append(layout.network_inputs(x))
         targets.append(_targets(model, layout, x))
         sources.append(own_sources)
@@ -193,21 +182,6 @@ def _extended(
     stacked = Matrix.stack(inputs, sum(map(len, inputs)))
     assert stacked is not None
     return _Examples(stacked, torch.cat(targets), np.concatenate(sources), examples.n_nodes)
-
-
-def _initial_layers(
-    examples: _Examples, widths: tuple[int, ...], rng: np.random.Generator
-) -> list[Tensor]:
-    """Draw weights under which each layer's outputs have a variance of a half or less."""
-    inputs, layers = examples.inputs, []
-    squared_length = float(inputs.evenly_spaced(1000).squared().row_sums().median().clamp(min=1))
-    # A rare word's weights get few steps, and would keep their noise.
-    fan_in = squared_length * (10 if inputs.is_sparse else 1)
-    for before, after in pairwise([inputs.n_features, *widths, examples.targets.shape[1]]):
-        layer = rng.standard_normal((before + 1, after), np.float32) * (0.5 / fan_in) ** 0.5
-        layer[-1], fan_in = 0, after
-        layers.append(torch.from_numpy(layer))
-    return layers
 
 
 def _trained(
@@ -218,14 +192,12 @@ def _trained(
     rate: float,
     rng: np.random.Generator,
 ) -> list[Tensor]:
-    """Train on the usable rows, at a rate that rises briefly and then falls linearly to 0."""
+    """Train on the usable rows, with some nodes in each batch."""
     usable = np.flatnonzero(is_usable)
-    nodes, n_nodes = usable[usable < examples.n_nodes], int(_NODES_IN_BATCH * _BATCH_ROWS)
-    parts = rng.choice(nodes, (steps, n_nodes)), rng.choice(usable, (steps, _BATCH_ROWS - n_nodes))
-    done = (torch.arange(steps) + 0.5) / steps
-    rates = rate * torch.minimum(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
-    batches = torch.from_numpy(np.concatenate(parts, axis=1))
-    return train_mlp(examples.inputs.parts, examples.targets, layers, batches, rates, _WEIGHT_DECAY)
+    nodes, n_nodes = usable[usable < examples.n_nodes], int(_NODES_IN_BATCH * BATCH_ROWS)
+    parts = rng.choice(nodes, (steps, n_nodes)), rng.choice(usable, (steps, BATCH_ROWS - n_nodes))
+    batches = np.concatenate(parts, axis=1)
+    return trained(layers, examples.inputs, examples.targets, batches, rate)
 
 
 def _match_confidence(layers: list[Tensor], examples: _Examples, nodes: np.ndarray) -> float:
@@ -252,7 +224,7 @@ def _student(
         base_rates=priors if model.decision else np.full(c, 1 / c),
         guess=None if model.evidence.empty_is_known else np.asarray(guess),
         decision=model.decision,
-        drift_profile=layout.drift_profile,
+        drift_profile=layout.drift_profile(model),
         usual_novel=float(is_novel(model.novelty).mean()),
     )
 

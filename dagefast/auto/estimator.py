@@ -24,7 +24,7 @@ from dagefast.auto.settings import (
     text_features,
     with_classes_to_fit,
 )
-from dagefast.auto.student import Student
+from dagefast.auto.student import ForNewRows, Student
 from dagefast.base import (
     DiagnosticsDescription,
     EnsembleDescription,
@@ -32,6 +32,7 @@ from dagefast.base import (
     GraphDescription,
     SemiSupervisedClassifier,
 )
+from dagefast.classifier import cluster_for
 from dagefast.core import USUAL
 from dagefast.core.context import FitContext, Progress, fit_context, no_progress
 from dagefast.core.labeled import LabeledSet
@@ -45,7 +46,7 @@ from dagefast.core.labels import (
     require_same_order,
 )
 from dagefast.diagnostics.accuracy import coverage_table
-from dagefast.diagnostics.calibration import Decision, Prediction, decide
+from dagefast.diagnostics.calibration import Decision, PackedProbabilities, Prediction, decide
 from dagefast.diagnostics.certificate import (
     Certificate,
     Forecast,
@@ -66,11 +67,17 @@ from dagefast.graph.adjacency import check_graph
 from dagefast.graph.neighbours import check_search
 from dagefast.matrix import Matrix
 from dagefast.model.model import FitInputs, Model
-from dagefast.model.predictors import AllRowsPredictor, NetworkPredictor, UserPredictor
+from dagefast.model.predictors import (
+    AllRowsPredictor,
+    GraphStudent,
+    NetworkPredictor,
+    UserPredictor,
+)
 from dagefast.ops.devices import moved_to
 from dagefast.ops.inputs import as_rows
 from dagefast.store.schema import stored
 from dagefast.utils.validation import (
+    is_dask,
     listed,
     require_choice,
     require_integer,
@@ -79,7 +86,7 @@ from dagefast.utils.validation import (
 )
 
 if TYPE_CHECKING:
-    from dagefast.auto.prepare import TrainingRows
+    from dagefast.auto.prepare import OtherRows, TrainingRows
 
 
 @stored
@@ -220,32 +227,25 @@ class AutoLabeler(SemiSupervisedClassifier):
         Parameters
         ----------
         X, y, scheduler, progress
-            As for `PGLearn.fit`.
+            As for `PGLearn.fit`. X, y and groups may also be Dask frames, series or arrays, whose
+            partitions are read by tasks on the `scheduler`, or else on the current client.
         groups : (n,), optional
             Rows of one group, such as a subject, are held out together.
         graph : sparse matrix of shape (n, n), optional
             Weights of edges between the rows of X.
         """
-        from dagefast.auto.prepare import TrainingRows
-
-        deadline, seed = self._deadline(), self._seed()
+        deadline = self._deadline()
         self._check_settings()
+        if is_dask(X):
+            cluster_for(graph).fit(self, X, y, groups, scheduler, progress)
+            return self
         require_same_order(index_of(X), groups, "groups")
         with (
             fit_context(self._workers(), deadline, progress, scheduler) as context,
             self._computing(),
         ):
             data, labels = self._encode_for_fit(X, y)
-            n = len(data)
-            inputs = FitInputs(
-                seed=seed,
-                groups=None if groups is None else torch.from_numpy(encode_groups(groups, n)),
-                graph=None if graph is None else as_rows(check_graph(graph, n), "graph"),
-                unreadable_rows=list(data.image_errors),
-            )
-            fitted, rows = self._snapshot(), TrainingRows.of(X, data, labels, inputs)
-            fitted._fit_labels(labels, rows, self.device_for(data), self.network, context, None)
-        self.__dict__ = fitted.__dict__
+            self._fit_rows(X, data, labels, groups, graph, None, context)
         return self
 
     def update(self, y: Any, *, progress: Progress | None = None) -> Self:
@@ -282,19 +282,18 @@ class AutoLabeler(SemiSupervisedClassifier):
         self.__dict__ = fitted.__dict__
         return self
 
-    def predict_proba(self, X: Any, graph: Any = None) -> np.ndarray:
+    def predict_proba(self, X: Any, graph: Any = None) -> Any:
         """Return calibrated class probabilities, (n, c), for rows taken as new.
 
         A model that was fitted with a graph also takes `graph`, the edges between these rows.
         A warning says if the rows as a whole are unlike those of the fit, and in which columns.
+        A Dask frame or array gives a lazy one, and no warning.
         """
-        return self._snapshot().predict_and_compare(X, graph).proba
+        return self._snapshot().predict_and_compare(X, graph, wants_proba=True)
 
-    def predict(self, X: Any, graph: Any = None) -> np.ndarray:
+    def predict(self, X: Any, graph: Any = None) -> Any:
         """Return the likeliest class of each row by `predict_proba`, or decide for `positive`."""
-        model = self._snapshot()
-        codes = model.predict_and_compare(X, graph).codes
-        return np.asarray(model.classes_[codes])
+        return self._snapshot().predict_and_compare(X, graph, wants_proba=False)
 
     def novelty(self, X: Any) -> np.ndarray:
         """Score how unlike any labeled class each row is. 0 is typical, and above 1 is flagged."""
@@ -508,6 +507,31 @@ class AutoLabeler(SemiSupervisedClassifier):
         """The rule for the `positive` class."""
         return self._model.decision
 
+    @property
+    def recipe(self) -> Recipe:
+        """The tuned numbers."""
+        return self._RECIPE
+
+    def draw_seed(self) -> int:
+        """Return a seed by `random_state`."""
+        return self._seed()
+
+    def fit_gathered(
+        self, data: Encoded, others: "OtherRows", groups: Any, progress: Progress | None
+    ) -> None:
+        """Fit to the rows that were gathered, with their `groups`, and label the others too."""
+        self._check_settings()
+        remote = others if len(data) < others.n_rows else None
+        with (
+            fit_context(self._workers(), self._deadline(), progress, None) as context,
+            self._computing(),
+        ):
+            self._fit_rows(data, data, others.labels, groups, None, remote, context)
+
+    def for_tasks(self) -> ForNewRows:
+        """Return what predicts as this does, with no more than that needs."""
+        return ForNewRows(self.encoder_, self.classes_, self._model)
+
     def audit_forecast(self, n: int, target: float, confidence: float) -> Forecast:
         """Return what an audit of `n` answers can be expected to give."""
         unlabeled = np.delete(self.transduction_details().confidence, self.labeled_indices_)
@@ -534,7 +558,7 @@ class AutoLabeler(SemiSupervisedClassifier):
         self, data: Encoded, rows: np.ndarray, n_background: int = 8
     ) -> pd.DataFrame:
         """Return the effects of `explain` for all columns and words of some rows of the fit."""
-        codes = self.transduction_details().codes
+        codes = self.transduction_details().take(data.fitted_rows).codes
         with self._computing():
             return explain.column_effects(self._model, data, rows, codes, n_background)
 
@@ -588,6 +612,8 @@ class AutoLabeler(SemiSupervisedClassifier):
                 "joblib, or fit it without estimators="
             )
         fields = super().to_fields()
+        if self._model.ensemble.stand_in:
+            fields["label_distributions_"] = PackedProbabilities.pack(self.label_distributions_)
         classes = self.classes
         if classes is not None and not isinstance(classes, Mapping):
             classes = np.array(list(classes), dtype=object).tolist()
@@ -612,6 +638,32 @@ class AutoLabeler(SemiSupervisedClassifier):
                 raise InputError("min_recall needs positive, the class whose rows are to be found")
         if self.network is not None:
             require_choice(self.network, "network", (True, False))
+
+    def _fit_rows(
+        self,
+        X: Any,
+        data: Encoded,
+        labels: Labels,
+        groups: Any,
+        graph: Any,
+        others: "OtherRows | None",
+        context: FitContext,
+    ) -> None:
+        from dagefast.auto.prepare import TrainingRows
+
+        n = len(data)
+        inputs = FitInputs(
+            seed=self._seed(),
+            groups=None if groups is None else torch.from_numpy(encode_groups(groups, n)),
+            graph=None if graph is None else as_rows(check_graph(graph, n), "graph"),
+            unreadable_rows=list(data.image_errors),
+        )
+        fitted, rows = (
+            self._snapshot(),
+            replace(TrainingRows.of(X, data, labels, inputs), others=others),
+        )
+        fitted._fit_labels(labels, rows, self.device_for(data), self.network, context, None)
+        self.__dict__ = fitted.__dict__
 
     def _fit_labels(
         self,
@@ -644,19 +696,20 @@ class AutoLabeler(SemiSupervisedClassifier):
             n_jobs=self.n_jobs,
             recipe=self._RECIPE,
         )
-        codes = torch.from_numpy(labels.without_rows(inputs.unreadable_rows).codes)
+        own = replace(labels, codes=labels.codes[rows.others.held]) if rows.others else labels
+        codes = torch.from_numpy(own.without_rows(inputs.unreadable_rows).codes)
         given = moved_to(device, LabeledSet.from_codes(codes, len(labels.classes), inputs.groups))
 
-        self._model, prediction, rows, caveats = fit(rows, given, settings, context, earlier)
+        self._model, prediction, kept, caveats = fit(rows, given, settings, context, earlier)
 
-        self._set_labels(encoder, inputs.unreadable_rows, labels, prediction)
-        self._rows, self.certificate_ = rows, None
+        self._set_labels(encoder, self._model.inputs.unreadable_rows, labels, prediction)
+        self._rows, self.certificate_ = kept, None
         self._audit_seed = order_seed(inputs.seed, self.labeled_indices_, prediction.codes)
         if self.positive is None and (missed := _describe_missed(self._model, self.classes_)):
             caveats.append(missed)
         for message in caveats:
-            warnings.warn(message, DagefastWarning, stacklevel=3)
-        self._warn_of_gaps(labels, bool(self.search_), descriptions is not None, stacklevel=4)
+            warnings.warn(message, DagefastWarning, stacklevel=4)
+        self._warn_of_gaps(labels, bool(self.search_), descriptions is not None, stacklevel=5)
 
     def _training_rows(self) -> "TrainingRows":
         from dagefast.auto.prepare import TrainingRows
@@ -695,14 +748,15 @@ class AutoLabeler(SemiSupervisedClassifier):
     def _derive_attributes(self) -> None:
         super()._derive_attributes()
         model, views = self._model, self._model.ensemble.views
-        of_all_rows = model.ensemble.predictors(AllRowsPredictor)
+        recalls = [each.recall for each in model.ensemble.predictors(GraphStudent)]
+        recalls += [each.index.recall for each in model.ensemble.predictors(AllRowsPredictor)]
         self._rows = None
         self.transduction_ = self.classes_[decide(self.label_distributions_, model.decision)]
         self.weights_ = model.ensemble.fractions
         self.search_ = model.search
         self.feature_weights_ = views.learned.bandwidths(views.standardizer)
         self.feature_weight_names_ = self.encoder_.feature_names
-        self.neighbour_recall_ = of_all_rows[0].index.recall if of_all_rows else None
+        self.neighbour_recall_ = next(iter(recalls), None)
         self.priors_ = model.priors
         self.threshold_ = model.decision.threshold if model.decision else None
         self.novelty_ = model.novelty

@@ -17,10 +17,11 @@ from dagefast.auto import learners, weak_labels
 from dagefast.auto.diagnose import Solution, caveats, diagnose
 from dagefast.auto.learners import learned_graph
 from dagefast.auto.learners.graphs import graph_fractions
-from dagefast.auto.prepare import Learned, Nodes, Prepared, TrainingRows, prepare
+from dagefast.auto.prepare import AllRows, Learned, Nodes, Prepared, TrainingRows, prepare
 from dagefast.auto.problem import Learner, Problem, Round, require_rows
 from dagefast.auto.settings import Recipe, Settings
 from dagefast.auto.stacking import Scores, disagreement, stack, with_unsupervised_priors
+from dagefast.auto.stand_in import with_stand_in
 from dagefast.auto.weak_labels import WeakLabels
 from dagefast.core.context import FitContext, thread_pool
 from dagefast.core.labeled import (
@@ -33,22 +34,21 @@ from dagefast.core.labeled import (
     subsample,
 )
 from dagefast.core.priors import initial_priors, with_class_weights
-from dagefast.diagnostics.calibration import Prediction
+from dagefast.diagnostics.calibration import PackedProbabilities, Prediction
 from dagefast.diagnostics.leakage import near_duplicate_fraction
 from dagefast.diagnostics.novelty import NoveltyDetector, distance_features, standardized_features
 from dagefast.encode.inputs import as_matrix
-from dagefast.graph.neighbours import APPROXIMATE_FROM
 from dagefast.model.ensemble import NOVELTY_VIEWS, Ensemble, RawPrediction
 from dagefast.model.model import Model
-from dagefast.model.predictors import AllRowsView
 from dagefast.model.views import NodeViews
 from dagefast.ops.devices import moved_to
-from dagefast.utils.system import require_memory
+from dagefast.utils.system import release_freed_memory, require_memory
 
 _FOLDS_STREAM, _SAMPLE_STREAM = 1, 2  # with the fit's seed, they seed the folds and the sample
 _BYTES_PER_PROBABILITY = 280  # of a node and a class, for all learners and folds
 _BYTES_PER_FEATURE = 3000  # for the principal components
-_COST_OF_EXTENDING = 4  # to the rows outside a sample, as `Learner.cost`
+_UNTIL_LABELING = 0.7  # of the progress, where tasks then label all rows
+_COST_OF_EXTENDING = 2  # to the rows outside a sample, as `Learner.cost`
 
 
 class Fit(NamedTuple):
@@ -68,7 +68,8 @@ def fit(
     earlier: Model | None,
 ) -> Fit:
     """Label all rows. `earlier` is the model that an update starts from."""
-    weak, final = WeakLabels(), context
+    weak = WeakLabels()
+    final = learning = context.portion(0, _UNTIL_LABELING) if rows.others else context
     if settings.descriptions is not None:
         data = require_rows(rows.data, "goes by the classes' names")
         weak = weak_labels.from_class_names(data, given, settings)
@@ -77,18 +78,30 @@ def fit(
 
         def held_out_logits(guesses: WeakLabels) -> Tensor:
             nonlocal rows
-            trial, rows = solve(rows, given, guesses, quick, context.portion(0, 0.4))
+            trial, rows = solve(rows, given, guesses, quick, learning.portion(0, 0.4))
             return trial.stacked.oof_logits
 
         weak = weak_labels.as_negatives(rows.n_rows, given, rows.inputs, held_out_logits)
-        final = context.portion(0.4, 1)
+        final = learning.portion(0.4, 1)
 
     solution, rows = solve(rows, given, weak, settings, final)
     model = diagnose(solution, earlier)
-    prediction = model.calibrate(solution.raw)
-    model.guess(prediction, np.setdiff1d(model.evidence.lacking, given.indices.cpu().numpy()))
+    found, has_stand_in = list(caveats(solution)), model.ensemble.stand_in is not None
+    if others := rows.others:
+        rows = TrainingRows(others.n_rows, rows.inputs)  # without the graph, before all are labeled
+        release_freed_memory()
+        prediction = others.label(model, context.portion(_UNTIL_LABELING, 1).progress)
+        assert prediction.novelty is not None
+        model = model.of_all_rows(others.held, prediction.novelty)
+    else:
+        prediction = model.calibrate(solution.raw)
+        model.guess(prediction, np.setdiff1d(model.evidence.lacking, given.indices.cpu().numpy()))
+        if has_stand_in:  # rounded now, so that a loaded model has the same
+            prediction = replace(
+                prediction, proba=PackedProbabilities.pack(prediction.proba).unpacked()
+            )
     context.portion(0, 1).progress(1, 1)
-    return Fit(model, prediction, rows, list(caveats(solution)))
+    return Fit(model, prediction, rows, found)
 
 
 def solve(
@@ -109,11 +122,14 @@ def solve(
     if is_plain and labeled.groups is None:
         labeled = _with_found_groups(labeled, prepared)
         sample = sample._replace(labeled=labeled)
+    n_all = rows.others.n_rows if rows.others else rows.n_rows
+    if n_all >= recipe.many_rows:
+        recipe = replace(recipe, n_folds=recipe.n_folds_of_many_rows)
     folds = _assign_folds(sample.labeled, learned, recipe, rows.inputs.seed)
     if not weak.are_held_out:
         folds = folds.where(is_given[sample.has_label], NO_FOLD)
     on_nodes = sample.labeled.mapped(prepared.nodes.sample_nodes)
-    priors = initial_priors(labeled, rows.n_rows) if known_priors is None else known_priors
+    priors = initial_priors(labeled, n_all) if known_priors is None else known_priors
     problem = Problem(
         data=rows.data,
         inputs=rows.inputs,
@@ -123,7 +139,8 @@ def solve(
         priors=torch.from_numpy(priors).to(folds.device, torch.float32),
         weak=weak,
         context=context,
-        kept=dict(learned.kept) if learned else {},
+        kept=dict(learned.kept) if learned else {"all rows": rows.all_rows},
+        others=rows.others,
     )
     rounds = {each: _applicable(problem, each) for each in Round}
     steps = _divided(context, rounds, problem.is_sampled)
@@ -143,9 +160,12 @@ def solve(
     problem.cache.clear()  # the learners' fits, before all rows need the memory
 
     # From the nodes to all rows.
-    raw, problem = _extend(ensemble, raw, problem, next(steps))
+    problem = replace(problem, view_fractions=graph_fractions(stacked.members))
+    ensemble, raw = _extend(ensemble, raw, problem, rows.all_rows, next(steps))
+    stacked = replace(stacked, members=ensemble.members)
     stacked = _on_all_labels(stacked, raw.logits, labeled, sample.has_label)
-    problem = replace(problem, validation=CrossValidation.from_folds(labeled, stacked.folds))
+    validation = CrossValidation.from_folds(labeled, stacked.folds)
+    problem = replace(problem, validation=validation, stand_in=ensemble.stand_in)
 
     # The last round.
     last = [stacked]
@@ -155,15 +175,16 @@ def solve(
     if len(last) > 1:
         stacked = stack(last, labeled, recipe.last_prior_weight_sum, recipe.last_prior_strength)
 
+    all_rows = problem.kept.pop("all rows", None)
     if is_plain and learned is None and problem.kept:
         groups = torch.arange(rows.n_rows) if rows.inputs.groups is None else rows.inputs.groups
         learned = Learned.note(problem.kept, problem.validation, groups)
     if problem.is_sampled:
-        rows = replace(rows, nodes=None, prepared=None, learned=None)
+        rows = replace(rows, nodes=None, prepared=None, learned=None, all_rows=all_rows)
     else:
         rows = replace(rows, nodes=prepared.nodes, prepared=prepared, learned=learned)
     return Solution(
-        problem=replace(problem, all_rows=None),
+        problem=problem,
         is_given=is_given,
         is_sampled=sample.has_label,
         on_nodes=on_nodes,
@@ -301,29 +322,24 @@ def _ensemble_on_nodes(
 
 
 def _extend(
-    ensemble: Ensemble, on_nodes: RawPrediction, problem: Problem, context: FitContext
-) -> tuple[RawPrediction, Problem]:
-    """Give each row its node's results. Rows outside a sample are predicted, and kept in a view."""
+    ensemble: Ensemble,
+    on_nodes: RawPrediction,
+    problem: Problem,
+    earlier: AllRows | None,
+    context: FitContext,
+) -> tuple[Ensemble, RawPrediction]:
+    """Give each row its node's results. A network learns them for the rows outside a sample."""
     nodes = problem.prepared.nodes
     on_sample = RawPrediction(*(each[nodes.sample_nodes] for each in on_nodes))
     if problem.data is None or not problem.is_sampled:
-        return on_sample, problem
-    view = _view_for_all_rows(ensemble, len(problem.data))
-    raw, rows = ensemble.extend(as_matrix(problem.data.x), view, context.progress)
+        return ensemble, on_sample
+    ensemble = with_stand_in(ensemble, on_nodes, problem, earlier.inputs if earlier else None)
+    context.progress(1, 2)
+    x = as_matrix(problem.data.x)
+    raw = ensemble.predict_rows(x, torch.float32, context.portion(0.5, 1).progress)
     for out, own in zip(raw, on_sample, strict=True):
         out[nodes.sample_rows] = own.to(out.dtype)
-    return raw, replace(problem, all_rows=(view, rows))
-
-
-def _view_for_all_rows(ensemble: Ensemble, n: int) -> AllRowsView:
-    """For dense rows, take the view whose graph has earned more weight on the sample.
-
-    A sample's components miss most words, so sparse rows stay so while an exact search is quick.
-    """
-    if ensemble.views.index("shaped").rows.is_sparse:
-        return "shaped" if n < APPROXIMATE_FROM else "whitened"
-    fractions = graph_fractions(ensemble.members)
-    return "whitened" if fractions["whitened"] > fractions["shaped"] else "narrow"
+    return ensemble, raw
 
 
 def _on_all_labels(

@@ -7,7 +7,7 @@ unless they are many. A *node* is a distinct row of the sample.
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,10 @@ import torch
 from torch import Tensor
 
 from dagefast.auto.settings import Recipe
+from dagefast.core.context import Mapper, Progress
 from dagefast.core.labeled import UNASSIGNED, CrossValidation, LabeledSet
 from dagefast.core.labels import UNLABELED, Labels, index_of
+from dagefast.diagnostics.calibration import Prediction
 from dagefast.diagnostics.leakage import Clusters
 from dagefast.diagnostics.novelty import OutlierDetector
 from dagefast.diagnostics.suggestions import MAX_ROWS, Facilities, fill_up, first_rows
@@ -31,7 +33,9 @@ from dagefast.graph.classifier import deduplicate
 from dagefast.graph.knn_graph import WeightedGraph
 from dagefast.graph.neighbours import Neighbours, nearest_rows
 from dagefast.matrix import Matrix
+from dagefast.model.inputs import StudentInputs
 from dagefast.model.model import FitInputs, Model
+from dagefast.model.predictors import GraphProjection
 from dagefast.model.views import RANK, FeatureView, GraphView, ViewTransformer
 
 _CELLS_TO_INSPECT = 100_000
@@ -53,13 +57,13 @@ class Nodes:
 
     @classmethod
     def of(cls, data: Encoded, sample_rows: Tensor | None, device: torch.device) -> "Nodes":
-        """Standardise by all rows, and merge the identical ones of the sample. None is all rows."""
+        """Standardise the sample, and merge its identical rows. None is all rows."""
         x = as_matrix(data.x)
-        standardizer = Standardizer.fit(x, data.encoder.common_unit)
         if sample_rows is None:
             sample_rows = torch.arange(len(data), device=device)
         else:
             x = x[sample_rows.cpu().numpy()]
+        standardizer = Standardizer.fit(x, data.encoder.common_unit)
         rows, sample_nodes = deduplicate(standardizer.transform(x).to(device))
         return cls(standardizer, rows, sample_rows, sample_nodes)
 
@@ -223,6 +227,48 @@ class Learned:
         return float(is_changed.sum() / (self.classes != UNLABELED).sum())
 
 
+@dataclass(frozen=True)
+class AllRows:
+    """The graph of all rows, or of as many as the memory allows."""
+
+    inputs: StudentInputs
+    projection: GraphProjection
+    graph: WeightedGraph
+    node_of_row: Tensor  # (rows,) -1 where a row is not in the graph
+
+
+class OtherRows(Protocol):
+    """All rows, where a fit holds only some, which `dagefast.cluster` has gathered."""
+
+    @property
+    def held(self) -> np.ndarray:
+        """The numbers of the fit's own rows."""
+
+    @property
+    def labels(self) -> Labels:
+        """Those of all rows."""
+
+    @property
+    def n_rows(self) -> int:
+        """The number of all rows."""
+
+    @property
+    def typical(self) -> np.ndarray:
+        """Some of the fit's own rows that are a uniform sample of all."""
+
+    @property
+    def mapper(self) -> Mapper:
+        """What runs tasks."""
+
+    def project(
+        self, function: Callable[[Any], Tensor], count: int, progress: Progress
+    ) -> list[Tensor]:
+        """Apply the function to the encoded matrix of at most `count` random other rows."""
+
+    def label(self, model: Model, progress: Progress) -> Prediction:
+        """Predict all rows, as new ones."""
+
+
 class _Table(NamedTuple):
     """A frame with a text beside other columns, of which the labels decide how far each counts."""
 
@@ -244,6 +290,8 @@ class TrainingRows:
     nodes: Nodes | None = None
     prepared: Prepared | None = None
     learned: Learned | None = None
+    all_rows: AllRows | None = None  # and this is only there after one
+    others: OtherRows | None = None  # where `data` is but a sample of the rows on a cluster
 
     @classmethod
     def of(cls, X: Any, data: Encoded, labels: Labels, inputs: FitInputs) -> "TrainingRows":
@@ -267,7 +315,7 @@ class TrainingRows:
     def if_unchanged(self) -> "TrainingRows":
         """Return the same without `data`, as a stored model has them, if that was overwritten."""
         is_changed = self.data is not None and _checksum(self.data) != self.checksum
-        return replace(self, data=None, table=None) if is_changed else self
+        return replace(self, data=None, table=None, all_rows=None) if is_changed else self
 
     def encoded_anew(
         self, labels: Labels, growth: float, encode: Callable[[pd.DataFrame, Labels], Encoded]

@@ -9,7 +9,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from torch import Tensor
 
-from dagefast.auto.prepare import Prepared
+from dagefast.auto.prepare import OtherRows, Prepared
 from dagefast.auto.settings import Recipe, Settings
 from dagefast.auto.stacking import Scores
 from dagefast.auto.weak_labels import WeakLabels
@@ -18,9 +18,9 @@ from dagefast.core.labeled import CrossValidation
 from dagefast.core.priors import class_factors
 from dagefast.encode.encoder import Encoded
 from dagefast.exceptions import InputError
-from dagefast.matrix import Matrix
 from dagefast.model.model import FitInputs
-from dagefast.model.predictors import AllRowsView, BatchPredictor, ViewPredictor
+from dagefast.model.predictors import BatchPredictor, StandIn, ViewPredictor
+from dagefast.model.views import GraphView
 from dagefast.ops.kernels.balancing_factors import FEW_STEPS
 
 P = ParamSpec("P")
@@ -43,7 +43,9 @@ class Problem:
     # long as this is passed on, so that nothing is tested on a label that it has learned from.
     kept: dict[str, Any] = field(default_factory=dict)
     stack: Scores | None = None  # of the rounds before
-    all_rows: tuple[AllRowsView, Matrix] | None = None  # in the last round, after a sample
+    stand_in: StandIn | None = None  # in the last round, after a sample
+    view_fractions: dict[GraphView, float] = field(default_factory=dict)  # of `graph_fractions`
+    others: OtherRows | None = None
     cache: dict[Hashable, Any] = field(default_factory=dict)  # for `shared`
     locks: dict[Hashable, threading.Lock] = field(default_factory=dict)
 
@@ -56,6 +58,13 @@ class Problem:
     def is_sampled(self) -> bool:
         """Whether the nodes were made from only some of the rows."""
         return self.data is not None and len(self.prepared.nodes.sample_rows) < len(self.data)
+
+    @property
+    def n_rows(self) -> int:
+        """The number of all rows, with any that the fit does not hold."""
+        if self.others:
+            return self.others.n_rows
+        return len(self.prepared.nodes.sample_rows) if self.data is None else len(self.data)
 
     @property
     def has_few_classes(self) -> bool:

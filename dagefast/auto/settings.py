@@ -61,6 +61,9 @@ class Recipe:
     affinity: RBFAffinity = _AFFINITY
     # Each fold costs a run of every learner, and with four it still trains on 75% of the labels.
     n_folds: int = 4
+    # From so many rows on, the folds' solves on the graph of all rows are most of the time.
+    many_rows: int = 200_000
+    n_folds_of_many_rows: int = 3
     # With more classes, the probabilities decide the time and the memory. There are then no more
     # folds than a class has labels, and a table has none of the learners that added nothing there.
     many_classes: int = 32
@@ -180,6 +183,17 @@ class Recipe:
     # The learners on all rows. Their prior weights are multiples of the stack's before them.
     # The graph of all rows is denser than the sample's, and as a rule earns most of the weight.
     all_rows_prior: float = 2
+    # The graph takes so many rows, which need about 1 kB each, and at most so many rows times
+    # classes. It is a number and not the memory at hand, so that any machine gives the same labels.
+    graph_rows: int = 2_000_000
+    graph_probabilities: int = 2**26
+    # Its columns, of wide rows. Sparse rows spread over more components.
+    graph_rank: int = 48
+    sparse_graph_rank: int = 96
+    # 1 - mu is this multiple of the labels' fraction of the nodes, between that of `spreading_mu`
+    # and a least one: the fewer the labels, the farther each must travel.
+    restarts_per_label: float = 30
+    min_restart: float = 0.003
     # DAGE has edges or images that no other learner can use.
     network_prior: float = 3
     # A user has chosen their classifier for a reason. Of m, each gets 1 / sqrt(m) of this.

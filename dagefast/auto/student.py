@@ -1,4 +1,4 @@
-"""The classifier that `AutoLabeler.distill` returns."""
+"""The classifiers that an `AutoLabeler` hands out: its student, and itself for a task."""
 
 import os
 from pathlib import Path
@@ -12,7 +12,9 @@ from dagefast.diagnostics.calibration import Decision, Prediction
 from dagefast.diagnostics.drift import DriftMonitor
 from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.exceptions import InputError
+from dagefast.model.model import Model
 from dagefast.model.student import StudentModel
+from dagefast.ops.devices import CPU, moved_to
 from dagefast.store.schema import stored
 from dagefast.utils.system import replacing
 from dagefast.utils.validation import require
@@ -54,13 +56,13 @@ class Student(Classifier):
         """Refuse: a student learns from an ensemble. scikit-learn's tools ask for this method."""
         raise InputError("a student takes no labels: call AutoLabeler().fit(X, y).distill()")
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any) -> Any:
         """Return calibrated probabilities, (n, c). A warning says if the rows have drifted."""
-        return self.predict_and_compare(X, None).proba
+        return self.predict_and_compare(X, None, wants_proba=True)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any) -> Any:
         """Return the likeliest class of each row, or decide for the ensemble's `positive`."""
-        return np.asarray(self.classes_[self.predict_and_compare(X, None).codes])
+        return self.predict_and_compare(X, None, wants_proba=False)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write a file that ONNX Runtime alone can run. It needs the `onnx` extra.
@@ -119,3 +121,22 @@ class Student(Classifier):
         if graph is not None:
             raise InputError("a student takes no edges: it labels each row by its own cells")
         return self._model.predict(data)
+
+
+class ForNewRows(Classifier):
+    """An `AutoLabeler` without the results of its own rows, which is small enough for a task."""
+
+    IS_CALIBRATED = True
+    n_jobs, device = None, "cpu"
+
+    def __init__(self, encoder: Encoder, classes: np.ndarray, model: Model) -> None:
+        self.encoder_, self.classes_ = encoder, classes
+        self._model = moved_to(CPU, model.for_new_rows())
+
+    @property
+    def decision(self) -> Decision | None:
+        """The rule for a positive class."""
+        return self._model.decision
+
+    def _predict_encoded(self, data: Encoded, graph: Any) -> Prediction:
+        return self._model.predict(data, graph)

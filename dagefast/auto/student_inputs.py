@@ -10,18 +10,24 @@ import torch
 
 from dagefast.auto.prepare import is_table
 from dagefast.auto.settings import Recipe
+from dagefast.auto.synthetic import RowSynthesizer
 from dagefast.diagnostics.drift import DriftProfile
 from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.pruning import Pruning
+from dagefast.encode.standardize import FeatureTransform
 from dagefast.encode.statistics import FeatureStatistics
 from dagefast.exceptions import InputError
 from dagefast.matrix import Matrix
+from dagefast.model.inputs import StudentInputs
 from dagefast.model.model import Model
-from dagefast.model.student import StudentInputs
+from dagefast.model.views import NodeViews
+from dagefast.ops.inputs import as_rows
 
 MIN_ROWS = 5  # a word, a category or a column's values that fewer rows have could point to them
 
 _MAX_TERMS, _MAX_CATEGORIES = 14_000, 2_000  # the commonest, which bound the file's size
+_SPARSE_SCALE = 3  # a mostly empty column's usual values then lie where the logarithm bends
+_NEIGHBOURS = 10
 _MAX_RAMPS, _MAX_RAMPS_OF_EACH = 160, 8
 _MIN_RAMP_WIDTH = 0.02  # in scaled units; a steeper one would magnify rounding
 _SQUARED_LENGTH = 32  # of wide rows' inputs, on average, which suits the learning rate
@@ -34,61 +40,95 @@ _USUAL_QUANTILE, _USUAL_MARGIN = 0.995, 1.2
 class StudentLayout:
     """The nodes as the ensemble encodes them, and the way from such rows to a network's inputs."""
 
+    views: NodeViews
     whole_encoder: Encoder
     rows: Any  # (nodes, d)
     is_table: bool
     is_number: np.ndarray  # (d,) the others are categories, parts and terms
     columns: np.ndarray  # (d,) as `RowSynthesizer` takes them
-    pruning: Pruning
+    is_common: np.ndarray  # (d,) the features that count
+    pruning: Pruning | None  # None: the network takes the ensemble's own encoded rows
     inputs: StudentInputs
-    drift_profile: DriftProfile
 
     @classmethod
-    def of(cls, model: Model, encoder: Encoder) -> "StudentLayout":
-        """Leave out the features that few rows have, and scale the rest as the ensemble does."""
-        views = model.ensemble.views
-        if views.nodes is None:
-            raise InputError(
-                "this model was saved without its rows, which a student learns from: fit it again"
-            )
+    def of(cls, views: NodeViews, encoder: Encoder, model: Model | None = None) -> "StudentLayout":
+        """Scale the features as the ensemble does.
+
+        For a student of the `model`, which others will see, leave out those that few rows have.
+        """
+        assert views.nodes is not None
         standardizer, nodes = views.standardizer, views.nodes.to(torch.device("cpu"))
         rows = standardizer.inverse_transform(nodes)
         in_table = is_table(FeatureStatistics.fit(nodes, standardizer, 0), standardizer, Recipe())
         is_sparse = standardizer.sparse and not in_table
         is_number, columns = _describe_features(encoder, nodes.n_features)
         is_common = _are_common(model, nodes, rows, is_number, is_sparse)
-        pruning = Pruning.of(encoder, is_common)
-        is_common &= np.isin(np.arange(len(is_common)), pruning.features)
-        if not (is_common & (standardizer.scale > 0)).any():
+        pruning = Pruning.of(encoder, is_common) if model else None
+        remaining = pruning.features if pruning else np.arange(len(is_common))
+        is_common &= np.isin(np.arange(len(is_common)), remaining)
+
+        is_kept = is_common if standardizer.sparse else is_common | is_number
+        is_kept = is_kept if is_kept.any() else np.arange(len(is_kept)) == 0
+        used = np.r_[np.flatnonzero(is_kept & is_number), np.flatnonzero(is_kept & ~is_number)]
+        n_numbers = int(is_number[used].sum())
+        are_linked = model and model.evidence.linked_features is not None
+        inputs = replace(
+            _scaling(views, used, is_common[used], in_table),
+            kept=np.asarray(np.searchsorted(remaining, used)),
+            n_valued=0 if are_linked and not encoder.common_unit else n_numbers,
+        )
+        if model and not (is_common & (standardizer.scale > 0)).any():
             raise InputError(
                 f"a student keeps only what {MIN_ROWS} rows or more share, and these rows share "
                 "nothing that tells them apart: fit the model on more rows"
             )
-        is_kept = is_common if standardizer.sparse else is_common | is_number
-        used = np.r_[np.flatnonzero(is_kept & is_number), np.flatnonzero(is_kept & ~is_number)]
-        n_numbers = int(is_number[used].sum())
-        zero_is_missing = model.evidence.linked_features is not None and not encoder.common_unit
-        inputs = replace(
-            _scaling(model, used, is_common[used], is_sparse),
-            kept=np.asarray(np.searchsorted(pruning.features, used)),
-            n_valued=0 if zero_is_missing else n_numbers,
-        )
-        own_rows = pruning(rows)
+        own_rows = pruning(rows) if pruning else rows
         inputs = _centred(inputs, own_rows)
-        if in_table:
-            inputs = _with_ramps(inputs, own_rows, n_numbers)
-        profile = _drift_profile(model, pruning, own_rows, is_common)
-        return cls(encoder, rows, in_table, is_number, columns, pruning, inputs, profile)
+        inputs = _with_ramps(inputs, own_rows, n_numbers) if in_table else inputs
+        return cls(views, encoder, rows, in_table, is_number, columns, is_common, pruning, inputs)
 
     def network_inputs(self, x: Any) -> Matrix:
         """Return those of rows that the ensemble's encoder has made."""
-        return self.inputs(self.pruning(x))[0]
+        return self.inputs(self.own_rows(x))[0]
+
+    def own_rows(self, x: Any) -> Any:
+        """Return such rows as the network's own encoder makes them."""
+        return self.pruning(x) if self.pruning else x
 
     @cached_property
     def usual_length(self) -> float:
         """A squared length of the inputs that hardly any node exceeds."""
-        lengths = self.inputs(self.pruning(self.rows))[1]
+        lengths = self.inputs(self.own_rows(self.rows))[1]
         return float(max(_USUAL_MARGIN * np.quantile(lengths, _USUAL_QUANTILE), 1))
+
+    def synthesizer(self, classes: np.ndarray) -> RowSynthesizer:
+        """Start more often from the nodes of small classes, whose borders would else be missed."""
+        assert self.views.nodes is not None
+        index, chances = self.views.index("whitened"), np.bincount(classes)[classes] ** -0.5
+        neighbours = index.nearest(index.rows, _NEIGHBOURS).indices.cpu().numpy()
+        return RowSynthesizer.of(
+            self.views.nodes, neighbours, chances / chances.sum(), self.columns, self.is_number
+        )
+
+    def encoded(self, z: Any) -> Any:
+        """Return a synthesizer's standardised rows as encoded ones."""
+        return self.views.standardizer.inverse_transform(as_rows(z, "made-up rows"))
+
+    def drift_profile(self, model: Model) -> DriftProfile:
+        """Keep the ensemble's, which has seen the missing values. Terms have other weights now."""
+        assert self.pruning is not None
+        profile, encoder = model.drift_profile, self.pruning.encoder
+        is_kept = self.is_common[profile.features]
+        features = np.searchsorted(self.pruning.features, profile.features[is_kept])
+        deciles, fractions = profile.deciles[:, is_kept], profile.fractions[:, is_kept]
+        is_term = np.zeros(len(self.pruning.features), bool)
+        for i, span in encoder.feature_spans.items():
+            is_term[span] = (encoder.columns or [])[i].vocabulary is not None
+        if (terms := is_term[features]).any():
+            on_rows = sp.csr_array(self.own_rows(self.rows))[model.needs.sample_nodes]
+            of_terms = DriftProfile.fit(Encoded(encoder, on_rows), features[terms])
+            deciles[:, terms], fractions[:, terms] = of_terms.deciles, of_terms.fractions
+        return DriftProfile(features, deciles, fractions, profile.n_rows)
 
 
 def _describe_features(encoder: Encoder, d: int) -> tuple[np.ndarray, np.ndarray]:
@@ -103,27 +143,29 @@ def _describe_features(encoder: Encoder, d: int) -> tuple[np.ndarray, np.ndarray
 
 
 def _are_common(
-    model: Model, nodes: Matrix, rows: Any, is_number: np.ndarray, is_sparse: bool
+    model: Model | None, nodes: Matrix, rows: Any, is_number: np.ndarray, is_sparse: bool
 ) -> np.ndarray:
     """Count the rows that have each word or category, and that differ from each number's median."""
-    copies = np.bincount(model.needs.sample_nodes)
+    copies = np.bincount(model.needs.sample_nodes) if model else np.ones(len(nodes), np.int64)
     differs = nodes.with_values((nodes.values != 0).float()).scale_rows(torch.from_numpy(copies))
     counts = np.where(is_number, differs.column_sums().numpy(), (rows != 0).T @ copies)
-    if (is_linked := model.evidence.linked_features) is not None:
+    if model and (is_linked := model.evidence.linked_features) is not None:
         counts *= is_linked  # the ensemble only guesses at a row that has none of those
     is_limited = ~is_number | nodes.is_sparse
     order = np.flatnonzero(is_limited)[np.argsort(-counts[is_limited], kind="stable")]
     counts[order[_MAX_TERMS if is_sparse else _MAX_CATEGORIES :]] = 0
-    return np.asarray(counts >= MIN_ROWS)
+    return np.asarray(counts >= (MIN_ROWS if model else 1))
 
 
 def _scaling(
-    model: Model, used: np.ndarray, is_common: np.ndarray, is_sparse: bool
+    views: NodeViews, used: np.ndarray, is_common: np.ndarray, in_table: bool
 ) -> StudentInputs:
     """Take the ensemble's view on a log scale, if it has one, and else its plain view."""
-    views = model.ensemble.views
     standardizer, shaped = views.standardizer, views.transformer.shaped
     view = shaped if shaped and shaped.logarithm else views.transformer.plain
+    if in_table and standardizer.sparse:  # the forests see each column, however small its values
+        view = FeatureTransform("", torch.full_like(view.before, _SPARSE_SCALE), logarithm=True)
+    is_sparse = standardizer.sparse and not in_table
     centre, factors = standardizer.centre[used], standardizer.factors[used]
     ones = np.ones(len(used), np.float32)
     in_float32 = (np.abs(centre) * factors < _MAX_OFFSET) & (np.abs(centre) < _MAX_SIZE)
@@ -165,21 +207,3 @@ def _with_ramps(inputs: StudentInputs, rows: Any, n_numbers: int) -> StudentInpu
     slopes = 2 / np.maximum(widths, _MIN_RAMP_WIDTH) * (widths > 0)
     intercepts = -slopes * (knots[:-1] + widths / 2)
     return replace(inputs, ramps=np.stack([slopes, intercepts]).astype(np.float32))
-
-
-def _drift_profile(
-    model: Model, pruning: Pruning, own_rows: Any, is_common: np.ndarray
-) -> DriftProfile:
-    """Keep the ensemble's, which has seen the missing values. Terms have other weights now."""
-    profile = model.drift_profile
-    is_kept = is_common[profile.features]
-    features = np.searchsorted(pruning.features, profile.features[is_kept])
-    deciles, fractions = profile.deciles[:, is_kept], profile.fractions[:, is_kept]
-    is_term = np.zeros(own_rows.shape[1], bool)
-    for i, span in pruning.encoder.feature_spans.items():
-        is_term[span] = (pruning.encoder.columns or [])[i].vocabulary is not None
-    if (terms := is_term[features]).any():
-        on_rows = sp.csr_array(own_rows)[model.needs.sample_nodes]
-        of_terms = DriftProfile.fit(Encoded(pruning.encoder, on_rows), features[terms])
-        deciles[:, terms], fractions[:, terms] = of_terms.deciles, of_terms.fractions
-    return DriftProfile(features, deciles, fractions, profile.n_rows)

@@ -245,7 +245,7 @@ def main() -> None:
 @output_options
 @column_options
 @file_options
-@click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster for the graph search.")
+@click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster: reads parts, and searches.")
 @click.option("--resume", is_flag=True, help="For dage: go on from the checkpoint in DIR.")
 @click.option("--tensorboard", is_flag=True, help="For dage: log the losses to DIR/tensorboard.")
 def train(**flags: Any) -> None:
@@ -282,6 +282,7 @@ def train(**flags: Any) -> None:
     help="A graph over these rows, which are then read whole.",
 )
 @click.option("--id", "id_column", metavar="COLUMN", help="Names the rows in --edges.")
+@click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster, whose workers label parts.")
 @spelling_options
 @file_options
 def predict(run: Path, data: Path, out: Path, **flags: Any) -> None:

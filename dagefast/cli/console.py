@@ -21,7 +21,7 @@ from torch.distributed import DistError
 from dagefast.base import SemiSupervisedClassifier
 from dagefast.exceptions import InputError
 from dagefast.io.predictions import CERTIFIED, print_csv
-from dagefast.io.run_folder import PREDICTIONS, REPORT
+from dagefast.io.run_folder import REPORT, predictions_in
 from dagefast.jobs.callbacks import Callbacks, ShowProgress
 from dagefast.utils import launched_ranks
 
@@ -86,7 +86,7 @@ def print_summary(model: SemiSupervisedClassifier, record: dict[str, Any]) -> No
     out, counts = Path(record["settings"]["out"]), record["rows"]
     click.echo(
         f"Labeled {sum(counts.values()):,} rows in {record['seconds']:.1f} s "
-        f"({format_counts(counts)}): {out / PREDICTIONS}, {out / REPORT}"
+        f"({format_counts(counts)}): {predictions_in(out)}, {out / REPORT}"
     )
     if errors := record.get("test_error_percent"):
         rates = ", ".join(f"{name} {rate:.2f}%" for name, rate in errors.items())
@@ -97,7 +97,7 @@ def print_certificate(model: SemiSupervisedClassifier, run: Path) -> None:
     """Print the result of an audit."""
     click.echo(model.certificate_)
     _print_verdict(model)
-    click.echo(f"The column {CERTIFIED} of {run / PREDICTIONS} marks the certified rows.")
+    click.echo(f"The column {CERTIFIED} of {predictions_in(run)} marks the certified rows.")
 
 
 def format_counts(counts: Mapping[str, int]) -> str:

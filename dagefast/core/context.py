@@ -4,11 +4,13 @@ import math
 import numbers
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -28,9 +30,10 @@ from dagefast.ops.devices import (
 from dagefast.utils import is_forked
 from dagefast.utils.validation import as_input_error, require, require_real
 
+T = TypeVar("T")
 Progress = Callable[[int, int], None]  # takes the work done, and the work in all
 
-_SECONDS_TO_CONNECT = 5
+_SECONDS_TO_CONNECT, _SECONDS_WITHOUT_WORKERS = 5, 30
 _PROGRESS_UNITS = 1000
 
 
@@ -95,7 +98,7 @@ def dask_client(scheduler: Any) -> Iterator[Any]:
     if scheduler is None:
         yield None
         return
-    distributed = require("distributed", "cluster", "a search on a cluster")
+    distributed = require("distributed", "cluster", "a cluster")
     if isinstance(scheduler, distributed.Client):
         yield scheduler
         return
@@ -109,8 +112,36 @@ def dask_client(scheduler: Any) -> Iterator[Any]:
         yield client
 
 
+def wait_for(client: Any, future: Any) -> Any:
+    """Wait for a task. Dask repeats that of a dead worker, but would wait for ever with none."""
+    from distributed import KilledWorker
+
+    try:
+        while True:
+            with suppress(TimeoutError):
+                return future.result(timeout=2)
+            client.wait_for_workers(1, timeout=_SECONDS_WITHOUT_WORKERS)
+    except TimeoutError:
+        cause = f"has had no worker for {_SECONDS_WITHOUT_WORKERS} seconds"
+    except (CancelledError, KilledWorker, OSError) as error:
+        if (
+            isinstance(error, OSError) and future.status == "error"
+        ):  # the task's own, such as a full disk
+            raise
+        cause = f"failed: {error}"
+    raise ConnectionError(f"the Dask cluster {cause}")
+
+
 # Takes a function and items, and yields the results in order, as the built-in `map` does.
-Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+
+
+def ahead(items: Iterator[T], count: int) -> Iterator[T]:
+    """Yield the items, each once `count` have been made, so that few tasks are held at a time."""
+    waiting = deque(islice(items, count))
+    while waiting:
+        yield waiting.popleft()
+        waiting.extend(islice(items, 1))
 
 
 @contextmanager
@@ -119,22 +150,29 @@ def thread_pool(
 ) -> Iterator[Mapper]:
     """Yield a parallel `map`, whose results do not depend on the number of workers.
 
-    With `report`, each result counts as progress. An error or Ctrl-C cancels the context, so that
+    An iterator's items are made as they are needed. With `report`, each result of a collection
+    counts as progress. An error or Ctrl-C cancels the context, so that
     it need not wait for whole tasks.
     """
     stream = current_stream(device)
     threads = launching_threads(context.workers, device)
     pool = ThreadPoolExecutor(threads)
 
-    def parallel_map(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    def parallel_map(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        count = len(items) if isinstance(items, Sized) else threads
+
         def run(item: Any) -> Any:
-            with only_kernels_threaded(max(1, context.workers // len(items))), on_stream(stream):
+            with only_kernels_threaded(max(1, context.workers // count)), on_stream(stream):
                 return function(item)
 
-        results = pool.map(run, items) if min(threads, len(items)) > 1 else map(run, items)
+        if min(threads, count) <= 1:
+            results: Iterator[Any] = map(run, items)
+        else:
+            futures = (pool.submit(run, item) for item in items)
+            results = (each.result() for each in ahead(futures, max(count, 2 * threads)))
         for done, result in enumerate(results, 1):
             if report:
-                context.progress(done, len(items))
+                context.progress(done, count)
             yield result
 
     try:

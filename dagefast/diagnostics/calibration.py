@@ -1,6 +1,6 @@
 """From logits to labels: temperature scaling (Guo et al., 2017), and one class's threshold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dagefast.diagnostics.novelty import NOVELTY_THRESHOLD
 from dagefast.graph.classifier import GUESS_WEIGHT
+from dagefast.matrix import row_blocks
 from dagefast.ops.devices import on_host_if_small
 from dagefast.store.schema import stored
 
@@ -141,6 +142,36 @@ def decide(proba: np.ndarray, decision: Decision | None) -> np.ndarray:
     return np.where((own >= decision.threshold) & (own > 0), decision.positive, others)
 
 
+@stored
+@dataclass(frozen=True)
+class PackedProbabilities:
+    """Those of many rows, in two bytes each. To pack what was unpacked gives the same again."""
+
+    logs: np.ndarray  # (n, c) float16: of the probabilities over their row's largest
+
+    @classmethod
+    def pack(cls, proba: np.ndarray) -> "PackedProbabilities":
+        """Round each probability, by a part in a few hundred at the most."""
+        logs = torch.empty(proba.shape, dtype=torch.float16)
+        for span in row_blocks(*proba.shape):
+            own = torch.from_numpy(proba[span]).double()
+            logs[span] = (own / own.amax(1, keepdim=True)).log_().clamp_(min=-1000)
+        return cls(logs.numpy())
+
+    def unpacked(self) -> np.ndarray:
+        """Return float32 probabilities."""
+        proba = torch.empty(self.logs.shape, dtype=torch.float32)
+        for span in row_blocks(len(proba), proba.shape[1]):
+            own = torch.from_numpy(self.logs[span]).double().exp_()
+            proba[span] = own.div_(own.sum(1, keepdim=True))
+        return proba.numpy()
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any], supplied: dict[str, Any]) -> np.ndarray:
+        """`load` gives the probabilities back."""
+        return cls(**fields).unpacked()
+
+
 @dataclass(frozen=True)
 class Prediction:
     """Class probabilities for some rows, and which of those rows not to trust."""
@@ -150,6 +181,7 @@ class Prediction:
     novel: np.ndarray  # (n,) unlike any labeled class
     decision: Decision | None = None  # None: a row gets its likeliest class
     base_rates: np.ndarray | None = None  # (c,) of a row of which nothing is known; None: equal
+    novelty: np.ndarray | None = None  # (n,) the scores behind `novel`, where they are at hand
 
     @property
     def codes(self) -> np.ndarray:
@@ -165,6 +197,11 @@ class Prediction:
     def from_proba(cls, proba: np.ndarray, unreached: Any = False, novel: Any = False) -> Self:
         """Take each flag as an array, or as one value for all rows."""
         return cls(proba, np.full(len(proba), unreached), np.full(len(proba), novel))
+
+    def take(self, rows: Any) -> Self:
+        """Return the prediction for some of the rows."""
+        flags = {"unreached": self.unreached[rows], "novel": self.novel[rows]}
+        return replace(self, proba=self.proba[rows], novelty=None, **flags)
 
     def runners_up(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the codes and probabilities, (n, count), of the likeliest other classes."""

@@ -80,6 +80,13 @@ class DriftMonitor:
             self._sums += len(data) * _fractions(values, self._profile.deciles)
             self._n_sampled += len(values)
 
+    def merge(self, other: "DriftMonitor") -> None:
+        """Count the batches of another monitor too."""
+        self._n_rows += other._n_rows
+        self._n_sampled += other._n_sampled
+        self._n_novel += other._n_novel
+        self._sums = self._sums + other._sums
+
     def finding(self) -> str | None:
         """Return a sentence if the rows so far are unlike the training rows."""
         if self._n_rows < MIN_DRIFT_ROWS:

@@ -45,6 +45,7 @@ class Encoded:
     image_errors: dict[int, str] = field(default_factory=dict)  # why a row's image cannot be read
     empty_texts: list[int] = field(default_factory=list)  # rows with nothing but those, if embedded
     unread_rows: list[int] = field(default_factory=list)  # with a number or date that is none
+    fitted_rows: Any = field(default_factory=lambda: slice(None))  # which of a fit's rows these are
 
     def __len__(self) -> int:
         return int(self.x.shape[0])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from dagefast.graph.neighbours import Neighbours, Search, nearest_candidates, nearest_rows
+from dagefast.graph.neighbours import Neighbours, Search, nearest_rows
 from dagefast.matrix import Matrix
 from dagefast.ops.kernels.edge_distances import edge_distances
 from dagefast.ops.kernels.fixed_point import fixed_point
@@ -164,13 +164,9 @@ class NeighbourIndex:
         """Return each row's k nearest nodes, or all if they are fewer."""
         return Neighbours(*self._index.search(rows, min(k, len(self.rows))))
 
-    def query(self, rows: Matrix, candidates: Tensor | None = None) -> QueryEdges:
-        """Link each row to its nearest nodes: among all, or among its `candidates`, (rows, m)."""
-        if candidates is None:
-            neighbours, distances, _ = self.nearest(rows, self.k)
-        else:
-            found = nearest_candidates(self.rows, rows, candidates, self.weights, self.k)
-            neighbours, distances, _ = found
+    def query(self, rows: Matrix) -> QueryEdges:
+        """Link each row to its nearest nodes."""
+        neighbours, distances, _ = self.nearest(rows, self.k)
         distances = distances.double()
         radii = distances.mean(1, keepdim=True) / self.typical_radius
         scales = self.affinity.local_scale(radii, self.radii[neighbours])

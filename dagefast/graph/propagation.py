@@ -3,8 +3,6 @@
 This is label spreading (Zhou, Bousquet, Lal, Weston and Schölkopf, 2004).
 """
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -13,11 +11,13 @@ from dagefast.core.labeled import CrossValidation
 from dagefast.core.priors import normalize_classes_
 from dagefast.graph.knn_graph import WeightedGraph
 from dagefast.matrix import row_of_each_entry
+from dagefast.ops.kernels.dense_product import dense_product
 from dagefast.ops.kernels.fixed_point import fixed_point
 from dagefast.ops.kernels.power_iterations import Csr, power_iterations
 from dagefast.ops.kernels.sparse_product import product
 
 _TOLERANCE = 1e-4  # of a solve whose result is stacked or sharpened afterwards
+_SOLVED_VALUES = 2**24  # of a large graph's columns at a time
 _DEGREE_FLOOR = 0.01  # of the mean degree, so that a nearly isolated label has a finite strength
 # The final solve is accurate to 1e-8 of its largest score, so it settles rows down to 1e-5 of it.
 _FINAL_TOLERANCE = 1e-8
@@ -50,30 +50,40 @@ def spread_labels(graph: WeightedGraph, validation: CrossValidation, mu: float) 
     return scores.div_(validation.counts[..., None].clamp(min=1))
 
 
-def spread_labels_in_turn(
-    graph: WeightedGraph, validation: CrossValidation, mu: float
-) -> Iterator[tuple[int, Tensor]]:
-    """Yield each fit's number and its `spread_labels`, (c, nodes), with the fit on all labels last.
+def spread_on_large_graph(
+    graph: WeightedGraph, validation: CrossValidation, mu: float, probes: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return what is needed of `spread_labels`, which would not fit in the memory.
 
-    This takes the memory of two fits, however many there are. The last starts from the others'
-    mean, which is its solution if every label is in a fold.
+    That is the scores of the fit on all labels, (c, nodes); those of all fits on some nodes,
+    (fits, c, probes); and each label's in the fit that it tests, (c, labels).
     """
-    labeled, counts = validation.labeled, validation.counts.clamp(min=1)
+    labeled, fits, c = validation.labeled, len(validation), validation.labeled.n_classes
+    pairs = labeled.classes * fits + validation.part_of_label
+    pairs, column_of_label = pairs.unique(return_inverse=True)
     strengths = (graph.degrees[labeled.indices] + _DEGREE_FLOOR).rsqrt()
-
-    def solve(fit: int, start: Tensor | None) -> Tensor:
-        own = strengths * validation.trains[fit] / counts[fit, labeled.classes]
-        source = strengths.new_zeros(len(graph.degrees), labeled.n_classes)
-        source.index_put_((labeled.indices, labeled.classes), own, accumulate=True)
-        return fixed_point(graph.p, source, start, mu, _TOLERANCE)[0]
-
-    mean = strengths.new_zeros(len(graph.degrees), labeled.n_classes)
-    for fit in range(1, len(validation)):
-        scores = solve(fit, None)
-        mean.addcmul_(scores, counts[fit] / counts[1:].sum(0))
-        yield fit, scores.clamp_(min=0).T
-        del scores
-    yield 0, solve(0, mean).clamp_(min=0).T
+    n, counts = len(graph.degrees), validation.counts.clamp(min=1)
+    scores, on_probes = strengths.new_zeros(n, c), strengths.new_zeros(fits, len(probes), c)
+    held_out = strengths.new_zeros(len(labeled), c)
+    # Only about 1 / sqrt(n) of a source's length is in the smooth part that decides the classes.
+    tolerance = min(2 / n**0.5, 2e-3)
+    width = 16 * max(1, _SOLVED_VALUES // (16 * n))  # whole vectors of the kernel
+    for first in range(0, len(pairs), width):
+        classes, parts = (each[first : first + width] for each in (pairs // fits, pairs % fits))
+        own = ((column_of_label >= first) & (column_of_label < first + width)).nonzero()[:, 0]
+        source = strengths.new_zeros(n, len(classes))
+        places = labeled.indices[own], column_of_label[own] - first
+        source.index_put_(places, strengths[own], accumulate=True)
+        solution = fixed_point(graph.p, source, None, mu, tolerance)[0].clamp_(min=0)
+        del source
+        trains, span = validation.trains_on_part[:, parts], slice(classes[0], classes[-1] + 1)
+        sums = F.one_hot(classes - classes[0]).float()  # (columns, their few classes)
+        scores[:, span] += dense_product(solution, sums)
+        on_probes[..., span] += (solution[probes] * trains[:, None]) @ sums
+        held_out[:, span] += (solution[labeled.indices] * trains[validation.fit_of_label]) @ sums
+        del solution
+    held_out /= counts[validation.fit_of_label]
+    return scores.div_(counts[0]).T, (on_probes / counts[:, None]).mT, held_out.T
 
 
 def solve_for_fits(p: Csr, source: Tensor, mu: float, tolerance: float) -> Tensor:

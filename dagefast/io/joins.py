@@ -100,6 +100,8 @@ class Join:
         number = number if number < keys.n_rows else -1
         cells = {name: column[line : line + 1] for name, column in self._lines.cells.items()}
         cells = {name: cell for name, cell in cells.items() if cell[0].as_py() != UNKNOWN}
+        if not cells and keys.numbers is not None:
+            return "no row that was read has that number"
         if not cells:
             return f"rows are numbered from 0 to {keys.n_rows - 1}, unless --id names their column"
         if count := self._counts[line]:
@@ -107,8 +109,8 @@ class Join:
             name = next(n for n in keys.names if len(keys.column(n).take(rows).unique()) > 1)
             other = rows[np.argmax(keys.group_codes([name], rows) != 0)]
             ambiguity = (
-                f"the data's rows {rows[0]} and {other} both fit its {_listed(cells)}, but differ "
-                f"in {name!r}"
+                f"the data's rows {keys.number(rows[0])} and {keys.number(other)} both fit its "
+                f"{_listed(cells)}, but differ in {name!r}"
             )
             moved = number >= 0 and self._contradiction(cells, number)
             return f"{moved}; and {ambiguity}" if moved else ambiguity
@@ -128,8 +130,8 @@ class Join:
             own = self._keys.column(name)[row : row + 1]
             if not np.array_equal(*value_codes(own, cell)):
                 return (
-                    f"it has {_shown(cell[0])} in the column {name!r}, where the data's row {row} "
-                    f"has {_shown(own[0])}"
+                    f"it has {_shown(cell[0])} in the column {name!r}, where the data's row "
+                    f"{self._keys.number(row)} has {_shown(own[0])}"
                 )
         return None
 

@@ -101,6 +101,7 @@ class RowKeys:
         that an answer for one copy does not displace the label of another.
         """
         self.n_rows = len(cells)
+        self.numbers: np.ndarray | None = None  # ascending, if these are only some of all rows
         self.cells = cells = with_unique_names(cells)
         self._is_labeled = np.zeros(self.n_rows, bool)
         if label_column is not None:
@@ -123,6 +124,17 @@ class RowKeys:
         if name not in self._columns:
             self._columns[name] = key_cells(self.cells[name])
         return self._columns[name]
+
+    def places(self, numbers: np.ndarray) -> np.ndarray:
+        """Return where the rows of these numbers are among ours: past the end if they are not."""
+        if self.numbers is None:
+            return numbers
+        found = pd.Index(self.numbers).get_indexer(pd.Index(numbers))
+        return np.where((found < 0) & (numbers >= 0), self.n_rows, found)
+
+    def number(self, place: int) -> int:
+        """Return the number among all rows of one of ours."""
+        return int(place if self.numbers is None else self.numbers[place])
 
     def own_name(self, name: str) -> str | None:
         """Return the column that has this name, but for spaces or case."""

@@ -216,7 +216,8 @@ def as_lines(bookkeeping: "dict[str, pd.Series[str]]", table: pd.DataFrame, keys
     cells = {own: key_cells(table[name]) for own, name in shared.items()}
     # Once either side has lost one of those columns, rows that differed look like copies.
     n_known = sum(np.asarray(pc.not_equal(column, UNKNOWN), int) for column in cells.values())
-    return Lines(cells, numbers, np.where((widths >= 0) & (widths <= n_known), copies, -1))
+    copies = np.where((widths >= 0) & (widths <= n_known), copies, -1)
+    return Lines(cells, keys.places(numbers), copies)
 
 
 def join_labels(
@@ -272,7 +273,11 @@ def join_labels(
     labels = cells.iloc[repeats].str.strip().str.casefold()
     if (differs := labels.groupby(rows[repeats]).transform("nunique").to_numpy() > 1).any():
         line = int(np.flatnonzero(is_kept)[repeats[differs][0]])
-        name = subject(line) if keys.id_column in lines.cells else f"the row {join.rows[line]}"
+        name = (
+            subject(line)
+            if keys.id_column in lines.cells
+            else f"the row {keys.number(join.rows[line])}"
+        )
         raise InputError(f"{path} gives {name} two different labels")
     return cells.set_axis(rows)
 

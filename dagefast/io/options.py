@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from dagefast.encode import Kind
 from dagefast.encode.parsing import DecimalMark
@@ -40,6 +40,12 @@ class ReadOptions:
     dates: Literal["dmy", "mdy"] | None = None
     classes: Path | None = None  # a file with a class on each line
     file: FileOptions = FileOptions()
+
+    @property
+    def spelling(self) -> dict[str, Any]:
+        """The fields of `ColumnHints` that the flags give."""
+        day_first = None if self.dates is None else self.dates == "dmy"
+        return {"decimal_mark": self.decimal, "day_first": day_first}
 
     @property
     def left_out(self) -> list[str]:

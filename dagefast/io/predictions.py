@@ -60,6 +60,16 @@ def drop_own_columns(cells: pd.DataFrame) -> "tuple[pd.DataFrame, pd.Series[str]
     return cells.loc[:, ~np.array(is_own)], added
 
 
+def without_predictions(cells: pd.DataFrame) -> pd.DataFrame:
+    """Drop the columns that an earlier run added, but for the labels from second files."""
+    return cells.loc[:, cells.columns.isin([*drop_own_columns(cells)[0].columns, ADDED_LABEL])]
+
+
+def part_name(number: int, count: int = 0) -> str:
+    """Return the name of one of so many parts. The names sort as the numbers do."""
+    return f"part-{number:0{max(5, len(str(count)))}}.parquet"
+
+
 def _is_own(name: str) -> bool:
     ours = LABEL, CONFIDENCE, STATUS, POSITIVE, CERTIFIED
     return name in ours or bool(_RUNNER_UP.fullmatch(name))
@@ -169,6 +179,8 @@ def write_parquet(path: Path, frames: Iterable[pd.DataFrame]) -> None:
 
 def _as_arrow(frame: pd.DataFrame) -> pa.Table:
     frame = frame.astype({name: float for name in frame if _is_confidence(str(name))})
+    if CERTIFIED in frame and frame[CERTIFIED].isin(["true", "false"]).all():
+        frame[CERTIFIED] = frame[CERTIFIED] == "true"
     with requiring_unicode("a column's name"):
         columns = {
             name: pa.array(cells, pa.large_string() if cells.dtype == object else None)

@@ -15,6 +15,7 @@ import pandas as pd
 
 from dagefast.core.labels import require_classes
 from dagefast.encode.cells import as_text, evenly_spaced, is_text, with_keys, with_text
+from dagefast.encode.columns import ColumnHints
 from dagefast.encode.encoder import Encoder
 from dagefast.encode.image_files import DATA_URL, SUFFIXES
 from dagefast.exceptions import InputError
@@ -42,10 +43,15 @@ def read_input(
     """Open the data, and read all its rows, with the labels of any second files."""
     with _opened(path, options.file, options.label, options.id_column) as source:
         data = source.read_training_rows(options, not (options.labels or allow_no_labels))
-        data = _merge_labels(data, options)
+        return source, with_all_labels(data, options, path)
+
+
+def with_all_labels(data: InputData, options: ReadOptions, path: Path) -> InputData:
+    """Add the labels of any second files to a source's rows, and complete their images' paths."""
+    data = _merge_labels(data, options)
     image_columns = [name for name, kind in data.hints.kinds.items() if kind == "image"]
     data.x = _with_full_paths(data.x, path, image_columns)
-    return source, data
+    return data
 
 
 def read_label_file(
@@ -64,21 +70,28 @@ def read_new_rows(
     path: Path, options: ReadOptions, encoder: Encoder, notes: list[str], whole: bool
 ) -> Iterator[tuple[pd.DataFrame, Any, Encoder]]:
     """Open the data as `read_input` does. Yield batches of cells, their X, and its encoder."""
-    columns = [column for column in encoder.columns or [] if column.is_used]
-    image_columns = [column.name for column in columns if column.kind == "image"]
+    names = [column.name for column in encoder.columns or [] if column.is_used]
     guesses: dict[str, str] = {}  # by the column's name
-    with _opened(path, options.file, *(column.name for column in columns)) as source:
+    with _opened(path, options.file, *names) as source:
         for cells, x in source.stream_new_rows(encoder, whole):
-            if isinstance(x, pd.DataFrame):
-                earlier = [column for column in encoder.columns or [] if column.name in guesses]
-                encoder, doubts = encoder.respelled(x, source.hints(options))
-                if changed := [c.name for c in earlier if c not in (encoder.columns or [])]:
-                    raise InputError(
-                        f"{changed[0]!r} changes its spelling: pass --dates or --decimal"
-                    )
-                guesses = doubts | guesses
-            yield cells, _with_full_paths(x, path, image_columns), encoder
+            earlier = [column for column in encoder.columns or [] if column.name in guesses]
+            x, encoder, doubts = new_rows_of(x, path, encoder, source.hints(options))
+            if changed := [c.name for c in earlier if c not in (encoder.columns or [])]:
+                raise InputError(f"{changed[0]!r} changes its spelling: pass --dates or --decimal")
+            guesses = doubts | guesses
+            yield cells, x, encoder
     notes += [*source.notes, *guesses.values()]
+
+
+def new_rows_of(
+    x: Any, path: Path, encoder: Encoder, hints: ColumnHints
+) -> tuple[Any, Encoder, dict[str, str]]:
+    """Return a batch's X with full paths, and the results of `Encoder.respelled` for it."""
+    if not isinstance(x, pd.DataFrame):
+        return x, encoder, {}
+    encoder, doubts = encoder.respelled(x, hints)
+    images = [column.name for column in encoder.columns or [] if column.kind == "image"]
+    return _with_full_paths(x, path, images), encoder, doubts
 
 
 def read_classes(path: Path) -> dict[str, str]:

@@ -22,6 +22,7 @@ from dagefast.exceptions import InputError
 from dagefast.utils.system import replacing
 
 PREDICTIONS = "predictions.csv"
+PARTS = "predictions"  # a folder in its place, where the data was read in parts
 WORKBOOK = "predictions.xlsx"
 ANNDATA = "predictions.h5ad"
 MODEL = "model.dagefast"
@@ -38,7 +39,15 @@ _OWN_TABLE = re.compile(
 _LOCK = ".dagefast.lock"
 _STAGING = ".dagefast-draft"
 _COMPLETE = ".dagefast-complete"
+_REPLACED = ".dagefast-replaced"
 _RELEASED_COMPLETE = ".complete"  # which may as well be a folder of the user's
+
+
+def refuse_to_replace_parts(folder: Path, inputs: Iterable[Path]) -> None:
+    """Raise InputError if an input lies in the folder's predictions, which a run would replace."""
+    for source in inputs:
+        if source.resolve().is_relative_to((folder / PARTS).resolve()):
+            raise InputError(f"{PARTS} would overwrite the input, {source}: choose another --out")
 
 
 def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
@@ -92,7 +101,7 @@ def staging(folder: Path, record: Mapping[str, Any]) -> Iterator[Path]:
             {**record, "sha256": checksums}, indent=2, ensure_ascii=False, default=str
         )
         (draft / RECORD).write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
-        for path in draft.iterdir():
+        for path in filter(Path.is_file, draft.iterdir()):  # a part is synced as it is written
             with path.open("rb") as written:
                 os.fsync(written.fileno())
         draft.replace(folder / _COMPLETE)
@@ -106,22 +115,37 @@ def staging(folder: Path, record: Mapping[str, Any]) -> Iterator[Path]:
 
 
 def set_aside(path: Path) -> str:
-    """Copy a file that is about to be replaced to a free name, and return a note that says so."""
+    """Copy a file or a folder that is about to be replaced to a free name, and return a note."""
     names = (path.with_stem(f"{path.stem}.edited-{number}") for number in count(1))
     copy = next(name for name in names if not os.path.lexists(name))
-    with replacing(copy) as draft:
-        shutil.copy2(path, draft)
+    if path.is_dir():
+        shutil.copytree(path, copy, symlinks=True)
+    else:
+        with replacing(copy) as draft:
+            shutil.copy2(path, draft)
     return f"{path} was not as dagefast writes it, and is kept as {copy}"
 
 
-def keep_edits(folder: Path) -> list[str]:
+def keep_edits(folder: Path, writes_parts: bool = False) -> list[str]:
     """Set aside all that stands in the results' places but an earlier run's, and return notes."""
+    paths = [folder / name for name in RESULTS if (folder / name).is_file()]
+    if (writes_parts or has_parts(folder)) and (folder / PARTS).exists():
+        paths.append(folder / PARTS)
     return [
         set_aside(path)
-        for path in (folder / name for name in RESULTS)
-        if path.is_file()
-        and not (_has_record(folder) if path.name == RECORD else is_as_written(path))
+        for path in paths
+        if not (_has_record(folder) if path.name == RECORD else is_as_written(path))
     ]
+
+
+def has_parts(folder: Path) -> bool:
+    """Return whether the folder's run has written its predictions as parts."""
+    return _has_record(folder) and PARTS in read_record(folder)["sha256"]
+
+
+def predictions_in(folder: Path) -> Path:
+    """Return the file or the folder that holds the run's predictions."""
+    return folder / (PARTS if has_parts(folder) else PREDICTIONS)
 
 
 def is_as_written(path: Path) -> bool:
@@ -162,7 +186,10 @@ def read_record(folder: Path) -> Any:
 
 
 def checksum(path: Path) -> str:
-    """Return the file's SHA-256, in hexadecimal."""
+    """Return the SHA-256 of a file, or of a folder's names and checksums, in hexadecimal."""
+    if path.is_dir():
+        lines = (f"{checksum(each)}  {each.name}\n" for each in sorted(path.iterdir()))
+        return hashlib.sha256(os.fsencode("".join(lines))).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -183,11 +210,16 @@ def _committed(folder: Path) -> Path | None:
 
 def _move_up(folder: Path) -> None:
     while complete := _committed(folder):
-        for name in {WORKBOOK, ANNDATA} - set(read_record(complete)["sha256"]):
+        names = set(read_record(complete)["sha256"])
+        for name in {PREDICTIONS, WORKBOOK, ANNDATA} - names:
             (folder / name).unlink(missing_ok=True)
-        for name in RESULTS:
+        if (complete / PARTS).exists() or (PARTS not in names and has_parts(folder)):
+            with suppress(FileNotFoundError):
+                (folder / PARTS).rename(complete / _REPLACED)
+        for name in (PARTS, *RESULTS):
             if (complete / name).exists():
                 (complete / name).replace(folder / name)
+        shutil.rmtree(complete / _REPLACED, ignore_errors=True)
         with suppress(OSError):
             complete.rmdir()
     shutil.rmtree(folder / _COMPLETE, ignore_errors=True)

@@ -41,7 +41,7 @@ from dagefast.io.keys import (
 )
 from dagefast.io.labels import DEFAULT_LABEL, accepted_labels
 from dagefast.io.options import ReadOptions
-from dagefast.io.predictions import ADDED_LABEL, drop_own_columns
+from dagefast.io.predictions import ADDED_LABEL, drop_own_columns, without_predictions
 from dagefast.utils.system import require_memory
 from dagefast.utils.validation import requiring_unicode
 
@@ -78,13 +78,13 @@ class InputData:
     @property
     def shown_cells(self) -> pd.DataFrame:
         """The cells that tell a reader which row this is."""
-        hidden = [self._added_column, self.label_column]
+        hidden = [self.added_column, self.label_column]
         hidden += [] if self.source_columns else [ROW, ARRAY_KEY]
         return self.cells.drop(columns=hidden, errors="ignore")
 
     def with_labels(self, labels: Mapping[int, str]) -> Self:
         """Return a copy in which these rows have these classes, in the output too."""
-        name, rows, names = self._added_column, list(labels), list(labels.values())
+        name, rows, names = self.added_column, list(labels), list(labels.values())
         if name in self.table.columns[: len(self.source_columns)]:
             raise InputError(f"the data has a column {name!r}, which the run adds: rename it first")
         merged, added = np.array(self.labels, object), np.full(len(self.labels), "", object)
@@ -98,7 +98,8 @@ class InputData:
         return replace(self, table=cells, labels=merged.tolist())
 
     @property
-    def _added_column(self) -> str:
+    def added_column(self) -> str:
+        """The name of the column for the labels that are in no column of the source."""
         return self.label_column if self.own_labels is None else ADDED_LABEL
 
 
@@ -133,8 +134,9 @@ class Source(ABC):
 
     def hints(self, options: ReadOptions) -> ColumnHints:
         """Return what the flags and the format say on how numbers and dates are spelled."""
-        day_first = None if options.dates is None else options.dates == "dmy"
-        return ColumnHints({}, options.decimal, day_first, self.has_semicolons, is_file=True)
+        return ColumnHints(
+            refuse_ambiguous_marks=self.has_semicolons, is_file=True, **options.spelling
+        )
 
     def split_cells(
         self, cells: pd.DataFrame, options: ReadOptions, needs_labels: bool
@@ -160,7 +162,7 @@ class Source(ABC):
         named = [*options.left_out, *options.kinds, label, *filter(None, [keys.id_column])]
         folded = set(map(fold_name, named))
         whole = [name for name in cells.columns if fold_name(name) in folded]
-        nested = flattened(_as_features(cells), whole)
+        nested = flattened(as_features(cells), whole)
         left_out = set(nested.columns.intersection(keys.cells.columns[list(skipped)]))
         for name in filter(None, [*options.left_out, None if is_id_learned else keys.id_column]):
             is_key = name in nested.columns and name not in cells.columns
@@ -180,7 +182,7 @@ class Source(ABC):
         )
 
 
-def _as_features(cells: pd.DataFrame) -> pd.DataFrame:
+def as_features(cells: pd.DataFrame) -> pd.DataFrame:
     """Return a file's columns under unique names, and as text unless `encode` knows their types."""
     return with_unique_names(with_text(cells, _is_known))
 
@@ -227,9 +229,8 @@ class Table(Source):
     def stream_new_rows(self, encoder: Encoder, whole: bool) -> Iterator[tuple[pd.DataFrame, Any]]:
         """Yield the rows without the predictions of any earlier run."""
         for frame in [self._whole(may_be_empty=True)] if whole else self.frames():
-            kept = [*drop_own_columns(frame)[0].columns, ADDED_LABEL]
-            cells = frame.loc[:, frame.columns.isin(kept)]
-            yield cells, _as_features(cells)
+            cells = without_predictions(frame)
+            yield cells, as_features(cells)
 
     def read_label_table(self, label: str, n_rows: int) -> pd.DataFrame:
         """Return all rows."""

@@ -20,9 +20,11 @@ from dagefast.io.labels import DEFAULT_LABEL, as_known_classes, read_labels
 from dagefast.io.reading import read_label_file
 from dagefast.jobs import outputs
 from dagefast.jobs.callbacks import SILENT, Callbacks
+from dagefast.jobs.parts import rewrite_parts
 from dagefast.loading import load_with_rows
 from dagefast.report import page
 
+_MAX_ANSWERS = 20_000  # of a run in parts, whose other rows are not held
 # For the copies of the predictions in the input's own format.
 _UPDATERS = {run_folder.WORKBOOK: predictions.update_workbook, run_folder.ANNDATA: h5ad.update_obs}
 
@@ -42,13 +44,20 @@ def audit_rows(run: Path, n: int = USUAL.n, callbacks: Callbacks = SILENT) -> pd
     return outputs.with_row_numbers(rows, cells.assign(**{label: ""}))
 
 
-def run_keys(run: Path) -> RowKeys:
-    """Return the keys of a run's rows, as the data was when the run read it."""
+def run_keys(run: Path, rows: np.ndarray | None = None) -> RowKeys:
+    """Return the keys of a run's rows, or of some that ascend, as the run read them."""
     settings = run_folder.read_record(run)["settings"]
-    cells = predictions.drop_own_columns(pd.concat(outputs.prediction_frames(run)))[0]
+    cells = (
+        pd.concat(outputs.prediction_frames(run))
+        if rows is None
+        else outputs.predictions_of(run, rows)
+    )
+    cells = predictions.drop_own_columns(cells)[0]
     label = next((n for n in (settings["label"], DEFAULT_LABEL) if n and has_column(cells, n)), "")
     id_column = settings["id"] if settings["id"] and has_column(cells, settings["id"]) else None
-    return RowKeys(cells, id_column, cells.columns[find_column(cells, label)] if label else None)
+    keys = RowKeys(cells, id_column, cells.columns[find_column(cells, label)] if label else None)
+    keys.numbers = rows
+    return keys
 
 
 def certify(
@@ -73,12 +82,15 @@ def certify(
         rows, names = _in_audit_order(model, answers)
         certificate = model.certify(rows, names, target, confidence)
         record = run_folder.read_record(run)
-        columns = _audited_columns(run, model, answers, record)
-        is_certified = np.isin(columns.index, certificate.rows)
-        columns[predictions.CERTIFIED] = np.where(is_certified, "true", "false")
-        record["rows"] = columns[predictions.STATUS].value_counts().to_dict()
         record["certificate"] = outputs.record_of_audit(certificate)
-        _write(run, model, columns, record, callbacks)
+        settings, is_certified = record["settings"], np.zeros(len(model.transduction_), bool)
+        is_certified[certificate.rows] = True
+        labels = replace(
+            outputs.FittedLabels.of(model, settings["min_confidence"], settings["runners_up"]),
+            answers={row: name for row, name in answers.items() if name},
+            is_certified=is_certified,
+        )
+        _write(run, model, labels, record, callbacks)
     return model
 
 
@@ -87,10 +99,10 @@ def _open(run: Path) -> tuple[AutoLabeler, str]:
     model = load_with_rows(run)
     if model.describe().diagnostics is None:
         raise InputError(f"{run} is not of the default --method, which alone can be audited")
-    if not run.is_dir() or not run_folder.is_as_written(run / run_folder.PREDICTIONS):
+    if not run.is_dir() or not run_folder.is_as_written(run_folder.predictions_in(run)):
         raise InputError(
-            f"an audit needs a run's folder with {run_folder.PREDICTIONS} as it was written, but "
-            f"that of {run} is missing or has been edited: train again"
+            f"an audit needs a run's folder with {run_folder.predictions_in(run).name} as it was "
+            f"written, but that of {run} is missing or has been edited: train again"
         )
     record = run_folder.read_record(run)
     if "certificate" not in record and predictions.CERTIFIED in next(
@@ -107,13 +119,17 @@ def _read_answers(
     path: Path, run: Path, model: AutoLabeler, label: str, callbacks: Callbacks
 ) -> dict[int, str]:
     notes: list[str] = []
-    cells, _ = read_label_file(path, [label, DEFAULT_LABEL], run_keys(run), notes)
+    among = np.sort(model.audit_rows(_MAX_ANSWERS)) if run_folder.has_parts(run) else None
+    keys = run_keys(run, among)
+    cells, _ = read_label_file(path, [label, DEFAULT_LABEL], keys, notes)
     classes = list(map(str, model.classes_))
     names, more_notes = read_labels(cells.tolist(), None, classes, allow_others=True)
     for message in notes + more_notes:
         callbacks.note(message)
     respelled = as_known_classes(names, classes)
-    by_row = {row: respelled.get(n, n) for row, n in zip(cells.index, names, strict=True)}
+    by_row = {
+        keys.number(row): respelled.get(n, n) for row, n in zip(cells.index, names, strict=True)
+    }
     if not any(by_row.values()):
         raise InputError(f"{path} holds no answer: fill in its label column")
     return by_row
@@ -133,50 +149,42 @@ def _in_audit_order(model: AutoLabeler, by_row: Mapping[int, str]) -> tuple[np.n
     return rows, np.array([answers.get(row) for row in rows.tolist()], dtype=object)
 
 
-def _audited_columns(
-    run: Path, model: AutoLabeler, answers: Mapping[int, str], record: dict[str, Any]
-) -> pd.DataFrame:
-    """Return our columns for all rows anew, since an earlier audit's answers may be among them."""
-    answers = {row: name for row, name in answers.items() if name}
-    prediction, rows, settings = model.transduction_details(), list(answers), record["settings"]
-    codes = pd.Index(model.classes_.astype(str)).get_indexer(pd.Index(answers.values()))
-    proba = prediction.proba.copy()
-    proba[rows] = codes[:, None] == np.arange(proba.shape[1])
-    columns = outputs.prediction_columns(
-        model.classes_,
-        replace(prediction, proba=proba),
-        settings["min_confidence"],
-        settings["runners_up"],
-    )
-    columns.loc[model.labeled_indices_, predictions.STATUS] = "given"
-    columns.loc[rows, predictions.LABEL] = list(answers.values())  # which may be no class
-    columns.loc[rows, [predictions.CONFIDENCE, predictions.STATUS]] = "1", "audited"
-    if "data_set" in record:  # its test rows follow, and stay as they are
-        tests = [frame[frame.index >= len(columns)] for frame in outputs.prediction_frames(run)]
-        columns = pd.concat([columns, *(frame[columns.columns] for frame in tests)])
-    return columns
-
-
 def _write(
-    run: Path, model: AutoLabeler, columns: pd.DataFrame, record: Any, callbacks: Callbacks
+    run: Path, model: AutoLabeler, labels: outputs.FittedLabels, record: Any, callbacks: Callbacks
 ) -> None:
-    copies = [name for name in _UPDATERS if (run / name).exists()]
+    """Write our columns for all rows anew, since an earlier audit's answers may be among them."""
     with run_folder.staging(run, record) as folder:
-        frames = (
-            predictions.side_by_side(
-                frame.drop(columns=columns.columns, errors="ignore"), columns.loc[frame.index]
-            )
-            for frame in outputs.prediction_frames(run)
-        )
-        predictions.write_csv(folder / run_folder.PREDICTIONS, frames)
+        if run_folder.has_parts(run):
+            with callbacks.progress("Writing") as progress:
+                record["rows"] = rewrite_parts(run, folder, labels, progress)
+        else:
+            record["rows"] = _rewrite_files(run, folder, labels.columns())
         model.save(folder / run_folder.MODEL)
         if (run / run_folder.REPORT).exists():
             html = (run / run_folder.REPORT).read_text(encoding="utf-8", errors="replace")
             html = page.with_audit(html, model)
             (folder / run_folder.REPORT).write_text(html, encoding="utf-8")
-        for name in copies:
-            shutil.copyfile(run / name, folder / name)
-            if run_folder.is_as_written(run / name):
-                _UPDATERS[name](folder / name, columns)
         for message in run_folder.keep_edits(run):
             callbacks.note(f"{message}, without the audit's results")
+
+
+def _rewrite_files(run: Path, folder: Path, columns: pd.DataFrame) -> dict[Any, int]:
+    """Write the predictions and their copies, and count the rows of each status."""
+    if "data_set" in run_folder.read_record(run):  # its test rows follow, and stay as they are
+        tests = pd.concat(
+            frame[frame.index >= len(columns)] for frame in outputs.prediction_frames(run)
+        )
+        tests[predictions.CERTIFIED] = "false"
+        columns = pd.concat([columns, tests[columns.columns]])
+    frames = (
+        predictions.side_by_side(
+            frame.drop(columns=columns.columns, errors="ignore"), columns.loc[frame.index]
+        )
+        for frame in outputs.prediction_frames(run)
+    )
+    predictions.write_csv(folder / run_folder.PREDICTIONS, frames)
+    for name in (name for name in _UPDATERS if (run / name).exists()):
+        shutil.copyfile(run / name, folder / name)
+        if run_folder.is_as_written(run / name):
+            _UPDATERS[name](folder / name, columns)
+    return outputs.count_statuses(columns)

@@ -1,7 +1,7 @@
 """Reads what DATA stands for, the user's own files or a public data set, and encodes it."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from dagefast import datasets
 from dagefast.base import SemiSupervisedClassifier
+from dagefast.cluster import Tasks
 from dagefast.core.labels import Labels
 from dagefast.encode import LEARNED_KINDS
 from dagefast.encode.cells import as_text
@@ -24,6 +25,7 @@ from dagefast.io.keys import ROW, RowKeys, find_column
 from dagefast.io.options import ReadOptions
 from dagefast.io.reading import image_folders, read_input
 from dagefast.io.table import InputData, Source
+from dagefast.jobs import parts
 from dagefast.jobs.callbacks import Callbacks
 from dagefast.jobs.config import TrainConfig
 from dagefast.utils.validation import adding_notes, listed
@@ -43,6 +45,7 @@ class TrainingInput:
     public: datasets.Dataset | None = None
     graph: Any = None
     groups: Any = None
+    gathered: parts.Gathered | None = None  # where `data` is only a sample of a table in parts
 
 
 def read_training_input(config: TrainConfig, *, allow_no_labels: bool = False) -> TrainingInput:
@@ -64,7 +67,21 @@ def read_training_input(config: TrainConfig, *, allow_no_labels: bool = False) -
             raise InputError("; ".join([problem, *data.notes]))
         data.notes.append("the nodes have no features, so their edges serve as those")
         data.x = (graph + graph.T + sp.eye_array(graph.shape[0])).sign().tocsr()
-    groups = None
+    return _of_own_data(config, source, data, graph)
+
+
+def gather_training_input(
+    config: TrainConfig, model: Any, tasks: Tasks, callbacks: Callbacks
+) -> TrainingInput | None:
+    """Read a sample of a table that is to be read in parts, or return None for any other data."""
+    if (opened := parts.open_if_parted(config)) is None:
+        return None
+    data, gathered = parts.gather(model, opened, config, tasks, callbacks)
+    return replace(_of_own_data(config, opened[0], data, None), gathered=gathered)
+
+
+def _of_own_data(config: TrainConfig, source: Source, data: InputData, graph: Any) -> TrainingInput:
+    path, groups = Path(config.data), None
     if config.read.group:
         groups = as_text(data.table.iloc[:, find_column(data.table, config.read.group)]).str.strip()
     origin = {

@@ -5,9 +5,10 @@ docs/reference/run-json.md explains each key, and a test holds that page to what
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,12 +17,15 @@ import pyarrow as pa
 from dagefast.base import DiagnosticsDescription, SemiSupervisedClassifier
 from dagefast.diagnostics.calibration import Prediction
 from dagefast.diagnostics.certificate import Certificate
+from dagefast.encode.cells import with_text
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
 from dagefast.io.formats import open_table
+from dagefast.io.formats.folders import PartedTable
 from dagefast.io.keys import ROW
 from dagefast.io.options import FileOptions
 from dagefast.io.predictions import (
+    CERTIFIED,
     CONFIDENCE,
     LABEL,
     POSITIVE,
@@ -68,15 +72,72 @@ def prediction_columns(
     return pd.DataFrame(columns)
 
 
+def count_statuses(columns: pd.DataFrame) -> dict[str, int]:
+    """Return the number of rows with each status, the commonest first."""
+    return {str(status): count for status, count in columns[STATUS].value_counts().items()}
+
+
+@dataclass(frozen=True)
+class FittedLabels:
+    """What a run says of some of its own rows."""
+
+    classes: np.ndarray
+    prediction: Prediction
+    is_given: np.ndarray
+    min_confidence: float
+    runners_up: int
+    answers: Mapping[int, str] = field(default_factory=dict)  # of an audit; they may be no class
+    is_certified: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, model: SemiSupervisedClassifier, min_confidence: float, runners_up: int) -> Self:
+        """Take all rows of a fit."""
+        is_given = np.zeros(len(model.transduction_), bool)
+        is_given[model.labeled_indices_] = True
+        return cls(
+            model.classes_, model.transduction_details(), is_given, min_confidence, runners_up
+        )
+
+    def take(self, span: slice) -> Self:
+        """Return consecutive rows, numbered from 0."""
+        rows = range(len(self.is_given))[span]
+        return replace(
+            self,
+            prediction=self.prediction.take(span),
+            is_given=self.is_given[span],
+            answers={row - rows.start: name for row, name in self.answers.items() if row in rows},
+            is_certified=None if self.is_certified is None else self.is_certified[span],
+        )
+
+    def columns(self) -> pd.DataFrame:
+        """Return our columns."""
+        prediction, rows, names = self.prediction, list(self.answers), list(self.answers.values())
+        if rows:
+            codes = pd.Index(self.classes.astype(str)).get_indexer(pd.Index(names))
+            prediction = replace(prediction, proba=prediction.proba.copy())
+            prediction.proba[rows] = codes[:, None] == np.arange(len(self.classes))
+        columns = prediction_columns(self.classes, prediction, self.min_confidence, self.runners_up)
+        columns.loc[self.is_given, STATUS] = "given"
+        if rows:
+            columns.loc[rows, LABEL] = names
+            columns.loc[rows, [CONFIDENCE, STATUS]] = "1", "audited"
+        if self.is_certified is not None:
+            columns[CERTIFIED] = np.where(self.is_certified, "true", "false")
+        return columns
+
+
 def prediction_frames(run: Path) -> Iterator[pd.DataFrame]:
     """Yield the cells of a run's predictions, a batch of rows at a time."""
+    if (parts := run_folder.predictions_in(run)).is_dir():
+        return PartedTable(parts, sorted(parts.iterdir()), FileOptions(), ()).frames()
     options = FileOptions(delimiter=",", encoding="utf-8", header_line=1)
     return open_table(run / run_folder.PREDICTIONS, options).frames()
 
 
 def predictions_of(run: Path, rows: np.ndarray) -> pd.DataFrame:
     """Return the cells of some rows of a run's predictions, in the order of `rows`."""
-    return pd.concat([frame[frame.index.isin(rows)] for frame in prediction_frames(run)]).loc[rows]
+    found = [frame[frame.index.isin(rows)] for frame in prediction_frames(run)]
+    return with_text(pd.concat(found).loc[rows])
 
 
 def with_row_numbers(rows: np.ndarray, cells: pd.DataFrame) -> pd.DataFrame:
@@ -167,4 +228,6 @@ def _as_records(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def _as_text(proba: np.ndarray) -> "pd.Index[str]":
-    return pd.Index(pd.arrays.ArrowStringArray(pa.array(proba.round(_DECIMALS)).cast(pa.string())))
+    return pd.Index(
+        pd.arrays.ArrowStringArray(pa.array(proba.astype(float).round(_DECIMALS)).cast(pa.string()))
+    )

@@ -44,7 +44,7 @@ def suggest(
 
 def _from_run(run: Path, n: int, callbacks: Callbacks) -> tuple[np.ndarray, pd.DataFrame]:
     rows = load_with_rows(run).suggest(n)
-    path = run / run_folder.PREDICTIONS
+    path = run_folder.predictions_in(run)
     if not run_folder.is_as_written(path):  # its rows may have been sorted
         callbacks.note(f"{path} is missing or has been edited, so only the rows' numbers are shown")
         return rows, pd.DataFrame({DEFAULT_LABEL: ""}, index=rows)

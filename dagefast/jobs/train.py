@@ -5,7 +5,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,23 @@ import pandas as pd
 from sklearn.utils.validation import has_fit_parameter
 
 from dagefast.base import DiagnosticsDescription, SemiSupervisedClassifier
-from dagefast.core.context import dask_client
+from dagefast.cluster import RemoteRows, tasks_on
 from dagefast.dage.checkpoint import is_checkpoint
+from dagefast.datasets import Dataset
 from dagefast.encode.encoder import Encoded
 from dagefast.environment import info
 from dagefast.io import predictions, run_folder
+from dagefast.io.keys import RowKeys
+from dagefast.jobs import parts
 from dagefast.jobs.callbacks import SILENT, Callbacks
 from dagefast.jobs.config import TrainConfig, make_estimator
-from dagefast.jobs.inputs import TrainingInput, encode_input, read_training_input
-from dagefast.jobs.outputs import prediction_columns, record_of_fit
+from dagefast.jobs.inputs import (
+    TrainingInput,
+    encode_input,
+    gather_training_input,
+    read_training_input,
+)
+from dagefast.jobs.outputs import FittedLabels, count_statuses, prediction_columns, record_of_fit
 from dagefast.report import page
 from dagefast.utils import launched_ranks
 from dagefast.utils.validation import adding_notes, listed, require_real
@@ -51,13 +59,15 @@ def train(
     """
     start = time.perf_counter()
     is_writer = launched_ranks()[0] == 0
-    with _recording_warnings() as warned:
-        model = make_estimator(config)
+    model = make_estimator(config)
+    # An address that fails does so now, and not after minutes of reading.
+    with _recording_warnings() as warned, tasks_on(config.scheduler, model.n_jobs) as tasks:
         results = [config.out / name for name in run_folder.RESULTS]
         run_folder.refuse_to_overwrite(results, config.input_paths)
-        with dask_client(config.scheduler):
-            pass  # an address that fails does so now, and not after minutes of reading
+        inputs = inputs or gather_training_input(config, model, tasks, callbacks)
         inputs = inputs or read_training_input(config)
+        if inputs.gathered or run_folder.has_parts(config.out):
+            run_folder.refuse_to_replace_parts(config.out, config.input_paths)
         data = inputs.data
         with adding_notes(data.notes):
             if inputs.public and config.positive and config.positive.isdecimal():
@@ -67,35 +77,32 @@ def train(
 
         with run_folder.locked(config.out) if is_writer else nullcontext():
             encoded = encode_input(model, data, labels, callbacks)
+            if inputs.gathered:
+                encoded = replace(encoded, fitted_rows=inputs.gathered.held)
             if is_writer:
                 _check_checkpoint(model, config.resume, callbacks)
             fit(model, encoded, inputs, config, callbacks, time.perf_counter() - start)
             if not is_writer:
                 return None
-            findings = _list_findings(model.describe().diagnostics, data.keys.ids)
+            findings = _list_findings(model.describe().diagnostics, data.keys)
             for message in findings:
                 callbacks.note(message)
 
-            columns, test_errors = _label_rows(model, inputs, config)
             record = {
                 **_record_of_setup(model, encoded, inputs, config),
-                "rows": columns[predictions.STATUS].value_counts().to_dict(),
                 "notes": [*data.notes, *findings],
                 "warnings": warned,
                 **record_of_fit(model),
             }
-            if test_errors:
-                record["test_error_percent"] = test_errors
-
             with run_folder.staging(config.out, record) as folder:
                 title, notes = Path(config.data).resolve().name, [*warned, *findings, *data.notes]
-                _write_predictions(folder, inputs, columns)
+                record |= _write_predictions(folder, model, inputs, config, callbacks)
                 model.save(folder / run_folder.MODEL)
                 html = page.render(
                     model, encoded, data.x, data.shown_cells, title, notes, data.keys.ids
                 )
                 (folder / run_folder.REPORT).write_text(html, encoding="utf-8", errors="replace")
-                for message in run_folder.keep_edits(config.out):
+                for message in run_folder.keep_edits(config.out, inputs.gathered is not None):
                     callbacks.note(message)
                 record["seconds"] = round(time.perf_counter() - start, 3)
     return TrainResult(model, record)
@@ -121,7 +128,12 @@ def fit(
     offered = {"groups": inputs.groups, "graph": inputs.graph, "scheduler": config.scheduler}
     arguments = {name: value for name, value in offered.items() if has_fit_parameter(model, name)}
     with callbacks.progress("Training" if config.method == "dage" else "Learning") as progress:
-        model.fit(encoded, inputs.data.labels, progress=progress, **arguments)
+        if gathered := inputs.gathered:
+            labels = gathered.labels(model.encode_labels(inputs.data.labels, len(encoded)))
+            others = RemoteRows(gathered.partitions, gathered.held, labels, encoded.encoder)
+            model.fit_gathered(encoded, others, inputs.groups, progress)
+        else:
+            model.fit(encoded, inputs.data.labels, progress=progress, **arguments)
     model.set_params(time_limit=limit)  # the user's own, for the model file and run.json
     training = model.describe().training
     if training and (comparison := training.comparison):
@@ -155,9 +167,7 @@ def _recording_warnings() -> Iterator[list[str]]:
         yield messages
 
 
-def _list_findings(
-    diagnostics: DiagnosticsDescription | None, ids: "pd.Series[str] | None"
-) -> list[str]:
+def _list_findings(diagnostics: DiagnosticsDescription | None, keys: RowKeys) -> list[str]:
     """Describe the target leakage, label issues and unfamiliar clusters that were found."""
     if diagnostics is None:
         return []
@@ -170,48 +180,62 @@ def _list_findings(
         )
     if len(rows := diagnostics.label_issues):
         findings.append(
-            f"{len(rows):,} given labels look wrong, and are kept: rows {_list_rows(rows, ids)}"
+            f"{len(rows):,} given labels look wrong, and are kept: rows {_list_rows(rows, keys)}"
         )
     findings += [
         f"{len(rows):,} rows lie together and are unlike any labeled class: "
-        f"rows {_list_rows(rows, ids)}"
+        f"rows {_list_rows(rows, keys)}"
         for rows in diagnostics.unfamiliar_clusters[:_MAX_NOTED_CLUSTERS]
     ]
     return findings
 
 
-def _list_rows(rows: np.ndarray, ids: "pd.Series[str] | None") -> str:
-    return listed(rows if ids is None else ids.iloc[rows], _MAX_NOTED_ROWS, quoted=False)
+def _list_rows(rows: np.ndarray, keys: RowKeys) -> str:
+    names = rows if keys.ids is None else keys.ids.iloc[keys.places(rows)]
+    return listed(names, _MAX_NOTED_ROWS, quoted=False)
 
 
-def _label_rows(
-    model: SemiSupervisedClassifier, inputs: TrainingInput, config: TrainConfig
-) -> tuple[pd.DataFrame, dict[str, float]]:
-    """Return our columns for all rows, and the errors on a public data set's test rows."""
-    parts = [model.transduction_details()]
-    test_errors = {}
+def _write_predictions(
+    folder: Path,
+    model: SemiSupervisedClassifier,
+    inputs: TrainingInput,
+    config: TrainConfig,
+    callbacks: Callbacks,
+) -> dict[str, Any]:
+    """Write all rows with our columns, and return what run.json says of them."""
+    labels = FittedLabels.of(model, config.min_confidence, config.runners_up)
+    if gathered := inputs.gathered:
+        partitions, added = gathered.partitions, parts.added_labels(inputs.data, gathered.held)
+        with callbacks.progress("Writing") as progress:
+            counts = parts.write_parts(
+                folder / run_folder.PARTS, partitions, labels, added, progress
+            )
+        tasks = {"parts": len(partitions.parts), "seconds": round(partitions.tasks.seconds, 3)}
+        return {"rows": counts, "tasks": tasks}
+    columns, record = labels.columns(), {}
     if public := inputs.public:
-        x = public.x[public.n_train :]
-        truth = public.truth[public.n_train :]
-        parts.append(model.predict_details(x))
-        for name, arguments in model.describe().predictors.items():
-            labels = model.predict(x, **arguments) if arguments else model.classes_[parts[-1].codes]
-            is_wrong = labels != truth
-            test_errors[name] = round(100 * float(np.mean(is_wrong)), 2)
-    frames = [
-        prediction_columns(model.classes_, part, config.min_confidence, config.runners_up)
-        for part in parts
-    ]
-    columns = pd.concat(frames, ignore_index=True)
-    columns.loc[np.isin(columns.index, model.labeled_indices_), predictions.STATUS] = "given"
-    return columns, test_errors
-
-
-def _write_predictions(folder: Path, inputs: TrainingInput, columns: pd.DataFrame) -> None:
+        tested, record["test_error_percent"] = _label_test_rows(model, public, config)
+        columns = pd.concat([columns, tested], ignore_index=True)
     frame = predictions.side_by_side(inputs.data.cells, columns)
     predictions.write_csv(folder / run_folder.PREDICTIONS, [frame])
     if inputs.source:
         inputs.source.write_copy(folder, frame, inputs.data.source_columns)
+    return {"rows": count_statuses(columns), **record}
+
+
+def _label_test_rows(
+    model: SemiSupervisedClassifier, public: Dataset, config: TrainConfig
+) -> tuple[pd.DataFrame, dict[str, float]]:
+    """Return our columns for a public data set's test rows, and each predictor's error on them."""
+    x, truth, errors = public.x[public.n_train :], public.truth[public.n_train :], {}
+    prediction = model.predict_details(x)
+    for name, arguments in model.describe().predictors.items():
+        labels = model.predict(x, **arguments) if arguments else model.classes_[prediction.codes]
+        errors[name] = round(100 * float(np.mean(labels != truth)), 2)
+    columns = prediction_columns(
+        model.classes_, prediction, config.min_confidence, config.runners_up
+    )
+    return columns, errors
 
 
 def _record_of_setup(

@@ -1,6 +1,5 @@
 """The stacked ensemble: a weighted sum of its members' logits, and each new row's novelty."""
 
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -15,13 +14,13 @@ from dagefast.diagnostics.novelty import NoveltyDetector
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import as_matrix
 from dagefast.exceptions import InputError
-from dagefast.matrix import Matrix
 from dagefast.model.predictors import (
-    AllRowsView,
     Batch,
     BatchPredictor,
+    StandIn,
+    StandInPredictor,
+    StandInRows,
     ViewPredictor,
-    rows_in_view,
 )
 from dagefast.model.views import GraphView, NodeViews, QueryViews
 from dagefast.ops.devices import kernel_threads
@@ -35,9 +34,9 @@ NOVELTY_VIEWS: tuple[GraphView, ...] = ("shaped", "whitened")
 _PROBABILITY_FLOOR = 0.2  # of 1 / c, so that no single member can veto a class
 _BLOCK_ROWS = 8192
 _BLOCK_PROBABILITIES = 2**18
+_BLOCK_VALUES = 2**20  # of a network's inputs
 # Narrow rows take larger blocks on a GPU, where each block costs hundreds of launches.
 _BLOCK_VALUES_ON_GPU = 2**22
-_PROBES = 256  # rows that show which views can share a search
 
 
 def centred_logits(proba: Tensor, factors: Tensor) -> Tensor:
@@ -45,6 +44,12 @@ def centred_logits(proba: Tensor, factors: Tensor) -> Tensor:
     balanced = normalize_classes_((proba + 1e-20).mul_(factors))
     logits = balanced.add_(_PROBABILITY_FLOOR / proba.shape[-2]).log_()
     return logits.sub_(logits.mean(-2, keepdim=True))
+
+
+def proba_of_logits(logits: Tensor) -> Tensor:
+    """Undo `centred_logits` for (n, c). A weighted mean of such logits stays above the floor."""
+    proba = (1 + _PROBABILITY_FLOOR) * logits.softmax(1) - _PROBABILITY_FLOOR / logits.shape[1]
+    return proba.clamp_(min=0)
 
 
 @stored
@@ -75,6 +80,7 @@ class Ensemble:
     views: NodeViews
     members: list[Member]
     novelty_detector: NoveltyDetector
+    stand_in: StandIn | None = None  # with one, new rows are not linked to the nodes
 
     @property
     def fractions(self) -> dict[str, float]:
@@ -92,7 +98,7 @@ class Ensemble:
         """Predict new rows, which `edges` from `check_graph` may link among themselves."""
         if edges is not None and not any(p.takes_edges for p in self.predictors(BatchPredictor)):
             raise InputError("this model takes no edges: it was fitted without any")
-        prediction, _ = self._predict_blocks(as_matrix(data.x), torch.float64)
+        prediction = self.predict_rows(as_matrix(data.x), torch.float64)
         batch, logits = Batch(data, edges, self.views), prediction.logits
         for member in self.members:
             if isinstance(member.predictor, BatchPredictor):
@@ -101,16 +107,36 @@ class Ensemble:
                 logits.add_(own.T, alpha=member.weight)
         return prediction
 
-    def extend(self, x: Any, view: AllRowsView, progress: Progress) -> tuple[RawPrediction, Matrix]:
-        """Predict the rows of which the nodes are a sample, and return them in `view` too.
+    def predict_rows(
+        self, x: Any, dtype: torch.dtype, progress: Progress = no_progress
+    ) -> RawPrediction:
+        """Add up the members that take each row on its own, by blocks, so `x` is never copied."""
+        n, (_, factors, _) = x.shape[0], self._of_views
+        c, device = factors.shape[1], factors.device
+        logits = torch.empty(n, c, device=device, dtype=dtype)
+        out = RawPrediction(logits, logits.new_ones(n, dtype=torch.bool), logits.new_empty(n))
+        step = min(_BLOCK_ROWS, max(_BLOCK_PROBABILITIES // c, 1))
+        if self.stand_in and not sp.issparse(x):
+            step = min(step, max(_BLOCK_VALUES // x.shape[1], 64))
+        if device.type == "cuda":
+            step = max(step, _BLOCK_VALUES_ON_GPU // max(x.shape[1], c, 64))
+        spans = [slice(start, start + step) for start in range(0, n, step)]
 
-        They are many, so this takes float32 and shares a search. `predict` does neither, so that a
-        row's result does not depend on the rows beside it.
-        """
-        ranked = self.views.views_to_rank(x[:: -(-x.shape[0] // _PROBES)])
-        prediction, rows = self._predict_blocks(x, torch.float32, ranked, view, progress)
-        assert rows is not None
-        return prediction, rows
+        def predict_block(span: slice) -> None:
+            rows: QueryViews | StandInRows
+            if self.stand_in:
+                rows = self.stand_in(x[span])
+                out.novelty[span] = rows.novelty
+            else:
+                rows = self.views.query(x[span], dtype)
+                out.reached[span] = self.views.learned.reaches(rows.edges["learned"])
+                out.novelty[span] = self._novelty(rows)
+            out.logits[span] = self._logits(rows, dtype)
+
+        context = FitContext(kernel_threads(), progress=progress)
+        with thread_pool(context, device, report=True) as parallel_map:
+            list(parallel_map(predict_block, spans))
+        return out
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -118,16 +144,20 @@ class Ensemble:
     @cached_property
     def _of_views(self) -> tuple[list[ViewPredictor], Tensor, Tensor]:
         """The predictors that take views, with their class factors and weights to apply at once."""
-        predictors, factors, weights = [], [], []
+        predictors: list[ViewPredictor] = []
+        weights: list[float] = []
+        factors = []
         for member in self.members:
-            if member.predictor is not None and not isinstance(member.predictor, BatchPredictor):
+            if isinstance(member.predictor, StandInPredictor) and predictors:  # they come first
+                weights[0] += member.weight
+            elif member.predictor is not None and not isinstance(member.predictor, BatchPredictor):
                 predictors.append(member.predictor)
                 factors.append(member.class_factors.double())
                 weights.append(member.weight)
         stacked = torch.stack(factors)[..., None]
         return predictors, stacked, stacked.new_tensor(weights)[:, None, None]
 
-    def _logits(self, rows: QueryViews, dtype: torch.dtype) -> Tensor:
+    def _logits(self, rows: QueryViews | StandInRows, dtype: torch.dtype) -> Tensor:
         predictors, factors, weights = self._of_views
         proba = torch.stack([predictor(rows).T.to(dtype) for predictor in predictors])
         return centred_logits(proba, factors.to(dtype)).mul_(weights.to(dtype)).sum(0).T
@@ -138,39 +168,3 @@ class Ensemble:
         around = self.views.index("plain").radii[edges.neighbours]
         outlying = detector.outliers.score(rows.features["narrow"], edges.radii, around)
         return novelty.maximum(outlying)
-
-    def _predict_blocks(
-        self,
-        x: Any,
-        dtype: torch.dtype,
-        ranked: Collection[GraphView] = (),
-        view: AllRowsView | None = None,
-        progress: Progress = no_progress,
-    ) -> tuple[RawPrediction, Matrix | None]:
-        """Predict each row on its own, block by block, so that `x` is never copied whole.
-
-        If a `view` is given, all rows in that view are returned too.
-        """
-        n, c, device = x.shape[0], self.views.learned.proba.shape[1], self.views.device
-        logits = torch.empty(n, c, device=device, dtype=dtype)
-        out = RawPrediction(logits, logits.new_empty(n, dtype=torch.bool), logits.new_empty(n))
-        step = min(_BLOCK_ROWS, max(_BLOCK_PROBABILITIES // c, 1))
-        if device.type == "cuda":
-            step = max(step, _BLOCK_VALUES_ON_GPU // max(x.shape[1], c, 64))
-        spans = [slice(start, start + step) for start in range(0, n, step)]
-
-        def predict_block(span: slice) -> Matrix | None:
-            rows = self.views.query(x[span], dtype, ranked)
-            out.logits[span] = self._logits(rows, dtype)
-            out.reached[span] = self.views.learned.reaches(rows.edges["learned"])
-            out.novelty[span] = self._novelty(rows)
-            return rows_in_view(rows, view) if view else None
-
-        def blocks_in_view() -> Iterator[Matrix]:
-            with thread_pool(FitContext(kernel_threads()), device) as parallel_map:
-                for span, block in zip(spans, parallel_map(predict_block, spans), strict=True):
-                    progress(min(span.stop, n), n)
-                    if block is not None:
-                        yield block
-
-        return out, Matrix.stack(blocks_in_view(), n)

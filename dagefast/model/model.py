@@ -1,7 +1,7 @@
 """The model of one fit: the ensemble, its calibration, and what the diagnostics have found."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -22,6 +22,7 @@ from dagefast.graph.adjacency import check_graph
 from dagefast.graph.classifier import shrink_to_uniform
 from dagefast.matrix import Matrix
 from dagefast.model.ensemble import Ensemble, RawPrediction
+from dagefast.model.predictors import BatchPredictor
 from dagefast.store.schema import stored
 
 T = TypeVar("T")
@@ -116,6 +117,30 @@ class Model:
         self.guess(prediction, self.evidence.rows_without(data, edges))
         return prediction
 
+    def for_new_rows(self) -> "Model":
+        """Return the same with only what `predict` needs, to be sent to a task."""
+        nothing: Any = None
+        findings = "held_out", "novelty", "comparison", "label_issues", "leaking_columns", "needs"
+        ensemble = self.ensemble
+        if ensemble.stand_in and not ensemble.predictors(BatchPredictor):
+            ensemble = replace(ensemble, views=nothing, novelty_detector=nothing)
+        evidence = replace(self.evidence, lacking=self.evidence.lacking[:0])
+        unused = dict.fromkeys(("inputs", *findings), nothing)
+        return replace(self, ensemble=ensemble, evidence=evidence, **unused)
+
+    def of_all_rows(self, held: np.ndarray, novelty: np.ndarray) -> "Model":
+        """Return the model of a fit on the rows `held`, with the numbers of all rows."""
+        unreadable = held[self.inputs.unreadable_rows].tolist()
+        return replace(
+            self,
+            inputs=replace(self.inputs, groups=None, unreadable_rows=unreadable),
+            evidence=replace(self.evidence, lacking=held[self.evidence.lacking]),
+            held_out=replace(self.held_out, rows=held[self.held_out.rows]),
+            novelty=novelty,
+            label_issues=held[self.label_issues],
+            needs=replace(self.needs, sample_rows=held[self.needs.sample_rows]),
+        )
+
     def calibrate(self, raw: RawPrediction) -> Prediction:
         """Return calibrated probabilities, and the rows not to trust."""
         # A threshold below 1 / c would give every doubtful row to the positive class, so with one,
@@ -127,7 +152,9 @@ class Model:
         if rates is None:
             proba[unreached] = shrink_to_uniform(self.calibration(raw.logits[unreached]))
         flags = unreached.cpu().numpy(), is_novel(raw.novelty).cpu().numpy()
-        return Prediction(proba.cpu().numpy(), *flags, self.decision, rates)
+        return Prediction(
+            proba.cpu().numpy(), *flags, self.decision, rates, raw.novelty.cpu().numpy()
+        )
 
     def guess(self, prediction: Prediction, rows: np.ndarray) -> None:
         """Give rows without evidence the commonest class, at nearly equal probabilities."""

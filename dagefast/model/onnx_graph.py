@@ -1,4 +1,4 @@
-"""A student as an ONNX graph, with the encoding of its columns. It follows `student.py`.
+"""A student as an ONNX graph, with the encoding of its columns. It follows `student`.
 
 The inputs and outputs follow skl2onnx's habits. Only standard operators are used. Between
 them, matrices are (features, rows): ONNX Runtime has a fixed cost for each run of a last axis.
@@ -24,7 +24,8 @@ from dagefast.encode.cells import TRUTH_VALUES, normalize_text, value_of
 from dagefast.encode.columns import Column
 from dagefast.encode.encoder import Encoder
 from dagefast.exceptions import DagefastWarning, InputError
-from dagefast.model.student import MAX_SCALED, StudentInputs, StudentModel
+from dagefast.model.inputs import MAX_SCALED, StudentInputs
+from dagefast.model.student import StudentModel
 from dagefast.utils.validation import listed
 from dagefast.version import __version__
 

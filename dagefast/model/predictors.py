@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from dagefast.diagnostics.novelty import NOVELTY_THRESHOLD
 from dagefast.encode.encoder import Encoded
 from dagefast.encode.inputs import as_matrix
 from dagefast.encode.standardize import MIN_FEATURES_TO_NORMALIZE, Standardizer
@@ -23,12 +24,12 @@ from dagefast.exceptions import InputError
 from dagefast.graph.adjacency import SelfLoopGraph
 from dagefast.graph.knn_graph import NeighbourIndex
 from dagefast.matrix import Matrix
+from dagefast.model.inputs import StudentInputs
 from dagefast.model.views import FeatureView, GraphView, NodeViews, QueryViews
 from dagefast.ops.kernels.laplacian_kernel import laplacian_kernel
+from dagefast.ops.kernels.mlp import mlp_logits
 from dagefast.ops.kernels.tree_leaves import mean_over_leaves, tree_leaves
 from dagefast.store.schema import pickled, stored
-
-AllRowsView = Literal["narrow", "shaped", "whitened"]
 
 MAX_TREE_DEPTH = 20
 # A walk over a given graph restarts with probability 0.1 (Gasteiger et al., 2019).
@@ -42,9 +43,9 @@ _USER_BLOCK = 2**24  # values that a user's classifier is given at once
 
 
 class ViewPredictor(Protocol):
-    """Predicts each row on its own, from its views."""
+    """Predicts each row on its own: from its `QueryViews`, or from `StandInRows`."""
 
-    def __call__(self, rows: QueryViews) -> Tensor: ...
+    def __call__(self, rows: Any) -> Tensor: ...
 
 
 @stored
@@ -62,20 +63,16 @@ class KNNPredictor:
 @stored
 @dataclass(frozen=True)
 class AllRowsPredictor:
-    """The same on a graph of all training rows, where the nodes are only a sample of them."""
+    """The same on a graph of all training rows. Only files before format version 8 have one."""
 
-    view: AllRowsView
+    view: Literal["narrow", "shaped", "whitened"]
     index: NeighbourIndex
     proba: Tensor  # (distinct rows, c)
 
     def __call__(self, rows: QueryViews) -> Tensor:
-        return self.index.query(rows_in_view(rows, self.view)).mean(self.proba)
-
-
-def rows_in_view(rows: QueryViews, view: AllRowsView) -> Matrix:
-    """Return the rows as the graph of all rows measures them."""
-    narrow = rows.features["narrow"]
-    return Matrix(narrow.float(), narrow.shape[1]) if view == "narrow" else rows.rows[view]
+        narrow = rows.features["narrow"].float()
+        own = Matrix(narrow, narrow.shape[1]) if self.view == "narrow" else rows.rows[self.view]
+        return self.index.query(own).mean(self.proba)
 
 
 @stored
@@ -184,6 +181,87 @@ class ForestPredictor:
 def dense_columns(rows: Matrix, columns: Tensor | None) -> Tensor:
     """Return dense rows as they are, and of sparse rows the `columns`."""
     return rows.values if columns is None else rows.columns(columns)
+
+
+# After a fit on a sample, networks stand in for the searches of the nodes and of all rows.
+
+_NOVELTY_LOGIT = 2.5  # for each unit of novelty, so that the scores of -1 to 2 stay apart
+
+
+class StandInRows(NamedTuple):
+    """A block of new rows, after the `StandIn`."""
+
+    inputs: Matrix
+    proba: Tensor  # (rows, c)
+    novelty: Tensor  # (rows,)
+
+
+@stored
+@dataclass(frozen=True)
+class StandIn:
+    """A network in place of all members that the sample's nodes have, and of their novelty.
+
+    Its last output is the novelty, as the log-odds of one more class.
+    """
+
+    inputs: StudentInputs
+    layers: list[Tensor]
+    usual_length: float  # of the inputs, squared; from 1.3 times that on, a row is novel
+
+    def __call__(self, x: Any) -> StandInRows:
+        inputs, lengths = self.inputs(x)
+        inputs = inputs.to(self.layers[0].device)
+        logits = mlp_logits(inputs.parts, self.layers).T.double()
+        total = logits[:-1].logsumexp(0)
+        novelty = NOVELTY_THRESHOLD + (logits[-1] - total) / _NOVELTY_LOGIT
+        by_length = torch.from_numpy(lengths / (1.3 * self.usual_length)).to(novelty)
+        novelty = novelty.maximum((NOVELTY_THRESHOLD + 2 * by_length.log()).clamp(max=10))
+        return StandInRows(inputs, (logits[:-1] - total).exp().T, novelty)
+
+    @staticmethod
+    def targets(proba: Tensor, novelty: Tensor) -> Tensor:
+        """Return what the network must learn to give, (rows, c + 1)."""
+        last = (_NOVELTY_LOGIT * (novelty.clamp(-1, 2) - NOVELTY_THRESHOLD)).sigmoid()[:, None]
+        return torch.cat([proba * (1 - last), last], 1).float()
+
+
+@stored
+@dataclass(frozen=True)
+class StandInPredictor:
+    """The predictor of each member that the `StandIn` has replaced."""
+
+    def __call__(self, rows: StandInRows) -> Tensor:
+        return rows.proba
+
+
+@stored
+@dataclass(frozen=True)
+class GraphProjection:
+    """From a network's inputs to the few columns in which the graph of all rows is built."""
+
+    layer: Tensor  # (inputs + 1, columns), as `mlp_logits` takes it
+    unit_length: bool
+
+    def __call__(self, inputs: Matrix) -> Tensor:
+        z = mlp_logits(inputs.parts, [self.layer])
+        return F.normalize(z) if self.unit_length else z
+
+
+@stored
+@dataclass(frozen=True)
+class GraphStudent:
+    """A network that has learned the labels of the graph of all rows."""
+
+    projection: GraphProjection
+    layers: list[Tensor]
+    recall: float | None  # of the search that made the graph, if that was approximate
+
+    def __call__(self, rows: StandInRows) -> Tensor:
+        return self.predict_proba(self.projection(rows.inputs))
+
+    def predict_proba(self, z: Tensor) -> Tensor:
+        """Return the probabilities of projected rows."""
+        return mlp_logits([z], self.layers).T.contiguous().softmax(0).T
 
 
 @dataclass(frozen=True)

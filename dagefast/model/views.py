@@ -9,7 +9,6 @@ Which view suits the classes is not known beforehand. Their names are stored in 
     learned    the rows as PG-Learn's graph measures them
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -25,7 +24,6 @@ from dagefast.encode.standardize import (
 from dagefast.encode.statistics import PCA
 from dagefast.graph.classifier import GraphClassifier
 from dagefast.graph.knn_graph import NeighbourIndex, QueryEdges
-from dagefast.graph.neighbours import recall
 from dagefast.matrix import Matrix, PackedMatrix
 from dagefast.store.schema import stored
 
@@ -37,9 +35,6 @@ FeatureView = Literal["narrow", "whitened"]
 RANK = 128
 _GRAPH_RANK = 40
 _BLOCK_ROWS = 8192
-# Rows outside a sample share one search for so many nodes among the views in which that finds this
-# fraction of the nearest. The rest are the farthest, and weigh least.
-_CANDIDATES, _MIN_RECALL = 24, 0.8
 
 
 @stored
@@ -125,29 +120,12 @@ class NodeViews:
         in_view, features = self.transformer(rows)
         return in_view | {"learned": self.learned.transform(rows)}, features
 
-    def query(self, x: Any, dtype: torch.dtype, ranked: Collection[GraphView] = ()) -> QueryViews:
-        """Link encoded rows to the nodes in each view, and give their features in `dtype`.
-
-        The `ranked` views make no search of their own: they rank the whitened view's nearest nodes.
-        """
+    def query(self, x: Any, dtype: torch.dtype) -> QueryViews:
+        """Link encoded rows to the nodes in each view, and give their features in `dtype`."""
         in_view, features = self.transform(x)
-        candidates = self._candidates(in_view) if ranked else None
-        found = {
-            view: self.index(view).query(in_view[view], candidates if view in ranked else None)
-            for view in self._distinct_views
-        }
+        found = {view: self.index(view).query(in_view[view]) for view in self._distinct_views}
         edges = {view: found[self.transformer.canonical(view)] for view in in_view}
         return QueryViews(in_view, edges, {view: x.to(dtype) for view, x in features.items()})
-
-    def views_to_rank(self, probes: Any) -> list[GraphView]:
-        """Return the views in which ranking finds most neighbours of these encoded rows."""
-        in_view, _ = self.transform(probes)
-        candidates, views = self._candidates(in_view), []
-        for view in self._distinct_views:
-            index = self.index(view)
-            if recall(candidates, index.nearest(in_view[view], index.k).indices) >= _MIN_RECALL:
-                views.append(view)
-        return views if len(views) > 1 else []  # the whitened view alone saves nothing
 
     def to_fields(self) -> dict[str, Any]:
         """Return what a model file holds."""
@@ -175,9 +153,6 @@ class NodeViews:
     @property
     def _distinct_views(self) -> list[GraphView]:
         return [*self.indexes, "learned"]
-
-    def _candidates(self, in_view: dict[GraphView, Matrix]) -> Tensor:
-        return self.indexes["whitened"].nearest(in_view["whitened"], _CANDIDATES).indices
 
     def _with_rows(self, rows: dict[GraphView, Matrix]) -> "NodeViews":
         indexes = {

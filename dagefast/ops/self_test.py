@@ -120,6 +120,7 @@ def _learners_calls(rng: np.random.Generator, seed: int, x: Tensor, c: int) -> d
         "tree_leaves": (random(n, d), trees, depth),
         "mean_over_leaves": (leaves, 2, random(40, c)),
         "mean_within_leaves": (leaves, 41, random(3, n, c)),
+        "refine_neighbours": (x, (4 * random(d)).floor(), integers(-1, n, n, 5), seed % 2 == 1, 7),
         "laplacian_kernel": (random(c, d), x),
         "mixture_em": (z, z.T @ z / len(z) + torch.eye(d), *labels, *em),
         "stacking_weights": (gaps - gaps[:, :1], random(3, n), random(4) + 0.5, 2.0),

@@ -7,7 +7,6 @@ of workers, on where they run, or on which finishes first.
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -16,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dagefast.core.context import FitContext, thread_pool
+from dagefast.core.context import FitContext, thread_pool, wait_for
 from dagefast.core.labeled import LabeledSet, subsample, unlabeled_indices
 from dagefast.encode.standardize import Standardizer
 from dagefast.encode.statistics import FeatureStatistics
@@ -35,7 +34,6 @@ _ONE_TRIAL = replace(DEFAULT, max_steps=12, learning_rate=0.12, refresh_every=3)
 # fit.
 _RATE_FOR_COUNTS = 0.1
 
-_SECONDS_WITHOUT_WORKERS = 30
 
 # Advances the trials by some steps, and yields once for each.
 Executor = Callable[[list[Trial], int], Iterator[None]]
@@ -209,7 +207,7 @@ def _dask_executor(objective: Objective, rows: Matrix, context: FitContext) -> I
             client.submit(_advance, name, *start, steps, seconds, pure=False) for start in starts
         ]
         for trial, future in zip(trials, futures, strict=True):
-            trial.state = _result(client, future)
+            trial.state = wait_for(client, future)
             yield
 
     try:
@@ -232,19 +230,3 @@ def _advance(name: str, config: TrialConfig, state: Any, steps: int, seconds: fl
         trial.state = state
         trial.advance(steps, context.timed_out)
     return trial.state
-
-
-def _result(client: Any, future: Any) -> Any:
-    """Wait for a task. Dask repeats that of a dead worker, but would wait for ever with none."""
-    from distributed import KilledWorker
-
-    try:
-        while True:
-            with suppress(TimeoutError):
-                return future.result(timeout=2)
-            client.wait_for_workers(1, timeout=_SECONDS_WITHOUT_WORKERS)
-    except TimeoutError:
-        cause = f"has had no worker for {_SECONDS_WITHOUT_WORKERS} seconds"
-    except (CancelledError, OSError, KilledWorker) as error:
-        cause = f"failed during the search: {error}"
-    raise ConnectionError(f"the Dask cluster {cause}")

@@ -79,31 +79,38 @@ def render(
 ) -> str:
     """Return the page. Thumbnails come from `x`, and `cells` are shown beside the listed rows.
 
-    The rows are called by their `names`, or else by their numbers.
+    The rows are called by their `names`, or else by their numbers. Where all these arguments hold
+    only a sample of the fitted rows, the page shows rows from that.
     """
-    fit, prediction = model.describe(), model.transduction_details()
+    fit, n_rows = model.describe(), len(model.transduction_)
+    numbers = np.arange(n_rows)[data.fitted_rows]
+    prediction = model.transduction_details().take(data.fitted_rows)
     diagnostics, codes, confidence = fit.diagnostics, prediction.codes, prediction.confidence
+
+    def places(rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(numbers, rows[np.isin(rows, numbers)])
+
     by_confidence = np.argsort(confidence, kind="stable")
-    by_confidence = by_confidence[~np.isin(by_confidence, model.labeled_indices_)]
+    by_confidence = by_confidence[~np.isin(numbers[by_confidence], model.labeled_indices_)]
     lists = {
         "examples": _examples(by_confidence, codes),
         "uncertain": by_confidence[:_MAX_LISTED_ROWS],
-        "next": model.suggest(_MAX_LISTED_ROWS),
+        "next": places(model.suggest(_MAX_LISTED_ROWS)),
     }
     if diagnostics:
-        lists["suspects"] = diagnostics.label_issues[:_MAX_LISTED_ROWS]
+        lists["suspects"] = places(diagnostics.label_issues[:_MAX_LISTED_ROWS])
     cards = Cards(cells, x, model.encoder_)
     shown = cards.columns[:_MAX_SHOWN_COLUMNS]
 
     def names_of(rows: Any) -> list[Any]:
-        return list(rows if names is None else names.iloc[rows])
+        return list(rows if names is None else names.iloc[np.searchsorted(numbers, rows)])
 
     def describe_row(row: int) -> dict[str, Any]:
         image = cards.image(row, _THUMBNAIL_PIXELS)
         proba = np.where(np.arange(len(model.classes_)) == codes[row], -1, prediction.proba[row])
         return {
-            "row": row,
-            "name": names_of([row])[0],
+            "row": numbers[row],
+            "name": names_of(numbers[[row]])[0],
             "thumbnail": image and _data_url("image/jpeg", image),
             "cells": [(column[row], is_text) for _, is_text, column in shown],
             "label": model.classes_[codes[row]],
@@ -121,7 +128,7 @@ def render(
         figures_block=_figures_block(model),
         names_of=names_of,
         naming="numbered from 0" if names is None else f"named by their {names.name}",
-        n_rows=len(codes),
+        n_rows=n_rows,
         n_labels=len(model.labeled_indices_),
         n_classes=len(model.classes_),
         notes=notes,

@@ -221,11 +221,14 @@ def plot_map(model: SemiSupervisedClassifier, X: Any) -> Figure:
         If `X` has another number of rows than the fit had.
     """
     data = model.encode(X)
-    codes = model.transduction_details().codes
+    fitted = model.transduction_details().take(data.fitted_rows)
+    codes, numbers = fitted.codes, np.arange(len(model.transduction_))[data.fitted_rows]
     if len(data) != len(codes):
         raise InputError(f"X has {len(data)} rows, but the model was fitted on {len(codes)}")
     rng = np.random.default_rng(0)
-    given = rng.permutation(model.labeled_indices_)[: _MAX_POINTS // 10]
+    given = rng.permutation(np.flatnonzero(np.isin(numbers, model.labeled_indices_)))[
+        : _MAX_POINTS // 10
+    ]
     rows = np.union1d(given, rng.permutation(len(codes))[:_MAX_POINTS])
     with isolated_torch(kernel_threads(), torch_threads=1):
         x, y = embed_in_plane(model.latent_rows(Encoded(data.encoder, data.x[rows]))).T

@@ -29,7 +29,7 @@ def pickled(cls: C) -> C:
     set_state = getattr(cls, "__setstate__", lambda self, state: self.__dict__.update(state))
 
     def reduce_ex(self: Any, protocol: int) -> Any:
-        state = self.__getstate__() | {_VERSION_KEY: migrations.VERSION}
+        state = (self.__getstate__() or {}) | {_VERSION_KEY: migrations.VERSION}
         if type(self) is not cls:  # a user's subclass, which has a module path of its own
             return *object.__reduce_ex__(self, 2)[:2], state
         return import_module("dagefast")._unpickle, (cls.__name__,), state

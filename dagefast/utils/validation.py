@@ -100,6 +100,11 @@ def how_to_install(extra: str) -> str:
     return f"""in dagefast's checkout, run: pip install ".[{extra}]\""""
 
 
+def is_dask(value: Any) -> bool:
+    """Return whether this is a Dask collection, without importing Dask."""
+    return hasattr(type(value), "__dask_graph__")
+
+
 def require(module: str, extra: str, purpose: str) -> Any:
     """Import a module of that extra. `purpose` says in the error what needs it."""
     try:

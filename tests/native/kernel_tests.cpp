@@ -257,6 +257,7 @@ int run(int cases, const std::string& only) {
         check_pairs_of_rows(*set, random);
         check_mixture(*set, random);
         check_stacking(*set, random);
+        check_refinement(*set, random);
         check_mlp(*set, random);
         ++passed;
       } catch (const Failure& failure) {

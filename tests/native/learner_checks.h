@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <set>
 
 #include "reference.h"
 
@@ -146,6 +147,31 @@ inline void check_stacking(const cpu::InstructionSet& set, Random& random) {
         {gaps.data(), {ones.data(), 2, labels}, prior.data(), count, c, 1, out}, threads);
   });
   for (int64_t at = 0; at < 2 * count; ++at) EXPECT((weights[at] > 0.3f) == (at % count % 2 == 0));
+}
+
+// On whole numbers the distances are exact, so the lists are those of a sorted set.
+inline void check_refinement(const cpu::InstructionSet& set, Random& random) {
+  const int64_t n = pick(random, {1, 6, 1500}), d = pick(random, {1, 19, 70}), m = 4, k = 5;
+  const Table<float> x(n, d, [&] { return random() % 3; });
+  const std::vector<float> weights(d, 2);
+  std::vector<int32_t> candidates(n * m);
+  for (int32_t& row : candidates) row = int32_t(random() % (n + 1)) - 1;
+  std::vector<float> distances(n * k);
+  const bool two_hops = random() % 2;
+  Refinement problem{x.view(), weights.data(),  {candidates.data(), n, m}, two_hops,
+                     {},       distances.data()};
+  const auto found = at_any_thread_count<int32_t>(n * k, [&](int32_t* out, int threads) {
+    problem.indices = {out, n, k};
+    set.refine_neighbours(problem, threads);
+  });
+  for (int64_t i = 0; i < n; ++i) {
+    std::set<std::pair<double, int32_t>> want;
+    problem.for_each_candidate(i,
+                               [&](int32_t j) { want.emplace(distance(x, i, x, j, weights), j); });
+    auto next = want.begin();
+    for (int64_t at = 0; at < k; ++at)
+      EXPECT(found[i * k + at] == (next == want.end() ? -1 : next++->second));
+  }
 }
 
 // Dense and sparse rows give a plain loop's logits, and training brings a row near its target.

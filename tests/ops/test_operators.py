@@ -127,7 +127,9 @@ def test_the_bindings_refuse_what_would_leave_an_array(instruction_set):
     labeled, classes, *growth = arguments["grow_trees"]
     z, covariance, nodes, *em = arguments["mixture_em"]
     inputs, targets, layers, batches, *schedule = arguments["train_mlp"]
+    refined = arguments["refine_neighbours"]
     refused = {
+        "candidates holds": lambda: OPS.refine_neighbours(*refined[:2], refined[2] - 9, True, 2),
         "batches holds": lambda: OPS.train_mlp(inputs, targets, layers, batches + 20, *schedule),
         "a layer has the wrong": lambda: OPS.mlp_logits(inputs, [*layers, *layers]),
         "feature holds": lambda: OPS.tree_leaves(rows[:, :1], trees, depth),

@@ -8,9 +8,9 @@ import socket
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
 from torch import is_tensor
 
+from bench.clusters import local_cluster
 from dagefast import PGLearn
 from tests.command import dagefast, read
 from tests.cuda.second_device import DEVICE, SecondDevice, is_remote
@@ -24,19 +24,7 @@ pytestmark = [
 
 @pytest.fixture(scope="module")
 def client():
-    quiet = {
-        "dashboard_address": None,
-        "worker_dashboard_address": "127.0.0.1:0",
-        "silence_logs": 50,
-    }
-    options = {
-        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        **quiet,
-    }
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", **options) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
+    with local_cluster(2) as client:
         yield client
 
 

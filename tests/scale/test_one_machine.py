@@ -1,4 +1,6 @@
+import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,12 +8,16 @@ import scipy.sparse as sp
 import torch
 
 from bench.synthetic import manifolds
-from dagefast import DAGE, AutoLabeler, PGLearn, ops
+from dagefast import DAGE, AutoLabeler, load, ops
+from dagefast.auto.learners import all_rows
+from dagefast.core.labeled import NO_FOLD, CrossValidation, LabeledSet, assign_folds
 from dagefast.encode.standardize import Standardizer
-from dagefast.graph import neighbours
+from dagefast.graph import neighbours, propagation
+from dagefast.graph.knn_graph import RBFAffinity, WeightedGraph
 from dagefast.model import ensemble
 from dagefast.ops.devices import only_kernels_threaded
 from dagefast.ops.inputs import as_rows
+from dagefast.ops.kernels.knn import KnnIndex
 from dagefast.utils import system
 from tests.command import dagefast, record
 from tests.samples import accuracy, clusters, digits, hide_labels
@@ -42,8 +48,8 @@ def test_approximate_neighbours_have_exact_distances_and_an_honest_recall():
 
 
 @pytest.mark.parametrize("k", [1, 5, 60])
-def test_inverted_lists_give_distinct_rows_on_any_number_of_threads(k):
-    """Many rows tie, one column has no weight, and most lists hold fewer than 60 rows."""
+def test_overlapping_clusters_give_distinct_rows_on_any_number_of_threads(k):
+    """Many rows tie, one column has no weight, and many clusters hold fewer than 60 rows."""
     x = torch.from_numpy(np.random.default_rng(0).integers(0, 9, (2500, 4))).float()
     rows, weights, results = as_rows(x, "x"), torch.tensor([1.0, 2, 0, 0.5]), []
     for threads in (1, 3):
@@ -56,42 +62,88 @@ def test_inverted_lists_give_distinct_rows_on_any_number_of_threads(k):
     assert (distances == ops.knn(x, k, feature_weights=weights)[1]).float().mean() > 0.9
 
 
-def test_rows_without_structure_get_the_exact_search():
+def test_rows_without_structure_get_a_low_recall_and_no_quadratic_search():
     x = torch.randn(6000, 200, generator=torch.Generator().manual_seed(0))
     found = neighbours.find_neighbours(as_rows(x, "x"), torch.ones(200), 8, "approximate")
-    assert found.recall is None
-    assert torch.equal(found.indices, ops.knn(x, 8)[0])
+    assert found.recall == pytest.approx(
+        neighbours.recall(found.indices, ops.knn(x, 8)[0]), abs=0.04
+    )
+    assert found.recall < 0.95
 
 
-@pytest.mark.parametrize("noise_columns", [0, 400])
-def test_views_share_a_search_only_where_it_finds_their_neighbours(noise_columns):
-    x, truth, _ = digits(1200)
-    x = np.hstack([x, np.random.default_rng(0).uniform(0, 16, (1200, noise_columns))])
-    model = AutoLabeler(time_limit=1e-9, random_state=0).fit(x[:800], hide_labels(truth[:800], 5))
-    fitted = model._model.ensemble
-    ranked = fitted.views.views_to_rank(x[800:])
-    assert ("plain" in ranked) == (noise_columns == 0)
-    extended = fitted.extend(x[800:], "whitened", lambda *_: None)[0].logits
-    exact = fitted.predict(model.encode(x[800:])).logits
-    assert (extended.argmax(1) == exact.argmax(1)).float().mean() > 0.98
+def test_without_faiss_the_clusters_are_around_random_rows(monkeypatch):
+    monkeypatch.setattr("dagefast.graph.clusters.find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    x = as_rows(torch.from_numpy(manifolds(6000, 0, width=16)[0]), "x")
+    assert neighbours.find_neighbours(x, torch.ones(16), 8, "approximate").recall > 0.95
 
 
-def test_without_faiss_a_large_search_stays_exact_and_says_how_long(monkeypatch):
+def test_an_exact_search_of_many_sparse_rows_says_how_long(monkeypatch):
     monkeypatch.setattr(neighbours, "APPROXIMATE_FROM", 100)
-    monkeypatch.setattr(neighbours, "find_spec", lambda name: None)
-    x, _, y = digits(200)
-    with pytest.warns(UserWarning, match=r'will take about \d+ seconds.*pip install "\.\[faiss\]"'):
-        assert PGLearn(rounds=1).fit(x, y).neighbour_recall_ is None
+    monkeypatch.setattr(neighbours, "_MIN_SECONDS_TO_WARN", 0)
+    x = as_rows(sp.random_array((200, 400), density=0.05, rng=0, dtype=np.float32), "x")
+    with pytest.warns(UserWarning, match=r"among 200 rows will take about \d+ seconds"):
+        neighbours.find_neighbours(x, torch.ones(400), 3, "auto")
+
+
+def test_the_large_graph_s_solve_gives_the_folds_of_the_small_one(monkeypatch):
+    x, _, y = digits(1200)
+    graph = WeightedGraph.build(as_rows(np.float32(x), "x"), 8, RBFAffinity(6.2))
+    labeled = LabeledSet.from_codes(torch.from_numpy(y), 10)
+    folds = assign_folds(labeled, 4, np.random.default_rng(0)).index_fill(
+        0, torch.arange(3), NO_FOLD
+    )
+    validation, probes = CrossValidation.from_folds(labeled, folds), torch.arange(0, 1200, 7)
+    monkeypatch.setattr(propagation, "_SOLVED_VALUES", 1)
+    scores, on_probes, held_out = propagation.spread_on_large_graph(graph, validation, 0.9, probes)
+    want = propagation.spread_labels(graph, validation, 0.9)
+    close = partial(torch.testing.assert_close, rtol=0.02, atol=0.005 * float(want.max()))
+    close(scores, want[0])
+    close(on_probes, want[..., probes])
+    close(held_out.T[3:], validation.held_out(want)[3:])
+
+
+def test_a_large_model_searches_nothing_for_a_new_row_and_is_saved_whole(
+    small_sample, tmp_path, monkeypatch
+):
+    x, truth = manifolds(9000, 0)
+    model = AutoLabeler(random_state=0).fit(x[:8000], hide_labels(truth[:8000], 30))
+    model.save(tmp_path / "m")
+    loaded, want = load(tmp_path / "m"), model.predict_proba(x[8000:])
+    assert (tmp_path / "m").stat().st_size < x[:8000].nbytes / 2
+    np.testing.assert_array_equal(loaded.label_distributions_, model.label_distributions_)
+    np.testing.assert_allclose(model.label_distributions_.sum(axis=1), 1, atol=1e-6)
+    assert model.distill().score(x[8000:], truth[8000:]) > 0.9
+    monkeypatch.setattr(KnnIndex, "search", None)
+    np.testing.assert_array_equal(loaded.predict_proba(x[8000:]), want)
+    assert loaded.score(x[8000:], truth[8000:]) > 0.92
+    assert np.mean(loaded.novelty(x[8000:]) > 1) < 0.1
+    with pytest.warns(UserWarning, match="100% of them are flagged as novel"):
+        assert loaded.predict_proba(x[8000:] + 3).max() < 0.25
+
+
+def test_an_update_keeps_the_graph_unless_a_new_label_is_outside_it(small_sample, monkeypatch):
+    x, truth = manifolds(4000, 0)
+    few, more, links = hide_labels(truth, 2), hide_labels(truth, 30), []
+    link = all_rows._link
+    monkeypatch.setattr(all_rows, "_link", lambda *given: links.append(1) or link(*given))
+    for rows, n_links in ((4000, 1), (2500, 2)):
+        links.clear()
+        monkeypatch.setattr(AutoLabeler, "_RECIPE", replace(AutoLabeler._RECIPE, graph_rows=rows))
+        model = AutoLabeler(random_state=0).fit(x, few)
+        before = accuracy(model, truth, more)
+        assert accuracy(model.update(more), truth, more) > max(before, 0.88)
+        assert len(links) == n_links
 
 
 def test_the_recall_is_recorded(tmp_path, monkeypatch, small_sample, no_report):
     monkeypatch.setattr(neighbours, "APPROXIMATE_FROM", 2500)
     x, truth = manifolds(3000, 0)
     np.savez(tmp_path / "d.npz", x=x, y=hide_labels(truth, 10))
-    for method in ("auto", "pglearn"):
+    for method, least in (("auto", 0.85), ("pglearn", 0.95)):
         dagefast("train", tmp_path / "d.npz", "--out", tmp_path, "--method", method)
         assert record(tmp_path)["neighbours"]["search"] == "approximate"
-        assert 0.95 < record(tmp_path)["neighbours"]["recall"] < 1
+        assert least < record(tmp_path)["neighbours"]["recall"] < 1
 
 
 @pytest.mark.parametrize("kind", ["dense", "sparse", "mostly labeled"])

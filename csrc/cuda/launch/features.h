@@ -3,6 +3,7 @@
 
 #include "cuda/edge_distances.cuh"
 #include "cuda/launch/grids.h"
+#include "cuda/refine_neighbours.cuh"
 #include "cuda/tree_leaves.cuh"
 
 namespace dagefast::cuda {
@@ -39,6 +40,10 @@ void bandwidth_gradient(Csr<T> x, Csr<T> y, Edges edges, const T* grad, T* out,
 
 inline void tree_leaves(Matrix<const float> x, Trees trees, int32_t* out, const Stream& stream) {
   for_each(stream, trees.count * x.rows, WalkTrees{x, trees, out});
+}
+
+inline void refine_neighbours(Refinement problem, const Stream& stream) {
+  for_each(stream, problem.x.rows, RefineRows{problem});
 }
 
 }  // namespace dagefast::cuda

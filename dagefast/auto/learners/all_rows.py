@@ -1,61 +1,204 @@
-"""Label spreading over one graph of all rows, where the others have seen only a sample."""
+"""Label spreading over one graph of all rows, where the others have seen only a sample.
+
+A network then learns the graph's labels. It smooths them, and labels other rows without a search.
+"""
 
 import time
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dagefast.auto.mlp import BATCH_ROWS, initial_layers, trained
+from dagefast.auto.prepare import AllRows
 from dagefast.auto.problem import Problem, Round, learner
 from dagefast.auto.stacking import Scores
-from dagefast.core.priors import class_factors
+from dagefast.core.context import FitContext, thread_pool
+from dagefast.core.priors import class_factors, normalize_classes_
+from dagefast.encode.inputs import as_matrix
+from dagefast.encode.standardize import MIN_FEATURES_TO_NORMALIZE
+from dagefast.encode.statistics import principal_components
 from dagefast.graph.classifier import deduplicate
 from dagefast.graph.knn_graph import WeightedGraph
-from dagefast.graph.neighbours import search_seconds
-from dagefast.graph.propagation import (
-    scores_to_proba,
-    spread_labels,
-    spread_labels_in_turn,
-)
-from dagefast.model.predictors import (
-    AllRowsPredictor,
-)
+from dagefast.graph.neighbours import inverse_order, nearest_in_own_order, search_seconds
+from dagefast.graph.propagation import spread_labels, spread_on_large_graph
+from dagefast.matrix import Matrix, row_blocks
+from dagefast.model.inputs import StudentInputs
+from dagefast.model.predictors import GraphProjection, GraphStudent
+from dagefast.model.views import RANK
+from dagefast.ops.devices import CPU, moved_to
 from dagefast.utils.system import release_freed_memory
 
+_STREAM = 5  # with the fit's seed
+_PROBED_VALUES = 2**19  # nodes times classes, on which each fit's classes are balanced
+_WIDTHS = 256, 128
+_STEPS_PER_ROOT, _MIN_STEPS, _MAX_STEPS = 2.5, 500, 10_000  # of the number of rows
+_MORE_STEPS = 3  # where most rows are not in the graph, and have only the student's labels
+_POWER = 2  # the student then spends its weights on the classes' borders
+_BLOCK_ROWS = 8192
 
-@learner(applies=lambda problem: problem.is_sampled, round=Round.LAST, cost=4)
+
+@learner(applies=lambda problem: problem.is_sampled, round=Round.LAST, cost=6)
 def spreading(problem: Problem) -> list[Scores]:
-    """Link all rows in the view that `fit` has kept, unless that would end after the deadline."""
-    assert problem.all_rows is not None
-    (view, rows), recipe, search = problem.all_rows, problem.recipe, problem.settings.search
-    if problem.context.has_deadline:
-        needed = search_seconds(rows, recipe.k, search) + _spreading_seconds(problem, len(rows))
-        if needed > problem.context.seconds_left:
+    """Spread the labels over the graph of an earlier fit or a new one, unless time is too short."""
+    rng = np.random.default_rng([problem.inputs.seed, _STREAM])
+    context, labeled = problem.context, problem.validation.labeled
+    linked: AllRows | None = problem.kept["all rows"]
+    if linked is None or (linked.node_of_row[labeled.indices] < 0).any():
+        if not (linked := _link(problem, rng)):
             return []
-    nodes, node_of_row = deduplicate(rows)
+        problem.kept["all rows"] = linked
     release_freed_memory()
-    graph = WeightedGraph.build(nodes, recipe.k, recipe.affinity, search)
-    release_freed_memory()
-    validation, priors = problem.validation.mapped(node_of_row), problem.priors
+    context.progress(6, 10)
 
-    # The fits are reduced one by one, since all of them at once would fill the memory.
-    factors = priors.new_empty(len(validation), len(priors), 1)
-    oof_proba = priors.new_zeros(len(validation.labeled), len(priors))
-    for fit, spread in spread_labels_in_turn(graph, validation, recipe.spreading_mu):
-        proba = scores_to_proba(spread.contiguous())
-        factors[fit] = class_factors(proba, priors, problem.balance)
-        tested = validation.fit_of_label == fit
-        oof_proba[tested] = proba[:, validation.labeled.indices[tested]].T
-        if fit:
-            del spread, proba  # before the next solve
-            release_freed_memory()
-    predictor = AllRowsPredictor(view, graph.index, proba.T.contiguous())
-    title, prior = "spreading over all rows", recipe.all_rows_prior
-    scores = Scores.from_proba(title, predictor, proba, oof_proba, factors, validation, prior)
-    return [replace(scores, logits=scores.logits[:, node_of_row])]
+    graph, recipe, c = linked.graph, problem.recipe, len(problem.priors)
+    validation, n = problem.validation.mapped(linked.node_of_row), len(graph.degrees)
+    restart = max(recipe.restarts_per_label * len(labeled) / n, recipe.min_restart)
+    probes = torch.arange(0, n, 1 + n * c // _PROBED_VALUES, device=graph.degrees.device)
+    scores, on_probes, held_out = spread_on_large_graph(
+        graph, validation, max(1 - restart, recipe.spreading_mu), probes
+    )
+    release_freed_memory()
+    floor = 1e-6 * on_probes.mean()  # a node that no label reaches gets equal probabilities
+    factors = class_factors(normalize_classes_(on_probes + floor), problem.priors, problem.balance)
+    targets = normalize_classes_(scores.add_(floor).mul_(factors[0])).T
+    held_out = normalize_classes_((held_out + floor) * factors[validation.fit_of_label, :, 0].T).T
+    context.progress(9, 10)
+
+    student = _student(linked, targets, problem.n_rows, rng)
+    proba = _on_rows(problem, linked, student, targets)
+    title, ones = "spreading over all rows", torch.ones_like(factors)
+    return [
+        Scores.from_proba(title, student, proba, held_out, ones, validation, recipe.all_rows_prior)
+    ]
+
+
+def _link(problem: Problem, rng: np.random.Generator) -> AllRows | None:
+    """Project and link as many rows as the graph takes: the labeled, and others at random."""
+    assert problem.data is not None
+    assert problem.stand_in is not None
+    recipe, context, others = problem.recipe, problem.context, problem.others
+    x, inputs, device = as_matrix(problem.data.x), problem.stand_in.inputs, problem.priors.device
+    projection = _fit_projection(problem, x[problem.prepared.nodes.sample_rows.cpu().numpy()])
+    project = partial(projected, inputs, moved_to(CPU, projection))
+    room = min(recipe.graph_rows, recipe.graph_probabilities // len(problem.priors))
+    members = np.arange(x.shape[0])
+    if len(members) > room:
+        labeled = problem.validation.labeled.indices.cpu().numpy()
+        members = np.union1d(labeled, rng.choice(members, room, replace=False))
+    blocks = [*_by_blocks(project, x, members, context)]
+    if others and len(members) < room:
+        blocks += others.project(project, room - len(members), context.portion(0, 0.3).progress)
+    stacked = Matrix.stack(_consumed(blocks), sum(map(len, blocks)))
+    assert stacked is not None
+    nodes, places = deduplicate(stacked.to(device))
+    del stacked
+
+    search = problem.settings.search
+    if context.has_deadline:
+        needed = search_seconds(nodes, recipe.k, search) + _spreading_seconds(problem, len(nodes))
+        if needed > context.seconds_left:
+            return None
+    context.progress(3, 10)
+    release_freed_memory()
+    order, found = nearest_in_own_order(nodes, recipe.k, search, others.mapper if others else None)
+    nodes = nodes.with_values(nodes.values.index_select(0, order))
+    release_freed_memory()
+    graph = WeightedGraph.from_neighbours(nodes, found, recipe.affinity)
+    node_of_row = places.new_full((x.shape[0],), -1)
+    node_of_row[members] = inverse_order(order)[places[: len(members)]]
+    return AllRows(inputs, projection, graph, node_of_row)
+
+
+def _by_blocks(
+    function: Callable[[Any], Tensor], x: Any, rows: np.ndarray, context: FitContext
+) -> Iterator[Tensor]:
+    """Apply the function to these ascending rows, on threads."""
+
+    def apply(span: slice) -> Tensor:
+        return function(x[span] if len(rows) == x.shape[0] else x[rows[span]])
+
+    with thread_pool(FitContext(context.workers), CPU) as parallel_map:
+        yield from parallel_map(apply, row_blocks(len(rows), 1, _BLOCK_ROWS))
+
+
+def _consumed(blocks: list[Tensor]) -> Iterator[Matrix]:
+    while blocks:
+        yield Matrix(block := blocks.pop(0), block.shape[1])
+
+
+def _on_rows(problem: Problem, linked: AllRows, student: GraphStudent, targets: Tensor) -> Tensor:
+    """Return the student's probabilities, (c, rows), or their mean with the graph's if it has all.
+
+    Otherwise most rows have only the student's, so the calibration must be that of those.
+    """
+    assert problem.data is not None
+    if problem.others or (linked.node_of_row < 0).any():
+        project = partial(projected, linked.inputs, moved_to(CPU, linked.projection))
+        x = as_matrix(problem.data.x)
+        blocks = _by_blocks(project, x, np.arange(x.shape[0]), problem.context)
+        return torch.cat([student.predict_proba(block.to(targets)).T for block in blocks], 1)
+    nodes, proba = linked.graph.index.rows.values, []
+    for own in linked.node_of_row.split(_BLOCK_ROWS):
+        proba.append(student.predict_proba(nodes.index_select(0, own)).lerp_(targets[own], 0.5).T)
+    return torch.cat(proba, 1)
+
+
+def projected(inputs: StudentInputs, projection: GraphProjection, x: Any) -> Tensor:
+    """Return encoded rows in the graph's columns."""
+    return torch.cat([projection(inputs(block)[0]) for block in inputs.blocks(x)])
+
+
+def _fit_projection(problem: Problem, x: Any) -> GraphProjection:
+    """Keep few columns as they are, unless whitening has earned more weight on the sample."""
+    assert problem.stand_in is not None
+    recipe, fractions, m = problem.recipe, problem.view_fractions, len(problem.stand_in.inputs.kept)
+    sample = problem.stand_in.inputs(x if problem.stand_in.inputs.is_sparse else x[::2])[0]
+    layer = torch.eye(sample.n_features + 1, min(m, RANK))
+    whitens = sample.is_sparse or fractions["whitened"] > fractions["shaped"]
+    if m <= RANK and not whitens:
+        return GraphProjection(layer.to(problem.priors.device), unit_length=False)
+    if not sample.is_sparse:
+        sample = Matrix(sample.values[:, :m].contiguous(), m)
+    rank = recipe.sparse_graph_rank if sample.is_sparse else recipe.graph_rank
+    means, directions, sizes = principal_components(sample, rank, problem.inputs.seed)
+    sizes = (sizes / sizes[0].clamp(min=1e-30)).clamp(min=0.02)
+    directions = directions / sizes ** (0.5 if whitens else 0.25)
+    layer = layer.new_zeros(len(layer), directions.shape[1])
+    layer[:m], layer[-1] = directions, -means @ directions
+    unit_length = directions.shape[1] >= MIN_FEATURES_TO_NORMALIZE
+    return GraphProjection(layer.to(problem.priors.device), unit_length)
+
+
+def _student(
+    linked: AllRows, targets: Tensor, n_rows: int, rng: np.random.Generator
+) -> GraphStudent:
+    """Train on scaled nodes and sharpened targets, and then take both back out of the layers."""
+    nodes = linked.graph.index.rows
+    steps = int(np.clip(_STEPS_PER_ROOT * n_rows**0.5, _MIN_STEPS, _MAX_STEPS))
+    steps *= _MORE_STEPS if n_rows > 1.5 * len(nodes) else 1
+    drawn, batches = np.unique(
+        rng.integers(len(nodes), size=(steps, BATCH_ROWS)), return_inverse=True
+    )
+    rows = torch.from_numpy(drawn).to(targets.device)
+    mean_square = float(nodes.evenly_spaced(1000).squared().row_sums().median())
+    gain = (min(nodes.n_features, 32) / (mean_square or 1)) ** 0.5
+    inputs = nodes.with_values(nodes.values[rows].mul_(gain))
+    layers = initial_layers(inputs, (*_WIDTHS, targets.shape[1]), rng)
+    layers = trained(layers, inputs, F.normalize(targets[rows] ** _POWER, p=1), batches)
+    layers[-1] /= _POWER
+    layers[0][:-1] *= gain
+    return GraphStudent(linked.projection, layers, linked.graph.index.recall)
 
 
 def _spreading_seconds(problem: Problem, n: int) -> float:
     """Time the sample's spreading. A graph that outgrows the cache takes thrice as long a row."""
     graph, nodes = problem.prepared.graphs["whitened"], problem.prepared.nodes
-    node_of_row = nodes.sample_nodes.new_zeros(n)  # for the time, any node will do for the others
+    node_of_row = nodes.sample_nodes.new_zeros(problem.n_rows)  # any node will do for the others
     node_of_row[nodes.sample_rows] = nodes.sample_nodes
     began = time.perf_counter()
     spread_labels(graph, problem.validation.mapped(node_of_row), problem.recipe.spreading_mu).cpu()

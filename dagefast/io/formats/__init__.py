@@ -90,7 +90,7 @@ def open_source(path: Path, options: "FileOptions", expected: tuple[str, ...]) -
     if path.is_dir():
         return resolve_name(f"{_HERE}.folders:read")(path, options, expected)
     if not path.exists() and (files := files_of(path)):
-        return resolve_name(f"{_HERE}.folders:read_parts")(path, files, options, expected)
+        return resolve_name(f"{_HERE}.folders:PartedTable")(path, files, options, expected)
     return _open_file(path, options, expected, FORMATS)
 
 

@@ -8,7 +8,7 @@ import weakref
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ import pandas as pd
 import pyarrow as pa
 
 from dagefast.encode import Kind
+from dagefast.encode.columns import ColumnHints
 from dagefast.encode.encoder import Encoder
 from dagefast.encode.image_files import SUFFIXES
 from dagefast.exceptions import InputError
@@ -61,7 +62,7 @@ def read(path: Path, options: FileOptions, expected: tuple[str, ...]) -> Table:
     if suffix in (None, ".txt"):
         table: Table = ClassFolders(path, chosen, "text" if suffix else "image", options.encoding)
     else:
-        table = read_parts(path, [path / file for file in chosen], options, expected)
+        table = PartedTable(path, [path / file for file in chosen], options, expected)
     if n_others := len(files) - len(chosen):
         kind = f"{suffix} files" if suffix else "images"
         table.notes.append(f"{n_others:,} files in {path} are no {kind}, and are skipped")
@@ -101,49 +102,76 @@ class ClassFolders(Table):
             yield cells, x[[self._learned]].set_axis(names[:1], axis=1)
 
 
-def read_parts(
-    path: Path, files: list[Path], options: FileOptions, expected: tuple[str, ...]
-) -> Table:
-    """Read the files in the order of their numbers, and match their columns by name."""
-    files = [f for f in files if f.stat().st_size and not run_folder.is_own(f)] or files
-    files = sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(30), str(file)))
+@dataclass(frozen=True)
+class PartFile:
+    """One file of a table, and all that is needed to read it under the whole table's header."""
 
-    def opened(file: Path) -> tuple[Table, list[str], dict[str, str]]:
-        part = open_table(file, options, expected)
-        inside = file.relative_to(path) if path.is_dir() else file
-        pairs = _PARTITION.findall(inside.as_posix())
-        values = {unquote(key): unquote(value).replace(_NO_VALUE, "") for key, value in pairs}
-        return part, with_unique_names(pd.DataFrame(columns=part.header)).columns.tolist(), values
+    path: Path
+    options: FileOptions
+    expected: tuple[str, ...]
+    header: list[str]
+    values: dict[str, str]  # of the columns that its folders' names give
+    hints: ColumnHints
 
-    headers: dict[Path, list[str]] = {}
-    for file in files:
-        part, names, values = opened(file)
-        headers[file] = [*names, *values]
-        if file == files[0]:
-            kinds, has_semicolons = part.kinds, part.has_semicolons
-    header, notes = list(dict.fromkeys(name for own in headers.values() for name in own)), []
-    for file, own in headers.items():
-        if lacking := [name for name in header if name not in own]:
-            n_shared = len(set(own) & set(headers[files[0]]))
-            if 2 * n_shared < max(len(own), len(headers[files[0]])):
-                raise InputError(
-                    f"the files of {path} are no one table: {file} lacks {listed(lacking)}"
-                )
-            notes.append(f"{file} lacks {listed(lacking)}, whose cells are read as empty")
+    def table(self) -> Table:
+        """Open it. A column that it lacks is empty."""
+        part = open_table(self.path, self.options, self.expected)
+        names = _unique_names(part)
 
-    def batches() -> Iterator[Batch]:
-        for part, names, values in map(opened, files):
+        def batches() -> Iterator[Batch]:
             for batch in part.batches:
                 columns = dict(zip(names, batch.columns, strict=True))
-                for name in (name for name in header if name not in columns):
-                    value = pa.scalar(values.get(name, ""), pa.large_string())
+                for name in (name for name in self.header if name not in columns):
+                    value = pa.scalar(self.values.get(name, ""), pa.large_string())
                     columns[name] = pa.repeat(value, len(batch))
-                yield as_batch([columns[name] for name in header])
-            notes.extend(note for note in part.notes if note not in notes)
+                yield as_batch([columns[name] for name in self.header])
 
-    table = Table(path, header, batches(), notes)
-    table.kinds, table.has_semicolons = kinds, has_semicolons
-    return table
+        return Table(self.path, self.header, batches(), part.notes)
+
+
+class PartedTable(Table):
+    """Files in the order of their numbers, with their columns matched by name."""
+
+    def __init__(
+        self, path: Path, files: list[Path], options: FileOptions, expected: tuple[str, ...]
+    ) -> None:
+        files = [f for f in files if f.stat().st_size and not run_folder.is_own(f)] or files
+        files = sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(30), str(file)))
+        values = {file: _partition_values(path, file) for file in files}
+        headers = {}
+        for file in files:
+            part = open_table(file, options, expected)
+            headers[file] = [*_unique_names(part), *values[file]]
+            if file == files[0]:
+                self.kinds, self.has_semicolons = part.kinds, part.has_semicolons
+        header, notes = list(dict.fromkeys(name for own in headers.values() for name in own)), []
+        for file, own in headers.items():
+            if lacking := [name for name in header if name not in own]:
+                n_shared = len(set(own) & set(headers[files[0]]))
+                if 2 * n_shared < max(len(own), len(headers[files[0]])):
+                    raise InputError(
+                        f"the files of {path} are no one table: {file} lacks {listed(lacking)}"
+                    )
+                notes.append(f"{file} lacks {listed(lacking)}, whose cells are read as empty")
+        hints = self.hints(ReadOptions())
+        self.files = [PartFile(f, options, expected, header, values[f], hints) for f in files]
+        super().__init__(path, header, self._batches(), notes)
+
+    def _batches(self) -> Iterator[Batch]:
+        for part in (file.table() for file in self.files):
+            yield from part.batches
+            self.notes.extend(note for note in part.notes if note not in self.notes)
+
+
+def _unique_names(part: Table) -> list[str]:
+    return with_unique_names(pd.DataFrame(columns=part.header)).columns.tolist()
+
+
+def _partition_values(path: Path, file: Path) -> dict[str, str]:
+    if file == path:
+        return {}
+    pairs = _PARTITION.findall((file.relative_to(path) if path.is_dir() else file).as_posix())
+    return {unquote(key): unquote(value).replace(_NO_VALUE, "") for key, value in pairs}
 
 
 def read_zip(path: Path, options: FileOptions, expected: tuple[str, ...]) -> Table:

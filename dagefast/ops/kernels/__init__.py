@@ -24,6 +24,7 @@ from dagefast.ops.kernels import (  # noqa: F401
     mlp,
     normalize_graph,
     power_iterations,
+    refine_neighbours,
     sample_contexts,
     sparse_product,
     stacking_weights,
