@@ -18,7 +18,6 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 import torch
-from torch import Tensor
 
 from dagefast.auto.estimator import AutoLabeler
 from dagefast.auto.student import ForNewRows
@@ -39,6 +38,7 @@ from dagefast.diagnostics.calibration import PackedProbabilities, Prediction
 from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.inputs import as_matrix, check_input
 from dagefast.exceptions import InputError
+from dagefast.matrix import Matrix
 from dagefast.model.model import Model
 from dagefast.ops.devices import CPU, only_kernels_threaded
 from dagefast.utils.system import require_memory
@@ -251,8 +251,8 @@ class RemoteRows:
         return np.sort(np.r_[np.flatnonzero(~is_labeled), labeled[:count]])
 
     def project(
-        self, function: Callable[[Any], Tensor], count: int, progress: Progress
-    ) -> list[Tensor]:
+        self, function: Callable[[Any], Matrix], count: int, progress: Progress
+    ) -> list[Matrix]:
         """Apply the function to the encoded matrix of at most `count` random other rows."""
         rng, n = np.random.default_rng(_STREAM), self.n_rows
         rows = (
@@ -277,7 +277,7 @@ class RemoteRows:
         return replace(Prediction.from_proba(proba, unreached), novelty=novelty)
 
 
-def _project(function: Callable[[Any], Tensor], encoder: Encoder, part: Part, batch: Any) -> Tensor:
+def _project(function: Callable[[Any], Matrix], encoder: Encoder, part: Part, batch: Any) -> Matrix:
     return function(as_matrix(_encoded(part, batch, encoder).x))
 
 

@@ -120,7 +120,7 @@ class Matrix:
     def take(self, rows: Tensor) -> Matrix:
         """Return the rows with these indices."""
         if self.csr_index is None:
-            return self.with_values(self.values[rows])
+            return self.with_values(self.values.index_select(0, rows))
         _, columns, entries = self._entries_of(rows)
         indptr = torch.nn.functional.pad(self.csr_index[0].diff()[rows].cumsum(0), (1, 0))
         return Matrix(self.values[entries], self.n_features, (indptr, columns))

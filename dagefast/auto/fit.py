@@ -21,7 +21,8 @@ from dagefast.auto.prepare import AllRows, Learned, Nodes, Prepared, TrainingRow
 from dagefast.auto.problem import Learner, Problem, Round, require_rows
 from dagefast.auto.settings import Recipe, Settings
 from dagefast.auto.stacking import Scores, disagreement, stack, with_unsupervised_priors
-from dagefast.auto.stand_in import with_stand_in
+from dagefast.auto.stand_in import needs_stand_in, with_stand_in
+from dagefast.auto.student_inputs import StudentLayout
 from dagefast.auto.weak_labels import WeakLabels
 from dagefast.core.context import FitContext, thread_pool
 from dagefast.core.labeled import (
@@ -160,12 +161,10 @@ def solve(
     problem.cache.clear()  # the learners' fits, before all rows need the memory
 
     # From the nodes to all rows.
-    problem = replace(problem, view_fractions=graph_fractions(stacked.members))
-    ensemble, raw = _extend(ensemble, raw, problem, rows.all_rows, next(steps))
+    ensemble, raw, problem = _extend(ensemble, raw, problem, rows.all_rows, next(steps))
     stacked = replace(stacked, members=ensemble.members)
     stacked = _on_all_labels(stacked, raw.logits, labeled, sample.has_label)
-    validation = CrossValidation.from_folds(labeled, stacked.folds)
-    problem = replace(problem, validation=validation, stand_in=ensemble.stand_in)
+    problem = replace(problem, validation=CrossValidation.from_folds(labeled, stacked.folds))
 
     # The last round.
     last = [stacked]
@@ -327,19 +326,25 @@ def _extend(
     problem: Problem,
     earlier: AllRows | None,
     context: FitContext,
-) -> tuple[Ensemble, RawPrediction]:
-    """Give each row its node's results. A network learns them for the rows outside a sample."""
+) -> tuple[Ensemble, RawPrediction, Problem]:
+    """Give each row its node's results. Rows outside a sample are predicted."""
     nodes = problem.prepared.nodes
     on_sample = RawPrediction(*(each[nodes.sample_nodes] for each in on_nodes))
     if problem.data is None or not problem.is_sampled:
-        return ensemble, on_sample
-    ensemble = with_stand_in(ensemble, on_nodes, problem, earlier.inputs if earlier else None)
+        return ensemble, on_sample, problem
+    x, layout = as_matrix(problem.data.x), StudentLayout.of(ensemble.views, problem.data.encoder)
+    layout = (
+        replace(layout, inputs=earlier.projection.inputs) if earlier else layout
+    )  # whose graph is kept
+    fractions = graph_fractions(ensemble.members)
+    problem = replace(problem, network_inputs=layout.inputs, view_fractions=fractions)
+    if needs_stand_in(problem):
+        ensemble = with_stand_in(ensemble, on_nodes, problem, layout)
     context.progress(1, 2)
-    x = as_matrix(problem.data.x)
     raw = ensemble.predict_rows(x, torch.float32, context.portion(0.5, 1).progress)
     for out, own in zip(raw, on_sample, strict=True):
         out[nodes.sample_rows] = own.to(out.dtype)
-    return ensemble, raw
+    return ensemble, raw, problem
 
 
 def _on_all_labels(

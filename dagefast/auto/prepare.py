@@ -33,7 +33,6 @@ from dagefast.graph.classifier import deduplicate
 from dagefast.graph.knn_graph import WeightedGraph
 from dagefast.graph.neighbours import Neighbours, nearest_rows
 from dagefast.matrix import Matrix
-from dagefast.model.inputs import StudentInputs
 from dagefast.model.model import FitInputs, Model
 from dagefast.model.predictors import GraphProjection
 from dagefast.model.views import RANK, FeatureView, GraphView, ViewTransformer
@@ -231,7 +230,6 @@ class Learned:
 class AllRows:
     """The graph of all rows, or of as many as the memory allows."""
 
-    inputs: StudentInputs
     projection: GraphProjection
     graph: WeightedGraph
     node_of_row: Tensor  # (rows,) -1 where a row is not in the graph
@@ -261,8 +259,8 @@ class OtherRows(Protocol):
         """What runs tasks."""
 
     def project(
-        self, function: Callable[[Any], Tensor], count: int, progress: Progress
-    ) -> list[Tensor]:
+        self, function: Callable[[Any], Matrix], count: int, progress: Progress
+    ) -> list[Matrix]:
         """Apply the function to the encoded matrix of at most `count` random other rows."""
 
     def label(self, model: Model, progress: Progress) -> Prediction:

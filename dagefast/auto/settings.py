@@ -187,9 +187,11 @@ class Recipe:
     # classes. It is a number and not the memory at hand, so that any machine gives the same labels.
     graph_rows: int = 2_000_000
     graph_probabilities: int = 2**26
-    # Its columns, of wide rows. Sparse rows spread over more components.
+    # Its components: so many if they are whitened, and else as many more as give so many values.
     graph_rank: int = 48
-    sparse_graph_rank: int = 96
+    graph_values: int = 2**25
+    # Up to so many sparse rows are linked by their own columns, in a time that is quadratic.
+    max_sparse_graph_rows: int = 40_000
     # 1 - mu is this multiple of the labels' fraction of the nodes, between that of `spreading_mu`
     # and a least one: the fewer the labels, the farther each must travel.
     restarts_per_label: float = 30

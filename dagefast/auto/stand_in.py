@@ -14,27 +14,40 @@ from dagefast.auto.student_inputs import StudentLayout
 from dagefast.encode.inputs import as_matrix
 from dagefast.matrix import Matrix
 from dagefast.model.ensemble import Ensemble, RawPrediction, proba_of_logits
-from dagefast.model.inputs import StudentInputs
 from dagefast.model.predictors import StandIn, StandInPredictor
 
 _STREAM = 4  # with the fit's seed
-# Beside the nodes, the ensemble labels so many rows, or as many as have so many values.
-_MAX_ROWS, _MAX_VALUES = 30_000, 2_500_000
+# The ensemble's time for a row is about that of so many values, and of the row's own.
+_FIXED_VALUES = 50
+_AFFORDED_VALUES = 6_000_000  # up to here it takes less time than training a network
+# Beside the nodes, it labels so many rows for the network, or as many as have so many values.
+_MAX_ROWS, _MAX_VALUES = 40_000, 2_500_000
 _MADE_UP = 0.3  # of those: near the nodes and far from them, which teaches the novelty
 _WIDTHS = 128, 128
-_MAX_STEPS, _MIN_STEPS, _INPUTS_AT_MOST_STEPS = 1500, 500, 250
+# Wide dense rows get fewer steps: each costs more, and their graph of all rows decides anyway.
+_MAX_STEPS, _MIN_STEPS, _VALUES_AT_MOST_STEPS = 2500, 500, 160
+
+
+def needs_stand_in(problem: Problem) -> bool:
+    """Return whether the rows outside a sample are too many for the ensemble itself."""
+    return problem.n_rows * (_FIXED_VALUES + _values_in_row(problem)) > _AFFORDED_VALUES or bool(
+        problem.others
+    )
+
+
+def _values_in_row(problem: Problem) -> float:
+    nodes = problem.prepared.nodes.rows
+    return max(nodes.values.numel() / len(nodes), 1)
 
 
 def with_stand_in(
-    ensemble: Ensemble, on_nodes: RawPrediction, problem: Problem, inputs: StudentInputs | None
+    ensemble: Ensemble, on_nodes: RawPrediction, problem: Problem, layout: StudentLayout
 ) -> Ensemble:
-    """Replace the members' predictors. `inputs` are an earlier fit's, whose graph is kept."""
+    """Replace the members' predictors."""
     assert problem.data is not None
     rng, x = np.random.default_rng([problem.inputs.seed, _STREAM]), as_matrix(problem.data.x)
-    layout = StudentLayout.of(ensemble.views, problem.data.encoder)
-    layout = replace(layout, inputs=inputs or layout.inputs)
-    values = problem.prepared.nodes.rows.values.numel() / len(on_nodes.logits)
-    count = int(min(_MAX_ROWS, _MAX_VALUES / max(values, 1), 2 * x.shape[0]))
+    values = _values_in_row(problem)
+    count = int(min(_MAX_ROWS, _MAX_VALUES / values, 2 * x.shape[0]))
 
     others = np.setdiff1d(np.arange(x.shape[0]), problem.prepared.nodes.sample_rows.cpu().numpy())
     real = x[np.sort(rng.choice(others, min(int((1 - _MADE_UP) * count), len(others)), False))]
@@ -48,7 +61,7 @@ def with_stand_in(
     assert examples is not None
     examples, weight = examples.to(logits.device), sum(each.weight for each in ensemble.members)
     targets = StandIn.targets(proba_of_logits(logits / weight), novelty)
-    steps = _MAX_STEPS * _INPUTS_AT_MOST_STEPS // examples.n_features
+    steps = int(_MAX_STEPS * _VALUES_AT_MOST_STEPS / max(values, examples.n_features / 30))
     batches = rng.integers(len(examples), size=(np.clip(steps, _MIN_STEPS, _MAX_STEPS), BATCH_ROWS))
     layers = initial_layers(examples, (*_WIDTHS, targets.shape[1]), rng)
     stand_in = StandIn(

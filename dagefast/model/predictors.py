@@ -183,7 +183,7 @@ def dense_columns(rows: Matrix, columns: Tensor | None) -> Tensor:
     return rows.values if columns is None else rows.columns(columns)
 
 
-# After a fit on a sample, networks stand in for the searches of the nodes and of all rows.
+# After a fit on a sample, networks take the place of searches among all rows, or among the nodes.
 
 _NOVELTY_LOGIT = 2.5  # for each unit of novelty, so that the scores of -1 to 2 stay apart
 
@@ -237,14 +237,25 @@ class StandInPredictor:
 @stored
 @dataclass(frozen=True)
 class GraphProjection:
-    """From a network's inputs to the few columns in which the graph of all rows is built."""
+    """From encoded rows to the few columns in which the graph of all rows is built."""
 
-    layer: Tensor  # (inputs + 1, columns), as `mlp_logits` takes it
-    unit_length: bool
+    inputs: StudentInputs  # those of the `StandIn`, if there is one
+    layer: Tensor | None  # (inputs + 1, columns), as `mlp_logits` takes it; None keeps the inputs
+    unit_length: bool = False
 
-    def __call__(self, inputs: Matrix) -> Tensor:
-        z = mlp_logits(inputs.parts, [self.layer])
-        return F.normalize(z) if self.unit_length else z
+    def __call__(self, x: Any) -> Matrix:
+        """Project encoded rows, a block at a time."""
+        blocks = (self.of_inputs(self.inputs(block)[0]) for block in self.inputs.blocks(x))
+        rows = Matrix.stack(blocks, x.shape[0])
+        assert rows is not None
+        return rows
+
+    def of_inputs(self, inputs: Matrix) -> Matrix:
+        """Project rows that have been scaled."""
+        if self.layer is None:
+            return inputs
+        z = mlp_logits(inputs.to(self.layer.device).parts, [self.layer])
+        return Matrix(F.normalize(z) if self.unit_length else z, z.shape[1])
 
 
 @stored
@@ -256,12 +267,15 @@ class GraphStudent:
     layers: list[Tensor]
     recall: float | None  # of the search that made the graph, if that was approximate
 
-    def __call__(self, rows: StandInRows) -> Tensor:
-        return self.predict_proba(self.projection(rows.inputs))
+    def __call__(self, rows: QueryViews | StandInRows) -> Tensor:
+        if isinstance(rows, StandInRows):
+            return self.predict_proba(self.projection.of_inputs(rows.inputs))
+        return self.predict_proba(self.projection(rows.encoded))
 
-    def predict_proba(self, z: Tensor) -> Tensor:
+    def predict_proba(self, z: Matrix) -> Tensor:
         """Return the probabilities of projected rows."""
-        return mlp_logits([z], self.layers).T.contiguous().softmax(0).T
+        logits = mlp_logits(z.to(self.layers[0].device).parts, self.layers)
+        return logits.T.contiguous().softmax(0).T
 
 
 @dataclass(frozen=True)

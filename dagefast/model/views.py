@@ -87,6 +87,7 @@ class QueryViews:
     rows: dict[GraphView, Matrix]
     edges: dict[GraphView, QueryEdges]
     features: dict[FeatureView, Tensor]
+    encoded: Any = None
 
 
 @stored
@@ -125,7 +126,8 @@ class NodeViews:
         in_view, features = self.transform(x)
         found = {view: self.index(view).query(in_view[view]) for view in self._distinct_views}
         edges = {view: found[self.transformer.canonical(view)] for view in in_view}
-        return QueryViews(in_view, edges, {view: x.to(dtype) for view, x in features.items()})
+        features = {view: own.to(dtype) for view, own in features.items()}
+        return QueryViews(in_view, edges, features, x)
 
     def to_fields(self) -> dict[str, Any]:
         """Return what a model file holds."""

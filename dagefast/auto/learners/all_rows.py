@@ -5,7 +5,6 @@ A network then learns the graph's labels. It smooths them, and labels other rows
 
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,6 @@ from dagefast.graph.knn_graph import WeightedGraph
 from dagefast.graph.neighbours import inverse_order, nearest_in_own_order, search_seconds
 from dagefast.graph.propagation import spread_labels, spread_on_large_graph
 from dagefast.matrix import Matrix, row_blocks
-from dagefast.model.inputs import StudentInputs
 from dagefast.model.predictors import GraphProjection, GraphStudent
 from dagefast.model.views import RANK
 from dagefast.ops.devices import CPU, moved_to
@@ -35,7 +33,7 @@ from dagefast.utils.system import release_freed_memory
 
 _STREAM = 5  # with the fit's seed
 _PROBED_VALUES = 2**19  # nodes times classes, on which each fit's classes are balanced
-_WIDTHS = 256, 128
+_WIDTHS, _SPARSE_WIDTHS = (256, 128), (64, 128)
 _STEPS_PER_ROOT, _MIN_STEPS, _MAX_STEPS = 2.5, 500, 10_000  # of the number of rows
 _MORE_STEPS = 3  # where most rows are not in the graph, and have only the student's labels
 _POWER = 2  # the student then spends its weights on the classes' borders
@@ -80,11 +78,10 @@ def spreading(problem: Problem) -> list[Scores]:
 def _link(problem: Problem, rng: np.random.Generator) -> AllRows | None:
     """Project and link as many rows as the graph takes: the labeled, and others at random."""
     assert problem.data is not None
-    assert problem.stand_in is not None
     recipe, context, others = problem.recipe, problem.context, problem.others
-    x, inputs, device = as_matrix(problem.data.x), problem.stand_in.inputs, problem.priors.device
+    x, device = as_matrix(problem.data.x), problem.priors.device
     projection = _fit_projection(problem, x[problem.prepared.nodes.sample_rows.cpu().numpy()])
-    project = partial(projected, inputs, moved_to(CPU, projection))
+    project = moved_to(CPU, projection)
     room = min(recipe.graph_rows, recipe.graph_probabilities // len(problem.priors))
     members = np.arange(x.shape[0])
     if len(members) > room:
@@ -106,29 +103,29 @@ def _link(problem: Problem, rng: np.random.Generator) -> AllRows | None:
     context.progress(3, 10)
     release_freed_memory()
     order, found = nearest_in_own_order(nodes, recipe.k, search, others.mapper if others else None)
-    nodes = nodes.with_values(nodes.values.index_select(0, order))
+    nodes = nodes.take(order)
     release_freed_memory()
     graph = WeightedGraph.from_neighbours(nodes, found, recipe.affinity)
     node_of_row = places.new_full((x.shape[0],), -1)
     node_of_row[members] = inverse_order(order)[places[: len(members)]]
-    return AllRows(inputs, projection, graph, node_of_row)
+    return AllRows(projection, graph, node_of_row)
 
 
 def _by_blocks(
-    function: Callable[[Any], Tensor], x: Any, rows: np.ndarray, context: FitContext
-) -> Iterator[Tensor]:
+    function: Callable[[Any], Matrix], x: Any, rows: np.ndarray, context: FitContext
+) -> Iterator[Matrix]:
     """Apply the function to these ascending rows, on threads."""
 
-    def apply(span: slice) -> Tensor:
+    def apply(span: slice) -> Matrix:
         return function(x[span] if len(rows) == x.shape[0] else x[rows[span]])
 
     with thread_pool(FitContext(context.workers), CPU) as parallel_map:
         yield from parallel_map(apply, row_blocks(len(rows), 1, _BLOCK_ROWS))
 
 
-def _consumed(blocks: list[Tensor]) -> Iterator[Matrix]:
+def _consumed(blocks: list[Matrix]) -> Iterator[Matrix]:
     while blocks:
-        yield Matrix(block := blocks.pop(0), block.shape[1])
+        yield blocks.pop(0)
 
 
 def _on_rows(problem: Problem, linked: AllRows, student: GraphStudent, targets: Tensor) -> Tensor:
@@ -138,40 +135,36 @@ def _on_rows(problem: Problem, linked: AllRows, student: GraphStudent, targets: 
     """
     assert problem.data is not None
     if problem.others or (linked.node_of_row < 0).any():
-        project = partial(projected, linked.inputs, moved_to(CPU, linked.projection))
+        project = moved_to(CPU, linked.projection)
         x = as_matrix(problem.data.x)
         blocks = _by_blocks(project, x, np.arange(x.shape[0]), problem.context)
-        return torch.cat([student.predict_proba(block.to(targets)).T for block in blocks], 1)
-    nodes, proba = linked.graph.index.rows.values, []
+        return torch.cat([student.predict_proba(block).T for block in blocks], 1)
+    nodes, proba = linked.graph.index.rows, []
     for own in linked.node_of_row.split(_BLOCK_ROWS):
-        proba.append(student.predict_proba(nodes.index_select(0, own)).lerp_(targets[own], 0.5).T)
+        proba.append(student.predict_proba(nodes.take(own)).lerp_(targets[own], 0.5).T)
     return torch.cat(proba, 1)
 
 
-def projected(inputs: StudentInputs, projection: GraphProjection, x: Any) -> Tensor:
-    """Return encoded rows in the graph's columns."""
-    return torch.cat([projection(inputs(block)[0]) for block in inputs.blocks(x)])
-
-
 def _fit_projection(problem: Problem, x: Any) -> GraphProjection:
-    """Keep few columns as they are, unless whitening has earned more weight on the sample."""
-    assert problem.stand_in is not None
-    recipe, fractions, m = problem.recipe, problem.view_fractions, len(problem.stand_in.inputs.kept)
-    sample = problem.stand_in.inputs(x if problem.stand_in.inputs.is_sparse else x[::2])[0]
-    layer = torch.eye(sample.n_features + 1, min(m, RANK))
-    whitens = sample.is_sparse or fractions["whitened"] > fractions["shaped"]
-    if m <= RANK and not whitens:
-        return GraphProjection(layer.to(problem.priors.device), unit_length=False)
-    if not sample.is_sparse:
-        sample = Matrix(sample.values[:, :m].contiguous(), m)
-    rank = recipe.sparse_graph_rank if sample.is_sparse else recipe.graph_rank
+    """Keep few rows or columns as they are, unless whitening earned more weight on the sample."""
+    inputs, recipe, fractions = problem.network_inputs, problem.recipe, problem.view_fractions
+    assert inputs is not None
+    if inputs.is_sparse and problem.n_rows <= recipe.max_sparse_graph_rows:
+        return GraphProjection(inputs, None)
+    m, device = len(inputs.kept), problem.priors.device
+    whitens = inputs.is_sparse or fractions["whitened"] > fractions["shaped"]
+    most = int(np.clip(recipe.graph_values // problem.n_rows, recipe.graph_rank, RANK))
+    if m <= most and not whitens:
+        return GraphProjection(inputs, torch.eye(inputs.width + 1, m, device=device))
+    sample = inputs(x if inputs.is_sparse else x[::2])[0]
+    sample = sample if sample.is_sparse else Matrix(sample.values[:, :m].contiguous(), m)
+    rank = recipe.graph_rank if whitens and not sample.is_sparse else most
     means, directions, sizes = principal_components(sample, rank, problem.inputs.seed)
-    sizes = (sizes / sizes[0].clamp(min=1e-30)).clamp(min=0.02)
-    directions = directions / sizes ** (0.5 if whitens else 0.25)
-    layer = layer.new_zeros(len(layer), directions.shape[1])
+    if whitens:
+        directions = directions / (sizes / sizes[0].clamp(min=1e-30)).clamp(min=0.02).sqrt()
+    layer = torch.zeros(inputs.width + 1, directions.shape[1])
     layer[:m], layer[-1] = directions, -means @ directions
-    unit_length = directions.shape[1] >= MIN_FEATURES_TO_NORMALIZE
-    return GraphProjection(layer.to(problem.priors.device), unit_length)
+    return GraphProjection(inputs, layer.to(device), layer.shape[1] >= MIN_FEATURES_TO_NORMALIZE)
 
 
 def _student(
@@ -187,8 +180,11 @@ def _student(
     rows = torch.from_numpy(drawn).to(targets.device)
     mean_square = float(nodes.evenly_spaced(1000).squared().row_sums().median())
     gain = (min(nodes.n_features, 32) / (mean_square or 1)) ** 0.5
-    inputs = nodes.with_values(nodes.values[rows].mul_(gain))
-    layers = initial_layers(inputs, (*_WIDTHS, targets.shape[1]), rng)
+    inputs = nodes.take(rows)
+    inputs.values.mul_(gain)
+    layers = initial_layers(
+        inputs, (*(_SPARSE_WIDTHS if nodes.is_sparse else _WIDTHS), targets.shape[1]), rng
+    )
     layers = trained(layers, inputs, F.normalize(targets[rows] ** _POWER, p=1), batches)
     layers[-1] /= _POWER
     layers[0][:-1] *= gain
