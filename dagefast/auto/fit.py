@@ -333,9 +333,8 @@ def _extend(
     if problem.data is None or not problem.is_sampled:
         return ensemble, on_sample, problem
     x, layout = as_matrix(problem.data.x), StudentLayout.of(ensemble.views, problem.data.encoder)
-    layout = (
-        replace(layout, inputs=earlier.projection.inputs) if earlier else layout
-    )  # whose graph is kept
+    if earlier:  # its graph is kept, and both networks take the same inputs
+        layout = replace(layout, inputs=earlier.projection.inputs)
     fractions = graph_fractions(ensemble.members)
     problem = replace(problem, network_inputs=layout.inputs, view_fractions=fractions)
     if needs_stand_in(problem):

@@ -44,7 +44,10 @@ def _may_learn(problem: Problem) -> bool:
     """A given graph leaves this one little weight, and a weight for each word fits only labels."""
     has_guesses, has_graph = len(problem.weak.rows) > 0, problem.inputs.graph is not None
     return not (
-        problem.kept or has_guesses or has_graph or problem.prepared.statistics.holds_counts
+        "graphs" in problem.kept
+        or has_guesses
+        or has_graph
+        or problem.prepared.statistics.holds_counts
     )
 
 
