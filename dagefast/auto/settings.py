@@ -182,11 +182,13 @@ class Recipe:
 
     # The learners on all rows. Their prior weights are multiples of the stack's before them.
     # The graph of all rows is denser than the sample's, and as a rule earns most of the weight.
-    all_rows_prior: float = 2
+    all_rows_prior: float = 3
     # The graph takes so many rows, which need about 1 kB each, and at most so many rows times
     # classes. It is a number and not the memory at hand, so that any machine gives the same labels.
     graph_rows: int = 2_000_000
     graph_probabilities: int = 2**26
+    # Among so many rows, fewer links keep it connected, and fewer of them cross a border.
+    graph_k: int = 6
     # Its components: so many if they are whitened, and else as many more as give so many values.
     graph_rank: int = 48
     graph_values: int = 2**25
@@ -194,7 +196,7 @@ class Recipe:
     max_sparse_graph_rows: int = 40_000
     # 1 - mu is this multiple of the labels' fraction of the nodes, between that of `spreading_mu`
     # and a least one: the fewer the labels, the farther each must travel.
-    restarts_per_label: float = 30
+    restarts_per_label: float = 2
     min_restart: float = 0.003
     # DAGE has edges or images that no other learner can use.
     network_prior: float = 3

@@ -73,8 +73,11 @@ class Standardizer:
     def inverse_transform(self, z: Matrix) -> Any:
         """Return standardised rows in their own units, to the precision of float32."""
         if not z.is_sparse:
-            x = z.values.cpu().numpy() * self.scale + self.centre
-            return np.where(np.abs(x) > 1e-6 * self.scale, x, 0)
+            x = z.values.cpu().numpy() * self.scale
+            x += self.centre
+            for span in row_blocks(*x.shape, 2**16):
+                x[span] *= np.abs(x[span]) > 1e-6 * self.scale
+            return x
         indptr, columns, values = (part.cpu().numpy() for part in z.parts)
         parts = values * self.scale[columns], columns, indptr
         centres = sp.csr_array(np.ones((len(z), 1))) @ sp.csr_array(self.centre[None])

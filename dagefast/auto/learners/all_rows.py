@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from dagefast.auto.mlp import BATCH_ROWS, initial_layers, trained
 from dagefast.auto.prepare import AllRows
@@ -63,8 +62,8 @@ def spreading(problem: Problem) -> list[Scores]:
     release_freed_memory()
     floor = 1e-6 * on_probes.mean()  # a node that no label reaches gets equal probabilities
     factors = class_factors(normalize_classes_(on_probes + floor), problem.priors, problem.balance)
-    targets = normalize_classes_(scores.add_(floor).mul_(factors[0])).T
-    held_out = normalize_classes_((held_out + floor) * factors[validation.fit_of_label, :, 0].T).T
+    targets = _sharpened(scores.add_(floor).mul_(factors[0]))
+    held_out = _sharpened((held_out + floor) * factors[validation.fit_of_label, :, 0].T)
     context.progress(9, 10)
 
     student = _student(linked, targets, problem.n_rows, rng)
@@ -73,6 +72,11 @@ def spreading(problem: Problem) -> list[Scores]:
     return [
         Scores.from_proba(title, student, proba, held_out, ones, validation, recipe.all_rows_prior)
     ]
+
+
+def _sharpened(scores: Tensor) -> Tensor:
+    """Overwrite scores, (c, n), and return them as probabilities, (n, c)."""
+    return normalize_classes_(normalize_classes_(scores).pow_(_POWER)).T
 
 
 def _link(problem: Problem, rng: np.random.Generator) -> AllRows | None:
@@ -95,14 +99,14 @@ def _link(problem: Problem, rng: np.random.Generator) -> AllRows | None:
     nodes, places = deduplicate(stacked.to(device))
     del stacked
 
-    search = problem.settings.search
+    k, search = recipe.graph_k, problem.settings.search
     if context.has_deadline:
-        needed = search_seconds(nodes, recipe.k, search) + _spreading_seconds(problem, len(nodes))
+        needed = search_seconds(nodes, k, search) + _spreading_seconds(problem, len(nodes))
         if needed > context.seconds_left:
             return None
     context.progress(3, 10)
     release_freed_memory()
-    order, found = nearest_in_own_order(nodes, recipe.k, search, others.mapper if others else None)
+    order, found = nearest_in_own_order(nodes, k, search, others.mapper if others else None)
     nodes = nodes.take(order)
     release_freed_memory()
     graph = WeightedGraph.from_neighbours(nodes, found, recipe.affinity)
@@ -170,7 +174,7 @@ def _fit_projection(problem: Problem, x: Any) -> GraphProjection:
 def _student(
     linked: AllRows, targets: Tensor, n_rows: int, rng: np.random.Generator
 ) -> GraphStudent:
-    """Train on scaled nodes and sharpened targets, and then take both back out of the layers."""
+    """Train on scaled nodes, and then move the scale into the first layer."""
     nodes = linked.graph.index.rows
     steps = int(np.clip(_STEPS_PER_ROOT * n_rows**0.5, _MIN_STEPS, _MAX_STEPS))
     steps *= _MORE_STEPS if n_rows > 1.5 * len(nodes) else 1
@@ -185,8 +189,7 @@ def _student(
     layers = initial_layers(
         inputs, (*(_SPARSE_WIDTHS if nodes.is_sparse else _WIDTHS), targets.shape[1]), rng
     )
-    layers = trained(layers, inputs, F.normalize(targets[rows] ** _POWER, p=1), batches)
-    layers[-1] /= _POWER
+    layers = trained(layers, inputs, targets[rows], batches)
     layers[0][:-1] *= gain
     return GraphStudent(linked.projection, layers, linked.graph.index.recall)
 
