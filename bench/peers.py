@@ -45,13 +45,39 @@ def _spreading(x: Any, y: np.ndarray) -> np.ndarray:
 
 def _graphlearning(method: str, x: Any, y: np.ndarray, **settings: Any) -> np.ndarray:
     """Run one of graphlearning's methods on the exact 10-nearest-neighbour graph."""
+    distances, indices = NearestNeighbors(n_neighbors=11).fit(x).kneighbors(x)
+    return _on_neighbours(method, indices, distances, y, **settings)
+
+
+def _on_neighbours(
+    method: str, indices: np.ndarray, distances: np.ndarray, y: np.ndarray, **settings: Any
+) -> np.ndarray:
     import graphlearning
 
-    distances, indices = NearestNeighbors(n_neighbors=11).fit(x).kneighbors(x)
     w = graphlearning.weightmatrix.knn(None, 10, knn_data=(indices, distances + 1e-9))
     labeled = np.flatnonzero(y >= 0)
     classes, codes = np.unique(y[labeled], return_inverse=True)  # it needs codes without gaps
     return classes[getattr(graphlearning.ssl, method)(w, **settings).fit_predict(labeled, codes)]
+
+
+def poisson_on_faiss_graph(drawn: Draw) -> np.ndarray:
+    """Link 48 principal components at unit length by inverted lists, and solve Poisson's equation.
+
+    Eight lists hold about nine in ten of a row's neighbours. On a graph that is connected, as these
+    are, conjugate gradients take a fraction of the time of the other solver.
+    """
+    import faiss
+
+    x = drawn.x
+    components = PCA(48, random_state=0).fit(np.float32(x[:: 1 + len(x) // 50_000]))
+    blocks = (np.float32(x[at : at + 10_000]) for at in range(0, len(x), 10_000))
+    x = normalize(np.vstack([components.transform(block) for block in blocks]))
+    index = faiss.index_factory(48, f"IVF{min(int(2 * len(x) ** 0.5), len(x) // 40)},Flat")
+    index.cp.max_points_per_centroid, index.nprobe = 50, 8
+    index.train(x)
+    index.add(x)
+    squares, indices = index.search(x, 11)
+    return _on_neighbours("poisson", indices, np.sqrt(squares), drawn.y)
 
 
 def catboost_model(x: pd.DataFrame) -> tuple[Any, pd.DataFrame]:
@@ -129,8 +155,6 @@ def features(kind: str, x: Any) -> Any:
         return by_words.fit_transform(x.iloc[:, 0])
     if kind == "cells":
         return PCA(30, random_state=0).fit_transform((1e4 * normalize(x, "l1")).log1p().toarray())
-    if kind == "MNIST":  # float32 halves the time and the memory of the search
-        return np.float32(x) / 255
     if sp.issparse(x):
         return TfidfTransformer().fit_transform(x)
     if not isinstance(x, pd.DataFrame):

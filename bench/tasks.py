@@ -18,6 +18,7 @@ import scipy.sparse as sp
 from PIL import Image
 from scipy.io import loadmat
 from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.decomposition import PCA
 
 from bench import synthetic
 from dagefast.datasets import Dataset, read_dataset
@@ -188,7 +189,7 @@ IMAGES = {
 MANY_CLASSES = Task("300 classes", "300 classes", 2, rows=6000)
 LARGE = [
     Task("MNIST", "all of mnist", 10),
-    *(Task("distorted digits", f"{n:,} digits", 10, rows=n) for n in (200_000, 1_000_000)),
+    Task("distorted digits", "a million digits", 10, rows=1_000_000),
     Task("word counts", "word counts", 30, rows=50_000),
     Task("1,000 classes", "1,000 classes", 50_000, "at random", rows=100_000),
 ]
@@ -261,6 +262,19 @@ def distorted_digits(n: int) -> tuple[np.ndarray, np.ndarray]:
         )
         draft.rename(path)
     return np.load(path), np.resize(load("all of mnist")[1], n)
+
+
+def distorted_parts(n: int) -> tuple[Path, np.ndarray]:
+    """Return a folder of their 64 principal components, a Parquet file for each round."""
+    if not (folder := KEPT / f"distorted-{n}").exists():
+        (draft := folder.with_suffix(".draft")).mkdir(parents=True, exist_ok=True)
+        sample = np.vstack([x[::7] for x, _ in distorted_rounds(min(n, 280_000))])
+        components = PCA(64, random_state=0).fit(np.float32(sample))
+        for number, (x, _) in enumerate(distorted_rounds(n)):
+            frame = pd.DataFrame(components.transform(np.float32(x))).add_prefix("pc")
+            frame.to_parquet(draft / f"{number:03}.parquet", use_dictionary=False)
+        draft.rename(folder)
+    return folder, np.resize(load("all of mnist")[1], n)
 
 
 def _read_corpus_file(path: Path) -> tuple[Any, np.ndarray, sp.csr_array | None]:

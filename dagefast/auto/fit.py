@@ -17,12 +17,11 @@ from dagefast.auto import learners, weak_labels
 from dagefast.auto.diagnose import Solution, caveats, diagnose
 from dagefast.auto.learners import learned_graph
 from dagefast.auto.learners.graphs import graph_fractions
-from dagefast.auto.prepare import AllRows, Learned, Nodes, Prepared, TrainingRows, prepare
+from dagefast.auto.prepare import Learned, Nodes, Prepared, TrainingRows, prepare
 from dagefast.auto.problem import Learner, Problem, Round, require_rows
 from dagefast.auto.settings import Recipe, Settings
 from dagefast.auto.stacking import Scores, disagreement, stack, with_unsupervised_priors
 from dagefast.auto.stand_in import needs_stand_in, with_stand_in
-from dagefast.auto.student_inputs import StudentLayout
 from dagefast.auto.weak_labels import WeakLabels
 from dagefast.core.context import FitContext, thread_pool
 from dagefast.core.labeled import (
@@ -161,10 +160,13 @@ def solve(
     problem.cache.clear()  # the learners' fits, before all rows need the memory
 
     # From the nodes to all rows.
-    ensemble, raw, problem = _extend(ensemble, raw, problem, rows.all_rows, next(steps))
+    fractions = graph_fractions(stacked.members)
+    problem = replace(problem, prefers_whitened=fractions["whitened"] > fractions["shaped"])
+    ensemble, raw = _extend(ensemble, raw, problem, next(steps))
     stacked = replace(stacked, members=ensemble.members)
     stacked = _on_all_labels(stacked, raw.logits, labeled, sample.has_label)
-    problem = replace(problem, validation=CrossValidation.from_folds(labeled, stacked.folds))
+    validation = CrossValidation.from_folds(labeled, stacked.folds)
+    problem = replace(problem, validation=validation, ensemble=ensemble)
 
     # The last round.
     last = [stacked]
@@ -324,26 +326,22 @@ def _extend(
     ensemble: Ensemble,
     on_nodes: RawPrediction,
     problem: Problem,
-    earlier: AllRows | None,
     context: FitContext,
-) -> tuple[Ensemble, RawPrediction, Problem]:
+) -> tuple[Ensemble, RawPrediction]:
     """Give each row its node's results. Rows outside a sample are predicted."""
     nodes = problem.prepared.nodes
     on_sample = RawPrediction(*(each[nodes.sample_nodes] for each in on_nodes))
     if problem.data is None or not problem.is_sampled:
-        return ensemble, on_sample, problem
-    x, layout = as_matrix(problem.data.x), StudentLayout.of(ensemble.views, problem.data.encoder)
-    if earlier:  # its graph is kept, and both networks take the same inputs
-        layout = replace(layout, inputs=earlier.projection.inputs)
-    fractions = graph_fractions(ensemble.members)
-    problem = replace(problem, network_inputs=layout.inputs, view_fractions=fractions)
+        return ensemble, on_sample
     if needs_stand_in(problem):
-        ensemble = with_stand_in(ensemble, on_nodes, problem, layout)
+        ensemble = with_stand_in(ensemble, on_nodes, problem)
     context.progress(1, 2)
-    raw = ensemble.predict_rows(x, torch.float32, context.portion(0.5, 1).progress)
+    raw = ensemble.predict_rows(
+        as_matrix(problem.data.x), torch.float32, context.portion(0.5, 1).progress
+    )
     for out, own in zip(raw, on_sample, strict=True):
         out[nodes.sample_rows] = own.to(out.dtype)
-    return ensemble, raw, problem
+    return ensemble, raw
 
 
 def _on_all_labels(

@@ -18,10 +18,9 @@ from dagefast.core.labeled import CrossValidation
 from dagefast.core.priors import class_factors
 from dagefast.encode.encoder import Encoded
 from dagefast.exceptions import InputError
-from dagefast.model.inputs import StudentInputs
+from dagefast.model.ensemble import Ensemble
 from dagefast.model.model import FitInputs
 from dagefast.model.predictors import BatchPredictor, ViewPredictor
-from dagefast.model.views import GraphView
 from dagefast.ops.kernels.balancing_factors import FEW_STEPS
 
 P = ParamSpec("P")
@@ -44,8 +43,8 @@ class Problem:
     # long as this is passed on, so that nothing is tested on a label that it has learned from.
     kept: dict[str, Any] = field(default_factory=dict)
     stack: Scores | None = None  # of the rounds before
-    network_inputs: StudentInputs | None = None  # in the last round, after a sample
-    view_fractions: dict[GraphView, float] = field(default_factory=dict)  # of `graph_fractions`
+    ensemble: Ensemble | None = None  # in the last round: that stack, as it labels new rows
+    prefers_whitened: bool = False  # then too: whether that view's graph has earned more weight
     others: OtherRows | None = None
     cache: dict[Hashable, Any] = field(default_factory=dict)  # for `shared`
     locks: dict[Hashable, threading.Lock] = field(default_factory=dict)

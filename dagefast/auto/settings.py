@@ -187,7 +187,7 @@ class Recipe:
     # classes. It is a number and not the memory at hand, so that any machine gives the same labels.
     graph_rows: int = 2_000_000
     graph_probabilities: int = 2**26
-    # Among so many rows, fewer links keep it connected, and fewer of them cross a border.
+    # Where a network smooths its labels, fewer links will do, and fewer of them cross a border.
     graph_k: int = 6
     # Its components: so many if they are whitened, and else as many more as give so many values.
     graph_rank: int = 48

@@ -30,9 +30,11 @@ _MAX_STEPS, _MIN_STEPS, _VALUES_AT_MOST_STEPS = 2500, 500, 160
 
 def needs_stand_in(problem: Problem) -> bool:
     """Return whether the rows outside a sample are too many for the ensemble itself."""
-    return problem.n_rows * (_FIXED_VALUES + _values_in_row(problem)) > _AFFORDED_VALUES or bool(
-        problem.others
-    )
+    if problem.others:
+        return True
+    if problem.prepared.nodes.rows.is_sparse:
+        return problem.n_rows > problem.recipe.max_sparse_graph_rows
+    return problem.n_rows * (_FIXED_VALUES + _values_in_row(problem)) > _AFFORDED_VALUES
 
 
 def _values_in_row(problem: Problem) -> float:
@@ -40,11 +42,12 @@ def _values_in_row(problem: Problem) -> float:
     return max(nodes.values.numel() / len(nodes), 1)
 
 
-def with_stand_in(
-    ensemble: Ensemble, on_nodes: RawPrediction, problem: Problem, layout: StudentLayout
-) -> Ensemble:
+def with_stand_in(ensemble: Ensemble, on_nodes: RawPrediction, problem: Problem) -> Ensemble:
     """Replace the members' predictors."""
     assert problem.data is not None
+    layout = StudentLayout.of(ensemble.views, problem.data.encoder)
+    if earlier := problem.kept["all rows"]:  # its graph is kept, and takes the same inputs
+        layout = replace(layout, inputs=earlier.projection.inputs)
     rng, x = np.random.default_rng([problem.inputs.seed, _STREAM]), as_matrix(problem.data.x)
     values = _values_in_row(problem)
     count = int(min(_MAX_ROWS, _MAX_VALUES / values, 2 * x.shape[0]))

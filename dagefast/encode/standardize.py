@@ -75,7 +75,7 @@ class Standardizer:
         if not z.is_sparse:
             x = z.values.cpu().numpy() * self.scale
             x += self.centre
-            for span in row_blocks(*x.shape, 2**16):
+            for span in row_blocks(len(x), x.shape[1], 2**16):
                 x[span] *= np.abs(x[span]) > 1e-6 * self.scale
             return x
         indptr, columns, values = (part.cpu().numpy() for part in z.parts)

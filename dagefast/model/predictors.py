@@ -60,19 +60,28 @@ class KNNPredictor:
         return rows.edges[self.view].mean(self.proba)
 
 
+AllRowsView = Literal["narrow", "shaped", "whitened"]
+
+
+def in_view(
+    view: AllRowsView, rows: dict[GraphView, Matrix], features: dict[FeatureView, Tensor]
+) -> Matrix:
+    """Choose from the results of a `ViewTransformer`."""
+    narrow = features["narrow"].float()
+    return Matrix(narrow, narrow.shape[1]) if view == "narrow" else rows[view]
+
+
 @stored
 @dataclass(frozen=True)
 class AllRowsPredictor:
-    """The same on a graph of all training rows. Only files before format version 8 have one."""
+    """The same on a graph of all training rows, of which the nodes are a sample."""
 
-    view: Literal["narrow", "shaped", "whitened"]
+    view: AllRowsView
     index: NeighbourIndex
     proba: Tensor  # (distinct rows, c)
 
     def __call__(self, rows: QueryViews) -> Tensor:
-        narrow = rows.features["narrow"].float()
-        own = Matrix(narrow, narrow.shape[1]) if self.view == "narrow" else rows.rows[self.view]
-        return self.index.query(own).mean(self.proba)
+        return self.index.query(in_view(self.view, rows.rows, rows.features)).mean(self.proba)
 
 
 @stored
@@ -239,8 +248,8 @@ class StandInPredictor:
 class GraphProjection:
     """From encoded rows to the few columns in which the graph of all rows is built."""
 
-    inputs: StudentInputs  # those of the `StandIn`, if there is one
-    layer: Tensor | None  # (inputs + 1, columns), as `mlp_logits` takes it; None keeps the inputs
+    inputs: StudentInputs  # those of the `StandIn`
+    layer: Tensor  # (inputs + 1, columns), as `mlp_logits` takes it
     unit_length: bool = False
 
     def __call__(self, x: Any) -> Matrix:
@@ -252,8 +261,6 @@ class GraphProjection:
 
     def of_inputs(self, inputs: Matrix) -> Matrix:
         """Project rows that have been scaled."""
-        if self.layer is None:
-            return inputs
         z = mlp_logits(inputs.to(self.layer.device).parts, [self.layer])
         return Matrix(F.normalize(z) if self.unit_length else z, z.shape[1])
 
@@ -267,10 +274,8 @@ class GraphStudent:
     layers: list[Tensor]
     recall: float | None  # of the search that made the graph, if that was approximate
 
-    def __call__(self, rows: QueryViews | StandInRows) -> Tensor:
-        if isinstance(rows, StandInRows):
-            return self.predict_proba(self.projection.of_inputs(rows.inputs))
-        return self.predict_proba(self.projection(rows.encoded))
+    def __call__(self, rows: StandInRows) -> Tensor:
+        return self.predict_proba(self.projection.of_inputs(rows.inputs))
 
     def predict_proba(self, z: Matrix) -> Tensor:
         """Return the probabilities of projected rows."""

@@ -87,7 +87,6 @@ class QueryViews:
     rows: dict[GraphView, Matrix]
     edges: dict[GraphView, QueryEdges]
     features: dict[FeatureView, Tensor]
-    encoded: Any = None
 
 
 @stored
@@ -127,7 +126,7 @@ class NodeViews:
         found = {view: self.index(view).query(in_view[view]) for view in self._distinct_views}
         edges = {view: found[self.transformer.canonical(view)] for view in in_view}
         features = {view: own.to(dtype) for view, own in features.items()}
-        return QueryViews(in_view, edges, features, x)
+        return QueryViews(in_view, edges, features)
 
     def to_fields(self) -> dict[str, Any]:
         """Return what a model file holds."""

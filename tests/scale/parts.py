@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bench.synthetic import manifolds
 from dagefast import AutoLabeler
 from dagefast.graph import neighbours
 
@@ -22,12 +21,10 @@ def shrink_the_recipe(monkeypatch):
 
 def table(n=N):
     """Return the table, whose "kind" has 200 labels, and the true classes."""
-    x, codes = manifolds(n, 0, width=24)
-    order, rng = np.argsort(codes, kind="stable"), np.random.default_rng(0)
-    frame, truth = (
-        pd.DataFrame(x[order]).add_prefix("x"),
-        np.array(list("abcdefghij"))[codes[order]],
-    )
+    rng = np.random.default_rng(0)
+    codes = np.arange(n) * 10 // n
+    x = np.float32(rng.normal(size=(10, 24))[codes] + 1.2 * rng.normal(size=(n, 24)))
+    frame, truth = pd.DataFrame(x).add_prefix("x"), np.array(list("abcdefghij"))[codes]
     frame["site"] = rng.choice(["north", "south"], n)
     return frame.assign(kind=np.where(rng.permutation(n) < 200, truth, "")), truth
 

@@ -9,6 +9,7 @@ import torch
 
 from bench.synthetic import manifolds
 from dagefast import DAGE, AutoLabeler, load, ops
+from dagefast.auto import stand_in
 from dagefast.auto.learners import all_rows
 from dagefast.core.labeled import NO_FOLD, CrossValidation, LabeledSet, assign_folds
 from dagefast.encode.standardize import Standardizer
@@ -29,6 +30,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(are unreached|no better than 
 def small_sample(monkeypatch):
     monkeypatch.setattr(AutoLabeler, "_RECIPE", replace(AutoLabeler._RECIPE, sample_rows=500))
     monkeypatch.setattr(ensemble, "_BLOCK_ROWS", 700)
+
+
+@pytest.fixture
+def with_networks(small_sample, monkeypatch):
+    monkeypatch.setattr(stand_in, "_AFFORDED_VALUES", 0)
 
 
 def test_approximate_neighbours_have_exact_distances_and_an_honest_recall():
@@ -63,7 +69,7 @@ def test_overlapping_clusters_give_distinct_rows_on_any_number_of_threads(k):
 
 
 def test_rows_without_structure_get_a_low_recall_and_no_quadratic_search():
-    x = torch.randn(6000, 200, generator=torch.Generator().manual_seed(0))
+    x = torch.randn(20_000, 200, generator=torch.Generator().manual_seed(0))
     found = neighbours.find_neighbours(as_rows(x, "x"), torch.ones(200), 8, "approximate")
     assert found.recall == pytest.approx(
         neighbours.recall(found.indices, ops.knn(x, 8)[0]), abs=0.04
@@ -104,7 +110,7 @@ def test_the_large_graph_s_solve_gives_the_folds_of_the_small_one(monkeypatch):
 
 
 def test_a_large_model_searches_nothing_for_a_new_row_and_is_saved_whole(
-    small_sample, tmp_path, monkeypatch
+    with_networks, tmp_path, monkeypatch
 ):
     x, truth = manifolds(9000, 0)
     model = AutoLabeler(random_state=0).fit(x[:8000], hide_labels(truth[:8000], 30))
@@ -122,12 +128,12 @@ def test_a_large_model_searches_nothing_for_a_new_row_and_is_saved_whole(
         assert loaded.predict_proba(x[8000:] + 3).max() < 0.25
 
 
-def test_an_update_keeps_the_graph_unless_a_new_label_is_outside_it(small_sample, monkeypatch):
-    x, truth = manifolds(4000, 0)
+def test_an_update_keeps_the_graph_unless_a_new_label_is_outside_it(with_networks, monkeypatch):
+    x, truth = manifolds(9000, 0)
     few, more, links = hide_labels(truth, 2), hide_labels(truth, 30), []
     link = all_rows._link
     monkeypatch.setattr(all_rows, "_link", lambda *given: links.append(1) or link(*given))
-    for rows, n_links in ((4000, 1), (2500, 2)):
+    for rows, n_links in ((9000, 1), (7000, 2)):
         links.clear()
         monkeypatch.setattr(AutoLabeler, "_RECIPE", replace(AutoLabeler._RECIPE, graph_rows=rows))
         model = AutoLabeler(random_state=0).fit(x, few)
@@ -144,6 +150,19 @@ def test_the_recall_is_recorded(tmp_path, monkeypatch, small_sample, no_report):
         dagefast("train", tmp_path / "d.npz", "--out", tmp_path, "--method", method)
         assert record(tmp_path)["neighbours"]["search"] == "approximate"
         assert least < record(tmp_path)["neighbours"]["recall"] < 1
+
+
+def test_many_sparse_rows_are_linked_by_their_components(small_sample, monkeypatch):
+    recipe = replace(AutoLabeler._RECIPE, max_sparse_graph_rows=2000)
+    monkeypatch.setattr(AutoLabeler, "_RECIPE", recipe)
+    rng, truth = np.random.default_rng(0), np.arange(4000) % 4
+    words = rng.integers(600, size=(4000, 30)) + 400 * truth[:, None]
+    places = np.arange(4000).repeat(30), words.ravel()
+    x, y = sp.csr_array((np.ones(words.size), places)), hide_labels(truth, 5)
+    model = AutoLabeler(random_state=0).fit(x, y)
+    assert not model._rows.all_rows.graph.index.rows.is_sparse
+    assert accuracy(model, truth, y) > 0.97
+    assert model.score(x, truth) > 0.97
 
 
 @pytest.mark.parametrize("kind", ["dense", "sparse", "mostly labeled"])
