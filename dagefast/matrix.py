@@ -15,7 +15,7 @@ from dagefast.store.schema import stored
 
 # Dense rows are packed without their zeros where that saves room. The lower bound keeps the size of
 # what a file unpacks to in proportion to its own.
-_PACKED_DENSITIES = 1 / 64, 1 / 2
+_MAX_PACKED_DENSITY = 0.9  # of dense rows, beyond which leaving out the zeros saves little
 
 
 def row_of_each_entry(indptr: Tensor) -> Tensor:
@@ -191,38 +191,34 @@ class PackedMatrix:
 
     values: Tensor
     n_features: int
-    # As `Matrix.csr_index`, but with the columns in the narrowest type, and for dense rows too.
+    # Of sparse rows, as `Matrix.csr_index`, but with the columns in the narrowest type.
     csr_index: tuple[Tensor, np.ndarray] | None
-    is_dense: bool
+    is_filled: np.ndarray | None  # (rows, n_features) of dense rows whose zeros are left out
 
     @classmethod
     def pack(cls, rows: Matrix) -> PackedMatrix:
         """Leave out the zeros, if they are many."""
-        rows, is_dense = rows.to(torch.device("cpu")), not rows.is_sparse
-        if is_dense:
-            is_filled, (least, most) = rows.values != 0, _PACKED_DENSITIES
-            if not least <= int(is_filled.count_nonzero()) / is_filled.numel() <= most:
-                return cls(rows.values, rows.n_features, None, is_dense)
-            indptr = torch.nn.functional.pad(is_filled.sum(1).cumsum(0), (1, 0))
-            columns, values = is_filled.nonzero()[:, 1], rows.values[is_filled]
-        else:
+        rows = rows.to(torch.device("cpu"))
+        if rows.is_sparse:
             indptr, columns, values = rows.parts
-        narrow = columns.numpy().astype(np.min_scalar_type(rows.n_features))
-        return cls(values, rows.n_features, (indptr, narrow), is_dense)
+            narrow = columns.numpy().astype(np.min_scalar_type(rows.n_features))
+            return cls(values, rows.n_features, (indptr, narrow), None)
+        is_filled = rows.values != 0
+        if int(is_filled.count_nonzero()) > _MAX_PACKED_DENSITY * is_filled.numel():
+            return cls(rows.values, rows.n_features, None, None)
+        return cls(rows.values[is_filled], rows.n_features, None, is_filled.numpy())
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any], supplied: dict[str, Any]) -> Matrix:
         """Undo `pack`."""
         packed = cls(**fields)
-        if packed.csr_index is None:
-            return Matrix(packed.values, packed.n_features).checked()
-        indptr, columns = packed.csr_index[0], packed.csr_index[1].astype(np.int32)
-        rows = Matrix(packed.values, packed.n_features, (indptr, torch.from_numpy(columns)))
-        if not packed.is_dense:
-            return rows.checked()
-        if len(columns) < _PACKED_DENSITIES[0] * len(rows) * rows.n_features:
-            raise ValueError("its rows have too few values for their width")
-        return Matrix(rows.checked().tensor().to_dense(), rows.n_features)
+        values, index = packed.values, None
+        if packed.csr_index is not None:
+            index = packed.csr_index[0], torch.from_numpy(packed.csr_index[1].astype(np.int32))
+        elif packed.is_filled is not None:
+            values = values.new_zeros(packed.is_filled.shape)
+            values[torch.from_numpy(packed.is_filled)] = packed.values
+        return Matrix(values, packed.n_features, index).checked()
 
 
 def cached_blocks(rows: Tensor) -> list[slice]:

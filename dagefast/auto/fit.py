@@ -158,6 +158,9 @@ def solve(
     disputed = disagreement((each.logits for each in found.values()), stacked)
     del found
     problem.cache.clear()  # the learners' fits, before all rows need the memory
+    if problem.is_sampled:  # and what no update would use, since it has another sample
+        problem.kept.pop("graphs", None)
+        prepared.memo.clear()
 
     # From the nodes to all rows.
     fractions = graph_fractions(stacked.members)

@@ -136,7 +136,20 @@ def migrate(name: str, fields: Fields, version: int, build: Build) -> Fields:
         raise InputError(f"the model has format version {version}: it needs a newer dagefast")
     if version < 7:
         fields = _to_version_7(name, fields, build)
+    if version == 7 and name == "PackedMatrix":
+        fields = _with_mask(fields, build)
     return fields
+
+
+def _with_mask(fields: Fields, build: Build) -> Fields:
+    """Version 7 listed the columns of dense rows' values too, if at least one in 64 was filled."""
+    is_dense, sparse = fields.pop("is_dense"), fields | {"is_filled": None}
+    if not is_dense or fields["csr_index"] is None:
+        return sparse
+    rows = build("PackedMatrix", **sparse)
+    if 64 * len(rows.values) < len(rows) * rows.n_features:
+        raise ValueError("its rows have too few values for their width")
+    return sparse | {"values": rows.tensor().to_dense(), "csr_index": None}
 
 
 def _to_version_7(name: str, fields: Fields, build: Build) -> Fields:

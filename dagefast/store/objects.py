@@ -95,7 +95,10 @@ def flatten(root: Any) -> tuple[Any, dict[str, Tensor]]:
     def describe(value: Any, name: str) -> dict[str, Any]:
         if isinstance(value, np.ndarray) and value.dtype.kind in "UOT":
             return {"texts": visit(value.tolist()), "objects": value.dtype.kind != "U"}
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        if isinstance(value, np.ndarray) and value.dtype.kind == "b":
+            tensors[name] = torch.from_numpy(np.packbits(value))
+            return {"bits": list(value.shape)}
+        if isinstance(value, np.ndarray) and value.dtype.kind in "iuf":
             tensors[name] = torch.from_numpy(np.require(value, requirements=["C", "W"]))
             return {"array": str(tensors[name].dtype)}
         if isinstance(value, Tensor):
@@ -154,6 +157,9 @@ def rebuild(
                 return _check_tensor(tensors[name], owner)
             case {"array": dtype} if str(tensors[name].dtype) == dtype:
                 return _check_tensor(tensors[name], owner).numpy()
+            case {"bits": list(shape)}:
+                bits = np.unpackbits(tensors[name].numpy())[: math.prod(shape)]
+                return bits.view(bool).reshape(shape)
             case {"class": str(tag), "fields": fields}:
                 current = migrations.current_name(tag)
                 fields = {key: visit(each, current, depth) for key, each in fields.items()}

@@ -15,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from dagefast import DAGE, AutoLabeler, InputError, PGLearn, load
 from dagefast.store import migrations, objects, schema, tensor_file
 from tests.compatibility.kept import KEPT, VERSIONS, assert_same_outputs
-from tests.compatibility.models.make import MODELS, Y, new_rows, outputs
+from tests.compatibility.models.make import MODELS, SINCE, Y, new_rows, outputs
 from tests.samples import citations, digits
 
 pytestmark = pytest.mark.filterwarnings("ignore::dagefast.DagefastWarning")
@@ -31,7 +31,7 @@ def stored_names(node):
 
 
 @pytest.mark.parametrize(
-    ("version", "name"), [(v, n) for v in VERSIONS for n in MODELS if n != "student" or v >= 8]
+    ("version", "name"), [(v, n) for v in VERSIONS for n in MODELS if v >= SINCE.get(n, 1)]
 )
 def test_a_file_of_each_format_version_opens_whole(version, name):
     model = load(KEPT / f"v{version}-{name}.dagefast")

@@ -11,7 +11,7 @@ import pytest
 from dagefast import DAGE, AutoLabeler, InputError, LabeledKFold, PGLearn, load
 from dagefast.store import TAGS_BY_MODULE, migrations, schema
 from tests.compatibility.kept import KEPT, VERSIONS, assert_same_outputs
-from tests.compatibility.models.make import MODELS, ROWS, Y, new_rows, outputs
+from tests.compatibility.models.make import MODELS, ROWS, SINCE, Y, new_rows, outputs
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.InconsistentVersionWarning", "ignore::dagefast.DagefastWarning"
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings(
 @pytest.mark.parametrize("version", VERSIONS)
 def test_the_pickles_of_each_format_version_open_whole(tmp_path, version):
     fitted, unfitted = pickle.loads((KEPT / f"v{version}.pickle").read_bytes())
-    assert fitted.keys() == MODELS.keys() - ({"student"} if version < 8 else set())
+    assert fitted.keys() == {name for name in MODELS if version >= SINCE.get(name, 1)}
     for name, (model, want) in fitted.items():
         assert_same_outputs(outputs(model, name), want)
         model.save(tmp_path / name)

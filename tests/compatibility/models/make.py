@@ -25,7 +25,7 @@ def new_rows(name, rows=ROWS[:4] + 100):
     wave = np.sin(np.outer(rows, np.arange(1, 26))) + (rows % 2)[:, None] * np.cos(np.arange(25))
     if name == "pglearn":
         return wave * (1 + rows % 5)[:, None]
-    if name == "plain":
+    if name in ("plain", "large"):
         return wave[:, :4]
     if name.endswith("sparse"):
         words = (rows[:, None] * np.arange(1, 9)) % 13 + 9 * (rows % 2)[:, None]
@@ -59,6 +59,20 @@ def _auto():
         return model.fit(new_rows("auto", ROWS), Y, graph=graph)
 
 
+def _large():
+    """With the two networks that label the rows of a large fit."""
+    small_sample = patch.object(
+        AutoLabeler, "_RECIPE", replace(AutoLabeler._RECIPE, sample_rows=20)
+    )
+    with (
+        small_sample,
+        patch("dagefast.auto.stand_in._AFFORDED_VALUES", 0),
+        patch("dagefast.auto.stand_in._WIDTHS", (16, 16)),
+        patch("dagefast.auto.large_graph._WIDTHS", (16, 16)),
+    ):
+        return AutoLabeler(random_state=0).fit(new_rows("large", ROWS), Y)
+
+
 def _plain():
     """With a decision for one class and a certificate, but for the files before version 3."""
     model = AutoLabeler(classes=["low", "high"], positive="high", random_state=0)
@@ -74,11 +88,13 @@ def _tiny_dage(**settings):
 MODELS = {
     "auto": _auto,
     "plain": _plain,
+    "large": _large,
     "sparse": lambda: AutoLabeler(random_state=0).fit(new_rows("sparse", ROWS), Y),
     "student": lambda: AutoLabeler(random_state=0).fit(new_rows("student", ROWS), Y).distill(),
     "pglearn": lambda: PGLearn(rounds=1, random_state=0).fit(new_rows("pglearn", ROWS), Y),
     "dage": lambda: _tiny_dage(random_state=0).fit(new_rows("dage", ROWS), Y),
 }
+SINCE = {"large": 8, "student": 8}  # the first format version of each, where that is not 1
 
 
 def outputs(model, name):
