@@ -44,8 +44,8 @@ class PGLearn(SemiSupervisedClassifier):
     priors : mapping or sequence of positive numbers, optional
         The classes' proportions among all rows, where those of the labels do not reflect them.
     neighbours : {"auto", "exact", "approximate"}
-        On the CPU, "auto" uses faiss's approximate search from 200,000 dense rows on, if it is
-        installed.
+        How the graph of all rows is searched. On the CPU, "auto" searches large data within
+        overlapping clusters, and `neighbour_recall_` says how much that has found.
     embed : str or path, optional
         A pretrained model for texts or images: a Hugging Face name, or a folder.
     time_limit : float, optional

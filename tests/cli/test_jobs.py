@@ -16,6 +16,7 @@ from dagefast.cli import main
 from dagefast.encode import LEARNED_KINDS, columns
 from dagefast.io.formats import FORMATS
 from dagefast.io.options import ReadOptions
+from dagefast.jobs import parts
 from dagefast.jobs.audit import certify
 from dagefast.jobs.callbacks import Callbacks
 from dagefast.jobs.config import METHODS, TrainConfig, make_estimator
@@ -85,12 +86,14 @@ def test_the_manual_lists_exactly_the_keys_that_runs_write(samples, tiny_model, 
     }
     for method, flags in runs.items():
         dagefast("train", *flags, "--method", method, "--out", method, *QUICK)
+    monkeypatch.setattr(parts, "_MAX_WHOLE_BYTES", 0)
+    dagefast("train", "t.csv", "--label", "kind", "--out", "parted", *QUICK)
     certify(Path("auto"), dict.fromkeys(load("auto").audit_rows(5).tolist(), "card"))
 
     page = (ROOT / "docs/reference/run-json.md").read_text()
     listed = re.findall(r"`(.*?)`", " ".join(re.findall(r"^\| (`.*?) \|", page, re.M)))
     sections = {key.rpartition(".")[0] for key in listed}
-    written = {key for method in runs for key in list_keys(record(Path(method)))}
+    written = {key for run in (*runs, "parted") for key in list_keys(record(Path(run)))}
     assert sorted(listed) == sorted(key for key in written if key.rpartition(".")[0] in sections)
 
 

@@ -38,8 +38,10 @@ def linear_models(problem: Problem) -> list[Scores]:
     if "given graph" not in memo:
         memo["given graph"] = _smooth(problem)
     graph, smoothed = memo["given graph"]
-    title, priors = "models on the given graph", iter(recipe.given_graph_priors)
-    found = []
+    # After a sample, the features alone also have the weight of the graph of all rows.
+    of_features = 1 + recipe.all_rows_prior * problem.is_sampled
+    priors = (of_features * prior for prior in recipe.given_graph_priors)
+    title, found = "models on the given graph", []
     for smoother, x in smoothed.items():
         logistic = fit_logistic(x, "whitened", validation, recipe.given_graph_penalty, recipe)
         features, rounds = CentredFeatures.fit(x), recipe.refined_mixture_rounds
