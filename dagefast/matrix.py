@@ -18,6 +18,18 @@ from dagefast.store.schema import stored
 _MAX_PACKED_DENSITY = 0.9  # of dense rows, beyond which leaving out the zeros saves little
 
 
+def thinned(n: int, most: int) -> Any:
+    """Return an index that takes all of n rows or, of over `most`, one from each run of them.
+
+    Its place in the run is drawn, with a fixed seed. Where the classes take turns, as in a file of
+    pairs, a fixed stride would take only some of them.
+    """
+    if n <= most:
+        return slice(None)
+    starts = np.arange(0, n, -(-n // most))
+    return starts + np.random.default_rng(0).integers(np.diff(starts, append=n))
+
+
 def row_of_each_entry(indptr: Tensor) -> Tensor:
     """Return the row of each entry of a CSR matrix."""
     return torch.repeat_interleave(indptr.diff())

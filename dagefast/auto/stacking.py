@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dagefast.core.labeled import NO_FOLD, CrossValidation, LabeledSet
 from dagefast.graph.knn_graph import WeightedGraph
-from dagefast.matrix import row_of_each_entry
+from dagefast.matrix import row_of_each_entry, thinned
 from dagefast.model.ensemble import Member, centred_logits
 from dagefast.model.predictors import BatchPredictor, ViewPredictor
 from dagefast.ops.devices import moved_to, on_host_if_small
@@ -104,7 +104,7 @@ def cross_fit_weights(
     )
     max_labels = min(_MAX_LABELS, _MAX_LOGITS // oof_logits.shape[2])
     used = is_used.nonzero()[:, 0]
-    used = used[:: 1 + len(used) // max_labels]
+    used = used[thinned(len(used), max_labels)]
     is_in_fit = fit_of_label[used] != torch.arange(len(validation), device=used.device)[:, None]
     weights = fit_weights(oof_logits[:, used], classes[used], is_in_fit, prior, prior_strength)
     sums = weights.sum(1, keepdim=True)

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from dagefast.core.labeled import LabeledSet
+from dagefast.matrix import thinned
 from dagefast.ops.kernels.balancing_factors import STEPS, balancing_factors
 
 # The counts' index of dispersion is about 1 in a draw from equal classes. Up to this, it is chance.
 _CHANCE_DISPERSION = 1.5
 # People rarely label at random, so class sizes follow the counts' square roots at most.
 _MAX_EXPONENT = 0.5
-_MAX_ROWS_TO_BALANCE = 50_000  # evenly spaced; they give a class of 1% to within 5%
+_MAX_ROWS_TO_BALANCE = 50_000  # they give a class of 1% to within 5%
 
 
 def likely_class_sizes(counts: np.ndarray) -> np.ndarray:
@@ -42,8 +43,8 @@ def _class_sizes(labeled: LabeledSet) -> np.ndarray:
 
 def class_factors(scores: Tensor, priors: Tensor, strength: float, steps: int = STEPS) -> Tensor:
     """Return the factors, (..., c, 1), with which `balance` scales the scores, (..., c, n)."""
-    stride = -(-scores.shape[-1] // _MAX_ROWS_TO_BALANCE)
-    return balancing_factors(scores[..., ::stride].mT, priors, strength, steps)[..., None]
+    some = scores[..., thinned(scores.shape[-1], _MAX_ROWS_TO_BALANCE)]
+    return balancing_factors(some.mT, priors, strength, steps)[..., None]
 
 
 def balance(scores: Tensor, priors: Tensor, strength: float, steps: int = STEPS) -> Tensor:

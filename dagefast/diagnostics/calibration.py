@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dagefast.diagnostics.novelty import NOVELTY_THRESHOLD
 from dagefast.graph.classifier import GUESS_WEIGHT
-from dagefast.matrix import row_blocks
+from dagefast.matrix import row_blocks, thinned
 from dagefast.ops.devices import on_host_if_small
 from dagefast.store.schema import stored
 
@@ -51,9 +51,9 @@ class TemperatureScaling:
 
         `weights` says what each label counts for. With few labels, the prior decides.
         """
-        step = 1 + oof_logits.numel() // _MAX_LOGITS
+        some = thinned(len(classes), _MAX_LOGITS // len(offsets))
         logits, classes, weights = on_host_if_small(
-            oof_logits[::step] + offsets, classes[::step], weights[::step]
+            oof_logits[some] + offsets, classes[some], weights[some]
         )
         logs = torch.linspace(*_LOG_GRID).to(logits)
         noises = logits.new_tensor(_NOISE_RATES)

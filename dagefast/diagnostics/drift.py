@@ -16,11 +16,12 @@ from scipy.sparse.csgraph import connected_components
 from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.inputs import as_matrix
 from dagefast.encode.standardize import Standardizer
+from dagefast.matrix import thinned
 from dagefast.store.schema import stored
 from dagefast.utils.validation import listed
 
 _LEVELS = np.arange(1, 10) / 10
-_MAX_ROWS = 1000  # evenly spaced, of the training rows and of each batch
+_MAX_ROWS = 1000  # of the training rows and of each batch
 _MAX_FEATURES = 512  # of sparse rows the most filled, and of dense ones evenly spaced
 MIN_DRIFT_ROWS = 30  # fewer are not judged
 _RARELY_MISSING = 0.1
@@ -116,7 +117,7 @@ class DriftMonitor:
 
 
 def _sample(data: Encoded) -> Any:
-    x = as_matrix(data.x)[:: -(-len(data) // _MAX_ROWS)]
+    x = as_matrix(data.x)[thinned(len(data), _MAX_ROWS)]
     return sp.csr_array(x) if sp.issparse(x) else x
 
 

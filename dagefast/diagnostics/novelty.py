@@ -18,6 +18,7 @@ from torch import Tensor
 from dagefast.core.labeled import CrossValidation
 from dagefast.graph.knn_graph import QueryEdges, WeightedGraph
 from dagefast.graph.propagation import spread_in_folds
+from dagefast.matrix import thinned
 from dagefast.ops.kernels.dense_product import dense_product
 from dagefast.ops.kernels.knn import knn
 from dagefast.store.schema import stored
@@ -57,7 +58,7 @@ class OutlierDetector:
         left_out = squares / (1 - (squares + 1) / n).clamp(min=1e-3)
         logs = _logs(radii, radii[neighbours], left_out.float())
         quantiles = logs.new_tensor([0.5, 0.9, _QUANTILE])
-        medians, deciles, highs = logs[:: 1 + n // _MAX_ROWS].quantile(quantiles, dim=0)
+        medians, deciles, highs = logs[thinned(n, _MAX_ROWS)].quantile(quantiles, dim=0)
         min_gaps = logs.new_tensor(_MIN_GAPS)
         flagged = (_MARGIN * (highs - medians)).maximum(min_gaps)
         doubted = (logs.new_tensor(_DECILE_MULTIPLES) * (deciles - medians)).maximum(min_gaps)

@@ -16,6 +16,7 @@ from torch.nn import functional as F
 
 from dagefast.core.priors import class_factors
 from dagefast.diagnostics.accuracy import wilson
+from dagefast.matrix import thinned
 from dagefast.ops.devices import on_host_if_small
 
 # Errors that the answers may have missed. Without them, a class that was never confused in a few
@@ -186,7 +187,7 @@ _LABELS_AT_EVEN_ODDS = 35
 _BIAS_STD, _SCALE_STD, _SCALE_MEAN = 0.55, 0.3, 1.1
 _SHRINKAGE = 1.5  # James and Stein's factor towards equal classes, which many classes often are
 _NEWTON_STEPS, _NEWTON_TOLERANCE = 12, 0.01
-_MAX_ROWS = 20_000  # evenly spaced, for all but the mean
+_MAX_ROWS = 20_000  # for all but the mean
 
 
 class ClassPriors(NamedTuple):
@@ -205,7 +206,7 @@ def estimate_priors(
     if len(classes) == 0:
         mean = proba.mean(0, dtype=torch.float64)
         return ClassPriors(mean, without_intervals(mean.cpu().numpy()), False)
-    some, oof_proba = proba[:: 1 + len(proba) // _MAX_ROWS], oof_logits.softmax(1)
+    some, oof_proba = proba[thinned(len(proba), _MAX_ROWS)], oof_logits.softmax(1)
     selection = _selection_z(some, oof_proba)
     if float(some.std(0, correction=0).max()) < 1e-6:  # all rows are alike: the labels alone tell
         priors = shares = (counts.double() + 1) / (counts.sum() + c)
@@ -252,7 +253,7 @@ def _recalibrated_mean(
     """
     scale, biases, precision = _fit_scaling(*on_host_if_small(oof_logits.double(), classes))
     proba = (scale * logits + biases.to(logits)).softmax(1)
-    some = proba[:: 1 + len(proba) // _MAX_ROWS].double()
+    some = proba[thinned(len(proba), _MAX_ROWS)].double()
     jacobian = (torch.diag(some.mean(0)) - some.T @ some / len(some)).to(precision)
     variances = (jacobian * torch.linalg.solve(precision, jacobian)).sum(0)
     return proba.mean(0, dtype=torch.float64).to(variances), variances

@@ -127,6 +127,8 @@ _MAX_COMPONENTS = 20  # for the communalities; with more, they would begin to ex
 _SIGNAL_MARGIN = 2.5
 _SIGNAL_POWER = 3
 _MAX_RANGE_RATIO = 4.0  # in a common unit: the widest column's range over the median column's
+# So many columns whose spreads fall in turn, up to a sample's noise, are principal components.
+_MIN_COMPONENTS, _COMPONENT_SLACK = 10, 1.15
 _MIN_ETA_SQUARED = 0.02  # a few labels cannot rule a column out
 _CELLS_TO_INSPECT = 100_000
 _MIN_TIED_FRACTION = 0.2  # of sparse counts, which equal their median; weighted values do not
@@ -254,6 +256,9 @@ def has_common_unit(rows: Matrix, standardizer: Standardizer) -> bool:
             return True
         columns = rows.csr_index[1].long()
         return bool(is_graded[columns[~is_filled[columns]]].float().mean() > 0.5)
+    scale = standardizer.scale
+    if len(scale) >= _MIN_COMPONENTS and (scale[1:] <= _COMPONENT_SLACK * scale[:-1]).all():
+        return True
     ranges = np.sort((max_abs(rows).cpu().numpy() * standardizer.scale)[standardizer.scale > 0])
     return bool(ranges[-1] <= _MAX_RANGE_RATIO * ranges[(len(ranges) - 1) // 2])
 

@@ -23,3 +23,10 @@ def test_sparse_texts_are_told_from_sparse_tables(x, shared):
     rows = scaling.transform(x)
     assert rows.is_sparse
     assert has_common_unit(rows, scaling) == shared
+
+
+def test_principal_components_share_a_unit_however_steeply_they_fall():
+    components = rng.normal(size=(300, 20)) * 0.8 ** np.arange(20)
+    for x, shared in ((components, True), (rng.permutation(components, axis=1), False)):
+        scaling = Standardizer.fit(x)
+        assert has_common_unit(scaling.transform(x), scaling) == shared

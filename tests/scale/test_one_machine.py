@@ -7,11 +7,12 @@ import pytest
 import scipy.sparse as sp
 import torch
 
-from bench.synthetic import manifolds
+from bench.synthetic import manifolds, many_classes
 from dagefast import DAGE, AutoLabeler, load, ops
 from dagefast.auto import stand_in
 from dagefast.auto.learners import all_rows
 from dagefast.core.labeled import NO_FOLD, CrossValidation, LabeledSet, assign_folds
+from dagefast.core.priors import class_factors
 from dagefast.encode.standardize import Standardizer
 from dagefast.graph import neighbours, propagation
 from dagefast.graph.knn_graph import RBFAffinity, WeightedGraph
@@ -140,6 +141,22 @@ def test_an_update_keeps_the_graph_unless_a_new_label_is_outside_it(with_network
         before = accuracy(model, truth, more)
         assert accuracy(model.update(more), truth, more) > max(before, 0.88)
         assert len(links) == n_links
+
+
+def test_many_labels_test_the_network_that_has_not_seen_them(with_networks, monkeypatch):
+    x, truth = many_classes(6000, 0, size=300)
+    y, spread, seen = np.where(np.arange(6000) < 3000, truth, -1), all_rows._spread, []
+    monkeypatch.setattr(all_rows, "_spread", lambda *a: seen.append(a[2]) or spread(*a))
+    model = AutoLabeler(random_state=0).fit(x, y)
+    (validation,) = seen
+    assert len(validation.labeled) + model.accuracy_table_.held_out["all"] == 3000
+    assert model.accuracy_ == pytest.approx(accuracy(model, truth, y), abs=0.04)
+
+
+def test_classes_that_take_turns_are_all_balanced():
+    scores = torch.eye(2).repeat(1, 40_000) + 0.5
+    factors = class_factors(scores, torch.tensor([0.5, 0.5]), 1.0)
+    assert float(factors[0] / factors[1]) == pytest.approx(1, abs=0.05)
 
 
 def test_the_recall_is_recorded(tmp_path, monkeypatch, small_sample, no_report):

@@ -16,20 +16,21 @@ from dagefast.auto import large_graph
 from dagefast.auto.prepare import AllRows
 from dagefast.auto.problem import Problem, Round, learner
 from dagefast.auto.stacking import Scores
-from dagefast.core.labeled import CrossValidation
+from dagefast.core.labeled import NO_FOLD, CrossValidation
 from dagefast.core.priors import class_factors, normalize_classes_
 from dagefast.encode.inputs import as_matrix
 from dagefast.graph.classifier import deduplicate
 from dagefast.graph.knn_graph import WeightedGraph
 from dagefast.graph.neighbours import inverse_order, nearest_in_own_order, search_seconds
 from dagefast.graph.propagation import spread_labels, spread_on_large_graph
-from dagefast.matrix import Matrix, row_blocks
+from dagefast.matrix import Matrix, row_blocks, thinned
 from dagefast.model.predictors import AllRowsPredictor, AllRowsView, ViewPredictor, in_view
 from dagefast.utils.system import release_freed_memory
 
 _STREAM = 5  # with the fit's seed
 _PROBED_VALUES = 2**19  # nodes times classes, on which each fit's classes are balanced
 _POWER = 2  # of the probabilities, so that a network spends its weights on the classes' borders
+_MIN_KEPT = 0.6  # of a class's labels: somewhat less than a fold leaves
 _BLOCK_ROWS = 8192
 
 
@@ -57,9 +58,9 @@ def _in_view(problem: Problem) -> list[Scores]:
     if found is None:
         return []
     graph, node_of_row = found
-    targets, held_out, validation = _spread(problem, graph, node_of_row)
+    targets, held_out = _spread(problem, graph, problem.validation.mapped(node_of_row))
     predictor = AllRowsPredictor(view, graph.index, targets.contiguous())
-    return [_scores(problem, predictor, targets[node_of_row].T, held_out, validation)]
+    return [_scores(problem, predictor, targets[node_of_row].T, held_out)]
 
 
 def _in_projection(problem: Problem) -> list[Scores]:
@@ -77,10 +78,26 @@ def _in_projection(problem: Problem) -> list[Scores]:
         node_of_row = found[1].new_full((len(problem.data),), -1)
         node_of_row[members] = found[1][: len(members)]
         linked = problem.kept["all rows"] = AllRows(projection, found[0], node_of_row)
-    targets, held_out, validation = _spread(problem, linked.graph, linked.node_of_row)
+    rest = _without_tested(problem.validation)
+    on_nodes = (rest or problem.validation).mapped(linked.node_of_row)
+    targets, held_out = _spread(problem, linked.graph, on_nodes)
     student = large_graph.fit_student(linked, targets, problem.n_rows, rng)
     proba = large_graph.on_rows(problem, linked, student, targets)
-    return [_scores(problem, student, proba, held_out, validation)]
+    if rest:
+        held_out = proba[:, problem.validation.labeled.indices].T
+    return [_scores(problem, student, proba, held_out)]
+
+
+def _without_tested(validation: CrossValidation) -> CrossValidation | None:
+    """Return one fit on the labels that test nothing, if each class can spare the others.
+
+    Those then test the network itself. With many labels it is far better than its graph, whose
+    folds would earn it too little weight.
+    """
+    rest = validation.labeled.take(validation.withheld == NO_FOLD)
+    if (rest.counts < _MIN_KEPT * validation.labeled.counts).any():
+        return None
+    return CrossValidation.from_folds(rest, torch.full_like(rest.classes, NO_FOLD))
 
 
 def _link(
@@ -110,15 +127,14 @@ def _link(
 
 
 def _spread(
-    problem: Problem, graph: WeightedGraph, node_of_row: Tensor
-) -> tuple[Tensor, Tensor, CrossValidation]:
+    problem: Problem, graph: WeightedGraph, validation: CrossValidation
+) -> tuple[Tensor, Tensor]:
     """Return the nodes' balanced probabilities, (nodes, c), and the held-out labels'."""
     release_freed_memory()
     problem.context.progress(6, 10)
     recipe, n, c = problem.recipe, len(graph.degrees), len(problem.priors)
-    validation = problem.validation.mapped(node_of_row)
     restart = max(recipe.restarts_per_label * len(validation.labeled) / n, recipe.min_restart)
-    probes = torch.arange(0, n, 1 + n * c // _PROBED_VALUES, device=graph.degrees.device)
+    probes = torch.arange(n, device=graph.degrees.device)[thinned(n, _PROBED_VALUES // c)]
     scores, on_probes, held_out = spread_on_large_graph(
         graph, validation, max(1 - restart, recipe.spreading_mu), probes
     )
@@ -128,7 +144,7 @@ def _spread(
     targets = _sharpened(scores.add_(floor).mul_(factors[0]))
     held_out = _sharpened((held_out + floor) * factors[validation.fit_of_label, :, 0].T)
     problem.context.progress(9, 10)
-    return targets, held_out, validation
+    return targets, held_out
 
 
 def _sharpened(scores: Tensor) -> Tensor:
@@ -136,13 +152,8 @@ def _sharpened(scores: Tensor) -> Tensor:
     return normalize_classes_(normalize_classes_(scores).pow_(_POWER)).T
 
 
-def _scores(
-    problem: Problem,
-    predictor: ViewPredictor,
-    proba: Tensor,
-    held_out: Tensor,
-    validation: CrossValidation,
-) -> Scores:
+def _scores(problem: Problem, predictor: ViewPredictor, proba: Tensor, held_out: Tensor) -> Scores:
+    validation = problem.validation
     ones, prior = proba.new_ones(len(validation), len(proba), 1), problem.recipe.all_rows_prior
     title = "spreading over all rows"
     return Scores.from_proba(title, predictor, proba, held_out, ones, validation, prior)
