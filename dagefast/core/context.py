@@ -106,7 +106,7 @@ def dask_client(scheduler: Any) -> Iterator[Any]:
         raise InputError(f"scheduler must be an address or a Dask client, not {scheduler!r}")
     try:
         client = distributed.Client(scheduler, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RuntimeError) as error:  # the last where TLS is required
         raise ConnectionError(f"no Dask scheduler answers at {scheduler}: {error}") from None
     with client:
         yield client
