@@ -151,6 +151,7 @@ def _describe_values(
                 return Column(name, "identifier")
             _warn_of_partial_unit(column, filled)
             return column
+        _refuse_two_decimal_marks(name, filled)
     inferred = kind or _kind_of_words(examples or dict.fromkeys(filled, 1), filled)
     has_many = not kind and inferred == "category" and len(filled) > _MIN_LISTS
     if inferred == "parts" or (has_many and _fraction(examples, _IS_LIST) > 0.5):
@@ -289,6 +290,19 @@ def _as_numbers(
     readings = [plain, *(read(mark, unit) for mark in marks if unit or mark != marks[0])]
     readings += [read(".", parsing.DURATION)] if all(r[0].n_unparsed for r in readings) else []
     return min(readings, key=lambda reading: reading[0].n_unparsed)
+
+
+def _refuse_two_decimal_marks(name: str, filled: Counts) -> None:
+    """Files from two places may have been joined, whose numbers would else be taken for words."""
+    by_point, by_comma = (~np.isnan(parsing.parse_numbers(filled, mark, "")) for mark in (".", ","))
+    points, commas = (
+        list(compress(filled, own)) for own in (by_point > by_comma, by_comma > by_point)
+    )
+    if points and commas and _are_most(dict(compress(filled.items(), by_point | by_comma)), filled):
+        raise InputError(
+            f"the column {name!r} has numbers with two decimal marks, such as {points[0]} and "
+            f"{commas[0]}: save all rows with one. If they are no numbers, make it a category"
+        )
 
 
 def _warn_of_partial_unit(column: Column, texts: Collection[str]) -> None:

@@ -122,3 +122,11 @@ def test_images_beside_other_columns_need_a_pretrained_model(tmp_path):
     x = pd.DataFrame({"photo": paths, "weight": np.linspace(1, 2, 8) ** 2})
     with pytest.raises(InputError, match=r"'photo' cannot be learned from together with .*weight"):
         AutoLabeler().fit(x, [0, 1, 0, 1, -1, -1, -1, -1])
+
+
+def test_numbers_with_two_decimal_marks_are_not_taken_for_words():
+    sizes = [f"{i}.5" for i in range(20)] + [f"{i},5" for i in range(20)]
+    with pytest.raises(
+        InputError, match=r"'size' has numbers with two decimal marks.*0\.5 and 0,5"
+    ):
+        AutoLabeler().fit(pd.DataFrame({"size": sizes}), ["a", "b", None, None] * 10)
