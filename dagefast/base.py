@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from dagefast.classifier import Classifier
 from dagefast.core import context
 from dagefast.core.context import Progress
+from dagefast.core.guesses import Guesses
 from dagefast.core.labels import (
     UNLABELED,
     Labels,
@@ -27,6 +28,7 @@ from dagefast.core.labels import (
 )
 from dagefast.diagnostics.calibration import Prediction
 from dagefast.diagnostics.certificate import Certificate
+from dagefast.diagnostics.sources import SourceReport
 from dagefast.diagnostics.suggestions import query_by_probability
 from dagefast.encode.columns import ColumnHints
 from dagefast.encode.encoder import Encoded, Encoder
@@ -78,7 +80,9 @@ class DiagnosticsDescription:
     accuracy_table: pd.DataFrame
     unlabeled_helped: bool | None
     coverage: pd.DataFrame
-    label_issues: np.ndarray  # rows, the most suspect first
+    label_issues: pd.DataFrame
+    suspect_labels: np.ndarray  # rows, the most suspect first
+    sources: SourceReport | None
     leaking_columns: list[tuple[str, ...]]
     unfamiliar_clusters: list[np.ndarray]  # rows, the largest cluster first
     class_report: pd.DataFrame
@@ -136,7 +140,7 @@ class SemiSupervisedClassifier(Classifier):
         """Return what the fit has learned, and how it went."""
         raise NotImplementedError
 
-    def encode_labels(self, y: Any, n: int) -> Labels:
+    def encode_labels(self, y: Any, n: int, guesses: Guesses | None = None) -> Labels:
         """Check the labels of `n` rows, and return their classes and codes."""
         return encode_labels(y, self.unlabeled, n)
 
@@ -192,10 +196,12 @@ class SemiSupervisedClassifier(Classifier):
     def _latent_rows(self, data: Encoded) -> Matrix:
         raise NotImplementedError
 
-    def _encode_for_fit(self, X: Any, y: Any) -> tuple[Encoded, Labels]:
+    def _encode_for_fit(
+        self, X: Any, y: Any, guesses: Guesses | None = None
+    ) -> tuple[Encoded, Labels]:
         """Encode the labels and then the rows, whose embedding may take minutes."""
         x = X.x if isinstance(X, Encoded) else check_input(X)
-        labels = self.encode_labels(y, x.shape[0])
+        labels = self.encode_labels(y, x.shape[0], guesses)
         require_same_order(index_of(X), y, "y")
         # A job that encodes the rows itself has checked the labels when it read them.
         if not isinstance(X, Encoded) and getattr(self, "classes", None) is None:
@@ -243,10 +249,10 @@ class SemiSupervisedClassifier(Classifier):
         self.transduction_ = self.classes_[self.label_distributions_.argmax(axis=1)]
 
     def _warn_of_gaps(
-        self, labels: Labels, has_learned: bool, has_names: bool = False, stacklevel: int = 3
+        self, labels: Labels, has_learned: bool, has_stand_ins: bool = False, stacklevel: int = 3
     ) -> None:
         """Warn of classes that could not be validated, and of rows that no label reaches."""
-        if not has_names and (alone := labels.classes[labels.counts == 1].tolist()):
+        if not has_stand_ins and (alone := labels.classes[labels.counts == 1].tolist()):
             names = listed(alone, 10)
             effect = "" if has_learned else ", so the graph is not learned"
             warnings.warn(

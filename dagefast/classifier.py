@@ -15,6 +15,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from dagefast.core import context
+from dagefast.core.guesses import Guesses
 from dagefast.core.labels import index_of, require_same_order, split_labels
 from dagefast.diagnostics.calibration import Decision, Prediction
 from dagefast.diagnostics.drift import MIN_DRIFT_ROWS, DriftMonitor
@@ -90,6 +91,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """The rule for a positive class, if the model has one."""
         return None
 
+    @property
+    def source_names(self) -> list[str]:
+        """Those of the weak labels that it was fitted with."""
+        return []
+
     def drift_monitor(self) -> DriftMonitor | None:
         """Return what compares batches of new rows with the training rows, if this method can."""
         return None
@@ -105,13 +111,33 @@ class Classifier(ClassifierMixin, BaseEstimator):
             raise InputError("the probabilities are NaN: the model is damaged, or X is too large")
         return prediction
 
-    def predict_and_compare(self, X: Any, graph: Any, wants_proba: bool) -> Any:
+    def add_guesses(self, prediction: Prediction, weak_labels: Any, index: Any = None) -> Guesses:
+        """Add new rows' own guesses to their probabilities, and return them as they were read."""
+        if not self.source_names:
+            raise InputError(
+                "this model takes no weak_labels: it was fitted without any, or is a student"
+            )
+        guesses = Guesses.read(weak_labels, len(prediction.proba), self.unlabeled, index)
+        self._add_guesses(prediction, guesses)
+        return guesses
+
+    def predict_and_compare(
+        self, X: Any, graph: Any, wants_proba: bool, weak_labels: Any = None
+    ) -> Any:
         """Return labels or probabilities, and warn if the rows are unlike those of the fit."""
         if is_dask(X):
             check_is_fitted(self)
+            if weak_labels is not None:
+                raise InputError(
+                    "for weak_labels, call predict on each partition, as by map_partitions"
+                )
             return cluster_for(graph).predict(self, X, wants_proba)
         data = self.encode(X)
         prediction = self.predict_details(data, graph)
+        if weak_labels is not None:
+            guesses = self.add_guesses(prediction, weak_labels, index_of(X))
+            for note in guesses.notes_on_strays(self.classes_):
+                warnings.warn(note, DagefastWarning, stacklevel=3)
         if len(data) >= MIN_DRIFT_ROWS and (monitor := self.drift_monitor()):
             monitor.add(data, prediction.novel)
             if finding := monitor.finding():
@@ -149,6 +175,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
     # For subclasses.
 
     def _predict_encoded(self, data: Encoded, graph: Any) -> Prediction:
+        raise NotImplementedError
+
+    def _add_guesses(self, prediction: Prediction, guesses: Guesses) -> None:
         raise NotImplementedError
 
     def _derive_attributes(self) -> None:

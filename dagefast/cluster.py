@@ -8,6 +8,7 @@ threads. A task depends on its arguments alone, so no label depends on the worke
 
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -32,12 +33,13 @@ from dagefast.core.context import (
     thread_pool,
     wait_for,
 )
+from dagefast.core.guesses import Guesses
 from dagefast.core.labeled import LabeledSet, subsample
 from dagefast.core.labels import UNLABELED, Labels, encode_groups, require_classes, split_labels
 from dagefast.diagnostics.calibration import PackedProbabilities, Prediction
 from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.inputs import as_matrix, check_input
-from dagefast.exceptions import InputError
+from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.matrix import Matrix
 from dagefast.model.model import Model
 from dagefast.ops.devices import CPU, only_kernels_threaded
@@ -209,14 +211,14 @@ def _encoded(part: Part, batch: Any, encoder: Encoder) -> Encoded:
 # The fit.
 
 
-def rows_to_gather(model: AutoLabeler, labels: Labels) -> np.ndarray:
+def rows_to_gather(model: AutoLabeler, labels: Labels, guesses: Guesses | None) -> np.ndarray:
     """Return the driver's rows: the labeled ones, and some times the learners' sample of others."""
     labeled = LabeledSet.from_codes(torch.from_numpy(labels.codes), len(labels.classes))
     size = 4 * model.recipe.sample_rows + 2 * min(len(labeled), _MAX_GATHERED_LABELS)
     rng = np.random.default_rng([model.draw_seed(), _STREAM])
-    if len(labeled) == 0:
+    if len(labeled) == 0 and guesses is None:
         return np.sort(rng.permutation(len(labels.codes))[:size])
-    rows = subsample(len(labels.codes), labeled, size, rng).rows
+    rows = subsample(len(labels.codes), labeled, size, rng, guesses.rows if guesses else None).rows
     return np.arange(len(labels.codes)) if rows is None else np.sort(rows.numpy())
 
 
@@ -228,6 +230,7 @@ class RemoteRows:
     held: np.ndarray
     labels: Labels
     encoder: Encoder
+    guesses: Guesses | None = None
 
     @property
     def n_rows(self) -> int:
@@ -337,33 +340,67 @@ def _given_labels(unlabeled: Any, batch: Any) -> tuple[Any, ...]:
     return np.flatnonzero(is_labeled), given, _index_sums(batch)
 
 
-def _gather_labels(model: AutoLabeler, y: Any, X: Partitions, seen: list[Any]) -> Labels:
+def _gather_labels(
+    model: AutoLabeler, y: Any, X: Partitions, seen: list[Any], guesses: Guesses | None
+) -> Labels:
     """Only the labels come to the driver. `seen` has the lengths and `_index_sums` of X."""
     if not is_dask(y):
-        return model.encode_labels(y, X.n_rows)
+        return model.encode_labels(y, X.n_rows, guesses)
     look = partial(_given_labels, model.unlabeled)
     partitions, found = Partitions.scan(_parts_of(y, "y"), X.tasks, look, no_progress)
     if partitions.n_rows != X.n_rows:
         raise InputError(f"X has {X.n_rows} rows, but y has {partitions.n_rows}")
-    ours, theirs = [sums for _, sums in seen], [sums for _, (*_, sums) in found]
-    if len(ours) == len(theirs) and ours[0] is not None and theirs[0] is not None:
-        is_same = np.array(ours) == np.array(theirs)
-        if np.sum(ours, axis=0)[0] == np.sum(theirs, axis=0)[0] and not is_same.all():
-            raise InputError(
-                "X and y have one index in two orders, as after a shuffle: take both from one "
-                "frame that is persisted or read from files"
-            )
+    _require_one_order(seen, [sums for _, (*_, sums) in found], "y")
     starts = np.cumsum([0, *(length for length, _ in found)])
     rows = np.concatenate([start + own[0] for start, (_, own) in zip(starts, found, strict=False)])
     values = [value for _, (_, given, _) in found for value in given.tolist()]
+    if guesses:  # which may add classes, so the labels of all rows are needed
+        cells = np.full(X.n_rows, None)
+        cells[rows] = values
+        return model.encode_labels(cells, X.n_rows, guesses)
     given = model.encode_labels([*values, None], len(values) + 1)
     codes = np.full(X.n_rows, UNLABELED)
     codes[rows] = given.codes[:-1]
     return Labels(given.classes, codes)
 
 
+def _require_one_order(seen: list[Any], theirs: list[Any], name: str) -> None:
+    ours = [sums for _, sums in seen]
+    if len(ours) == len(theirs) and ours[0] is not None and theirs[0] is not None:
+        is_same = np.array(ours) == np.array(theirs)
+        if np.sum(ours, axis=0)[0] == np.sum(theirs, axis=0)[0] and not is_same.all():
+            raise InputError(
+                f"X and {name} have one index in two orders, as after a shuffle: take both from "
+                "one frame that is persisted or read from files"
+            )
+
+
+def _read_guesses(unlabeled: Any, batch: Any) -> tuple[Guesses, Any]:
+    return Guesses.read(batch, batch.shape[0], unlabeled, None), _index_sums(batch)
+
+
+def _gather_guesses(
+    model: AutoLabeler, weak_labels: Any, X: Partitions, seen: list[Any]
+) -> Guesses:
+    """Only their codes come to the driver."""
+    if not is_dask(weak_labels):
+        return Guesses.read(weak_labels, X.n_rows, model.unlabeled, None)
+    parts, look = _parts_of(weak_labels, "weak_labels"), partial(_read_guesses, model.unlabeled)
+    partitions, found = Partitions.scan(parts, X.tasks, look, no_progress)
+    if partitions.n_rows != X.n_rows:
+        raise InputError(f"X has {X.n_rows} rows, but weak_labels has {partitions.n_rows}")
+    _require_one_order(seen, [sums for _, (_, sums) in found], "weak_labels")
+    return Guesses.joined([guesses for _, (guesses, _) in found])
+
+
 def fit(
-    model: AutoLabeler, X: Any, y: Any, groups: Any, scheduler: Any, progress: Progress | None
+    model: AutoLabeler,
+    X: Any,
+    y: Any,
+    groups: Any,
+    weak_labels: Any,
+    scheduler: Any,
+    progress: Progress | None,
 ) -> None:
     """Fit the model to a Dask frame or array, by default on the current client."""
     context = FitContext(1, progress=progress or no_progress)
@@ -372,11 +409,16 @@ def fit(
         partitions, seen = Partitions.scan(parts, tasks, _index_sums, scanning)
         if partitions.n_rows == 0:
             raise InputError("X is empty: it has 0 rows")
-        labels = _gather_labels(model, y, partitions, seen)
+        guesses = (
+            None if weak_labels is None else _gather_guesses(model, weak_labels, partitions, seen)
+        )
+        labels = _gather_labels(model, y, partitions, seen, guesses)
+        for note in guesses.notes(labels) if guesses else ():
+            warnings.warn(note, DagefastWarning, stacklevel=3)
         if model.classes is None:
             counts = dict(zip(map(str, labels.classes), labels.counts.tolist(), strict=True))
             require_classes(counts, "If they are classes, list them in AutoLabeler's classes=")
-        held = rows_to_gather(model, labels)
+        held = rows_to_gather(model, labels, guesses)
         x = partitions.take(held, context.portion(0.1, 0.2).progress)
         if is_dask(groups):
             of_groups = Partitions.scan(_parts_of(groups, "groups"), tasks, len, no_progress)[0]
@@ -389,7 +431,7 @@ def fit(
             groups = encode_groups(groups, partitions.n_rows)[held]
         own = Labels(labels.classes, labels.codes[held])
         data = model.encode_training_data(x, own)
-        others = RemoteRows(partitions, held, labels, data.encoder)
+        others = RemoteRows(partitions, held, labels, data.encoder, guesses)
         model.fit_gathered(data, others, groups, context.portion(0.2, 1).progress)
 
 

@@ -12,7 +12,9 @@ from torch import Tensor
 from dagefast.auto.learners.learned_graph import Spreading
 from dagefast.auto.problem import Problem
 from dagefast.auto.stacking import Scores, stack
+from dagefast.auto.voting import Voting
 from dagefast.core.labeled import NO_FOLD, LabeledSet
+from dagefast.core.labels import UNLABELED
 from dagefast.diagnostics.accuracy import (
     AccuracyEstimate,
     BaselineComparison,
@@ -20,8 +22,9 @@ from dagefast.diagnostics.accuracy import (
     ValidationSet,
 )
 from dagefast.diagnostics.calibration import Decision, TemperatureScaling, decide
-from dagefast.diagnostics.class_report import HeldOutLabels, rank_label_issues
+from dagefast.diagnostics.class_report import HeldOutLabels
 from dagefast.diagnostics.drift import DriftProfile, Evidence
+from dagefast.diagnostics.label_issues import LabelIssues
 from dagefast.diagnostics.leakage import leakage_search, near_duplicate_fraction
 from dagefast.diagnostics.novelty import flagged_clusters, is_novel
 from dagefast.diagnostics.shares import (
@@ -30,9 +33,14 @@ from dagefast.diagnostics.shares import (
     estimate_priors,
     without_intervals,
 )
+from dagefast.diagnostics.sources import SourceReport
 from dagefast.diagnostics.suggestions import LabelingNeeds
 from dagefast.model.ensemble import Ensemble, RawPrediction
 from dagefast.model.model import Model, is_unreached, on_demand
+from dagefast.model.sources import Sources
+
+_MAX_CONFLICTS = 500
+_MIN_LABELS_TO_DOUBT = 30  # that a source has all right
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ class Solution:
     supervised: list[Scores]  # on the nodes: the learners of the baseline
     spreading: Spreading
     disagreement: Tensor  # (nodes,) among the learners
+    voting: Voting | None
 
     @property
     def labeled(self) -> LabeledSet:
@@ -66,6 +75,7 @@ class _Evaluation(NamedTuple):
     decision: Decision | None
     estimate: Callable[[], AccuracyEstimate]
     held_out: HeldOutLabels
+    sources: Sources | None
 
 
 def diagnose(solution: Solution, earlier: Model | None) -> Model:
@@ -90,7 +100,8 @@ def diagnose(solution: Solution, earlier: Model | None) -> Model:
     is_free = settings.priors is None and settings.positive is None and not are_selected
     evaluate = partial(_evaluate, solution, priors, problem.prepared.is_table and is_free)
     is_held_out = solution.is_held_out
-    ours = evaluate(logits, raw.logits[nodes.sample_rows], stacked.oof_logits[is_held_out])
+    on_sample, oof_logits = raw.logits[nodes.sample_rows], stacked.oof_logits[is_held_out]
+    ours = evaluate(logits, on_sample, oof_logits, solution.voting)
 
     # The rows that no label speaks for.
     min_disconnected = max(problem.recipe.common_disconnection * int(is_held_out.sum()), 2)
@@ -115,13 +126,15 @@ def diagnose(solution: Solution, earlier: Model | None) -> Model:
         disconnection_is_common=disconnection_is_common,
         evidence=evidence,
         drift_profile=drift_profile,
+        sources=ours.sources,
         shares=bounded_by_labels(shares, _numpy(given.counts), problem.n_rows),
         comparison=on_demand(partial(_compare_with_baseline, solution, ours, evaluate)),
         held_out=ours.held_out,
-        label_issues=on_demand(partial(_label_issues, solution, ours.calibration, priors)),
+        label_issues=on_demand(partial(_label_issues, solution, ours, priors)),
         leaking_columns=leaks,
         novelty=_numpy(raw.novelty.float()),
-        needs=on_demand(partial(_needs, solution, disconnection_is_common)),
+        needs=on_demand(partial(_needs, solution, ours, disconnection_is_common)),
+        source_report=on_demand(partial(_report_on_sources, solution, ours, priors)),
     )
 
 
@@ -137,11 +150,39 @@ def caveats(solution: Solution) -> Iterator[str]:
             f"of one subject do, so the estimated accuracy {effect}: name the subjects with "
             "groups= or --group"
         )
+    if problem.weak.votes is not None:
+        yield from _caveats_on_sources(solution, problem.weak.votes)
     if problem.weak.are_held_out:
         yield (
             "all labels are of the positive class, so its probabilities only rank the rows, and no "
             "accuracy is estimated: label some other rows too"
         )
+
+
+def _caveats_on_sources(solution: Solution, votes: np.ndarray) -> Iterator[str]:
+    assert solution.problem.inputs.guesses is not None
+    given = solution.labeled.take(solution.is_given)
+    if len(given) == 0:
+        yield (
+            "no row has a label, so no accuracy is estimated, and the confidences trust the "
+            "guesses: label some rows, or audit the result"
+        )
+        return
+    on_labels, classes = votes[_numpy(given.indices)].T, _numpy(given.classes)
+    for name, own, everywhere in zip(
+        solution.problem.inputs.guesses.sources, on_labels, votes.T, strict=True
+    ):
+        coverage = np.mean(everywhere != UNLABELED)
+        if (own == UNLABELED).all() and coverage * len(own) > 5:
+            yield (
+                f"the labeled rows have no guesses in {name!r}, so it cannot be checked against "
+                "them: let that source guess those rows too"
+            )
+        elif len(own) >= _MIN_LABELS_TO_DOUBT and (own == classes).all():
+            yield (
+                f"the guesses in {name!r} equal all {len(own):,} labels. If they were copied from "
+                "those, or the source has seen them, then the estimated accuracy is too high"
+            )
 
 
 def _compare_with_baseline(
@@ -167,6 +208,7 @@ def _evaluate(
     logits: Tensor,
     on_sample: Tensor,
     oof_logits: Tensor,
+    voting: Voting | None = None,
 ) -> _Evaluation:
     """Calibrate on all that was held out, and measure on the given labels among it.
 
@@ -185,22 +227,42 @@ def _evaluate(
     is_unlabeled = ~torch.isin(sample_rows, labeled.indices[solution.is_given])
     on_unlabeled, novelty = on_sample[is_unlabeled], solution.raw.novelty[sample_rows[is_unlabeled]]
     rates = None if positive is None else priors
-    oof_proba = _numpy(calibration(oof_logits[solution.is_given[is_held_out]], None, rates))
+    held_out_proba, sources = calibration(oof_logits, None, rates), None
+    unlabeled_rows = _numpy(sample_rows[is_unlabeled])
+
+    def of_unlabeled(novelty: Tensor | None, sources: Sources | None) -> np.ndarray:
+        proba = _numpy(calibration(on_unlabeled, novelty, rates))
+        if voting and sources:
+            sources.update_(proba, voting.votes[unlabeled_rows])
+        return proba
+
+    if voting:
+        folds = solution.stacked.folds
+        sources, held_out_proba = voting.weigh(problem, folds, held_out_proba, priors)
+    oof_proba = _numpy(held_out_proba)[_numpy(solution.is_given[is_held_out])]
     validation, decision = _validation_set(tested, priors), None
     if positive is not None:
         own = oof_proba[validation.classes == positive, positive]
-        rows, their_novelty = (on_unlabeled, novelty) if len(novelty) else (logits, None)
-        of_rows = _numpy(calibration(rows, their_novelty, rates))[:, positive]
-        decision = Decision.fit(positive, of_rows, own, problem.settings.min_recall)
+        of_rows = (
+            of_unlabeled(novelty, sources)
+            if len(novelty)
+            else _numpy(calibration(logits, None, rates))
+        )
+        decision = Decision.fit(positive, of_rows[:, positive], own, problem.settings.min_recall)
     predicted = decide(oof_proba, decision)
 
     def estimate() -> AccuracyEstimate:
-        proba = _numpy(calibration(on_unlabeled, novelty, rates))
+        proba = of_unlabeled(novelty, sources)
         chosen = np.arange(len(proba)), decide(proba, decision)
+        if_familiar, unchecked = of_unlabeled(None, sources)[chosen], 0.0
+        if voting and len(proba):
+            gain = max(if_familiar.mean() - of_unlabeled(None, None).max(axis=1).mean(), 0)
+            unchecked = gain * voting.unchecked_fraction(_numpy(tested.indices), unlabeled_rows)
         confidences = Confidences(
             held_out=oof_proba[np.arange(len(predicted)), predicted],
             unlabeled=proba[chosen],
-            if_familiar=_numpy(calibration(on_unlabeled, None, rates))[chosen],
+            if_familiar=if_familiar,
+            unchecked=unchecked,
         )
         return AccuracyEstimate.fit(
             validation,
@@ -214,17 +276,59 @@ def _evaluate(
     results = HeldOutLabels(
         _numpy(tested.indices), validation.classes, predicted, validation.groups
     )
-    return _Evaluation(calibration, decision, estimate, results)
+    return _Evaluation(calibration, decision, estimate, results, sources)
 
 
-def _needs(solution: Solution, disconnection_is_common: bool) -> LabelingNeeds:
+def _needs(solution: Solution, ours: _Evaluation, disconnection_is_common: bool) -> LabelingNeeds:
     prepared, raw = solution.problem.prepared, solution.raw
     nodes, is_flagged = prepared.nodes, is_unreached(raw, disconnection_is_common)
     is_flagged = nodes.from_rows(is_flagged | is_novel(raw.novelty))
     is_flagged[solution.on_nodes.indices] = False
     clusters = flagged_clusters(prepared.graphs["plain"], is_flagged)
     sample = _numpy(nodes.sample_rows), _numpy(nodes.sample_nodes)
-    return LabelingNeeds(*sample, clusters, _numpy(solution.disagreement))
+    conflicts = _conflicts(solution, ours)
+    return LabelingNeeds(*sample, clusters, _numpy(solution.disagreement), conflicts)
+
+
+def _conflicts(solution: Solution, ours: _Evaluation) -> np.ndarray:
+    """Return rows of the sample whose ensemble's class no skilled source guesses."""
+    if solution.voting is None or ours.sources is None:
+        return np.empty(0, np.int64)
+    rows, proba = _unlabeled_sample(solution, ours)
+    votes = solution.voting.votes[rows]
+    useful = votes[:, solution.voting.is_skilled]
+    is_conflict = (useful != UNLABELED).any(axis=1) & (useful != proba.argmax(axis=1)[:, None]).all(
+        axis=1
+    )
+    ours.sources.update_(proba, votes)
+    rows = rows[is_conflict][np.argsort(proba[is_conflict].max(axis=1), kind="stable")]
+    return rows[:_MAX_CONFLICTS]
+
+
+def _unlabeled_sample(solution: Solution, ours: _Evaluation) -> tuple[np.ndarray, np.ndarray]:
+    """Return those rows, and their probabilities without their own guesses."""
+    rows = solution.problem.prepared.nodes.sample_rows
+    rows = rows[~torch.isin(rows, solution.labeled.indices[solution.is_given])]
+    return _numpy(rows), _numpy(ours.calibration(solution.raw.logits[rows]))
+
+
+def _report_on_sources(
+    solution: Solution, ours: _Evaluation, priors: Tensor
+) -> SourceReport | None:
+    """Compare the stacks on the nodes, since a later round has its own part in the accuracy."""
+    if (voting := solution.voting) is None or ours.sources is None:
+        return None
+    is_held_out, labeled = solution.is_held_out, solution.labeled
+    logits = voting.oof_logits.to(is_held_out.device)[:, is_held_out]
+    unaided, aided = (ours.calibration(each).cpu() for each in logits)
+    _, with_own = voting.weigh(solution.problem, solution.stacked.folds, aided, priors)
+    oof_proba = torch.stack([unaided, aided, with_own])[:, solution.is_given[is_held_out].cpu()]
+    rows, proba = _unlabeled_sample(solution, ours)
+    ours.sources.update_(proba, voting.votes[rows])
+    evidence = voting.held_out(labeled, is_held_out & solution.is_given)
+    tested = ours.held_out.rows, ours.held_out.classes, oof_proba.numpy(), evidence.numpy()
+    assert solution.problem.weak.votes is not None
+    return SourceReport.fit(ours.sources.names, solution.problem.weak.votes, rows, proba, *tested)
 
 
 def _validation_set(labeled: LabeledSet, priors: Tensor) -> ValidationSet:
@@ -232,16 +336,18 @@ def _validation_set(labeled: LabeledSet, priors: Tensor) -> ValidationSet:
     return ValidationSet.from_labels(_numpy(labeled.classes), groups, _numpy(priors))
 
 
-def _label_issues(
-    solution: Solution, calibration: TemperatureScaling, priors: Tensor
-) -> np.ndarray:
+def _label_issues(solution: Solution, ours: _Evaluation, priors: Tensor) -> LabelIssues:
     """Test the given labels that the nodes' learners held out, or never saw."""
     is_unseen = (solution.problem.validation.folds != NO_FOLD) | ~solution.is_sampled
     is_tested = is_unseen & solution.is_given
-    tested = solution.labeled.take(is_tested)
-    oof_proba = replace(calibration, label_noise=0)(solution.stacked.oof_logits[is_tested])
-    issues = rank_label_issues(_numpy(oof_proba), _numpy(tested.classes), _numpy(priors))
-    return _numpy(tested.indices)[issues]
+    tested, calibration = solution.labeled.take(is_tested), replace(ours.calibration, label_noise=0)
+    rows, oof_proba = (
+        _numpy(tested.indices),
+        _numpy(calibration(solution.stacked.oof_logits[is_tested])),
+    )
+    if solution.voting and ours.sources:
+        ours.sources.update_(oof_proba, solution.voting.votes[rows])
+    return LabelIssues.find(rows, _numpy(tested.classes), oof_proba, _numpy(priors))
 
 
 def _numpy(tensor: Tensor) -> np.ndarray:

@@ -35,6 +35,7 @@ from dagefast.base import (
 from dagefast.classifier import cluster_for
 from dagefast.core import USUAL
 from dagefast.core.context import FitContext, Progress, fit_context, no_progress
+from dagefast.core.guesses import Guesses
 from dagefast.core.labeled import LabeledSet
 from dagefast.core.labels import (
     UNLABELED,
@@ -61,7 +62,7 @@ from dagefast.diagnostics.novelty import is_novel
 from dagefast.diagnostics.shares import as_frame
 from dagefast.diagnostics.suggestions import Facilities
 from dagefast.encode.encoder import Encoded
-from dagefast.encode.inputs import as_matrix
+from dagefast.encode.inputs import as_matrix, check_input
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.graph.adjacency import check_graph
 from dagefast.graph.neighbours import check_search
@@ -147,8 +148,16 @@ class AutoLabeler(SemiSupervisedClassifier):
         would reach.
     unlabeled_helped_ : bool or None
         Whether the ensemble beat the labeled rows alone. None where the labels are too few to tell.
+    label_issues_ : DataFrame
+        The given labels whose rows got another class when they were held out, the likeliest to be
+        wrong first: the `row`, its `given` and `proposed` classes, and as the `score` the
+        probability that it is not of the given one.
     suspect_labels_ : array of row numbers
-        Given labels that look wrong, the most suspect first.
+        Those of them that lose clearly.
+    source_report_ : DataFrame or None
+        For each source of `weak_labels`: its `accuracy`, with the `low` and `high` ends of a 90%
+        interval; its `coverage` of the rows; the `held_out` labels among them; and whether it
+        `helped`, which is None where they are too few to tell.
     giveaways_ : list of tuples of column names
         Target leakage: columns from which the label can be read off.
     novelty_ : (n,)
@@ -218,6 +227,7 @@ class AutoLabeler(SemiSupervisedClassifier):
         y: Any,
         groups: Any = None,
         *,
+        weak_labels: Any = None,
         graph: Any = None,
         scheduler: Any = None,
         progress: Progress | None = None,
@@ -227,25 +237,36 @@ class AutoLabeler(SemiSupervisedClassifier):
         Parameters
         ----------
         X, y, scheduler, progress
-            As for `PGLearn.fit`. X, y and groups may also be Dask frames, series or arrays, whose
-            partitions are read by tasks on the `scheduler`, or else on the current client.
+            As for `PGLearn.fit`. X, y and the next two may also be Dask frames, series or arrays,
+            whose partitions are read by tasks on the `scheduler`, or else on the current client.
         groups : (n,), optional
             Rows of one group, such as a subject, are held out together.
+        weak_labels : (n,) or (n, sources), optional
+            Guessed classes, as from a language model or from rules. A source abstains where it
+            has no label, or names no class. They are learned from, and never scored as labels.
+            With them, y may be None.
         graph : sparse matrix of shape (n, n), optional
             Weights of edges between the rows of X.
         """
         deadline = self._deadline()
         self._check_settings()
         if is_dask(X):
-            cluster_for(graph).fit(self, X, y, groups, scheduler, progress)
+            cluster_for(graph).fit(self, X, y, groups, weak_labels, scheduler, progress)
             return self
         require_same_order(index_of(X), groups, "groups")
         with (
             fit_context(self._workers(), deadline, progress, scheduler) as context,
             self._computing(),
         ):
-            data, labels = self._encode_for_fit(X, y)
-            self._fit_rows(X, data, labels, groups, graph, None, context)
+            guesses = None
+            if weak_labels is not None:
+                n = len(X) if isinstance(X, Encoded) else check_input(X).shape[0]
+                guesses = Guesses.read(weak_labels, n, self.unlabeled, index_of(X))
+            data, labels = self._encode_for_fit(X, y, guesses)
+            if guesses and not isinstance(X, Encoded):  # a job has these among its notes
+                for note in guesses.notes(labels):
+                    warnings.warn(note, DagefastWarning, stacklevel=2)
+            self._fit_rows(X, data, labels, groups, graph, guesses, None, context)
         return self
 
     def update(self, y: Any, *, progress: Progress | None = None) -> Self:
@@ -273,7 +294,7 @@ class AutoLabeler(SemiSupervisedClassifier):
         deadline, model, rows = self._deadline(), self._model, self._training_rows()
         self._check_settings()
         require_same_order(rows.index, y, "y")
-        labels = self.encode_labels(y, rows.n_rows)
+        labels = self.encode_labels(y, rows.n_rows, rows.inputs.guesses)
         has_network = bool(model.ensemble.predictors(NetworkPredictor))
         with fit_context(self._workers(), deadline, progress, None) as context, self._computing():
             rows = rows.encoded_anew(labels, self._RECIPE.learn_again_at, self.encode_training_data)
@@ -282,18 +303,23 @@ class AutoLabeler(SemiSupervisedClassifier):
         self.__dict__ = fitted.__dict__
         return self
 
-    def predict_proba(self, X: Any, graph: Any = None) -> Any:
+    def predict_proba(self, X: Any, graph: Any = None, *, weak_labels: Any = None) -> Any:
         """Return calibrated class probabilities, (n, c), for rows taken as new.
 
         A model that was fitted with a graph also takes `graph`, the edges between these rows.
+        One that was fitted with `weak_labels` takes those sources' guesses for them, or some.
         A warning says if the rows as a whole are unlike those of the fit, and in which columns.
         A Dask frame or array gives a lazy one, and no warning.
         """
-        return self._snapshot().predict_and_compare(X, graph, wants_proba=True)
+        return self._snapshot().predict_and_compare(
+            X, graph, wants_proba=True, weak_labels=weak_labels
+        )
 
-    def predict(self, X: Any, graph: Any = None) -> Any:
+    def predict(self, X: Any, graph: Any = None, *, weak_labels: Any = None) -> Any:
         """Return the likeliest class of each row by `predict_proba`, or decide for `positive`."""
-        return self._snapshot().predict_and_compare(X, graph, wants_proba=False)
+        return self._snapshot().predict_and_compare(
+            X, graph, wants_proba=False, weak_labels=weak_labels
+        )
 
     def novelty(self, X: Any) -> np.ndarray:
         """Score how unlike any labeled class each row is. 0 is typical, and above 1 is flagged."""
@@ -488,7 +514,17 @@ class AutoLabeler(SemiSupervisedClassifier):
     @property
     def suspect_labels_(self) -> np.ndarray:
         """The rows whose given labels look wrong."""
-        return self._model.label_issues
+        return self._model.label_issues.suspects
+
+    @property
+    def label_issues_(self) -> pd.DataFrame:
+        """The given labels that another class beats."""
+        return self._model.label_issues.table(self.classes_, self.transduction_)
+
+    @property
+    def source_report_(self) -> pd.DataFrame | None:
+        """How right each source of weak labels is."""
+        return report.table() if (report := self._model.source_report) else None
 
     @property
     def unfamiliar_clusters_(self) -> list[np.ndarray]:
@@ -512,6 +548,11 @@ class AutoLabeler(SemiSupervisedClassifier):
         """The tuned numbers."""
         return self._RECIPE
 
+    @property
+    def source_names(self) -> list[str]:
+        """Those of the weak labels that it was fitted with."""
+        return self._model.sources.names if self._model.sources else []
+
     def draw_seed(self) -> int:
         """Return a seed by `random_state`."""
         return self._seed()
@@ -526,7 +567,8 @@ class AutoLabeler(SemiSupervisedClassifier):
             fit_context(self._workers(), self._deadline(), progress, None) as context,
             self._computing(),
         ):
-            self._fit_rows(data, data, others.labels, groups, None, remote, context)
+            guesses = others.guesses and others.guesses.take(others.held)
+            self._fit_rows(data, data, others.labels, groups, None, guesses, remote, context)
 
     def for_tasks(self) -> ForNewRows:
         """Return what predicts as this does, with no more than that needs."""
@@ -585,7 +627,9 @@ class AutoLabeler(SemiSupervisedClassifier):
                 accuracy_table=self.accuracy_table_,
                 unlabeled_helped=self.unlabeled_helped_,
                 coverage=self.coverage(),
-                label_issues=self.suspect_labels_,
+                label_issues=self.label_issues_,
+                suspect_labels=self.suspect_labels_,
+                sources=model.source_report,
                 leaking_columns=self.giveaways_,
                 unfamiliar_clusters=self.unfamiliar_clusters_,
                 class_report=self.class_report_,
@@ -598,9 +642,10 @@ class AutoLabeler(SemiSupervisedClassifier):
             ),
         )
 
-    def encode_labels(self, y: Any, n: int) -> Labels:
+    def encode_labels(self, y: Any, n: int, guesses: Guesses | None = None) -> Labels:
         """Check the labels against `classes` and `positive`. Some classes may have none."""
-        return encode_targets(y, n, self.unlabeled, self.classes, self.positive, self.embed)
+        settings = self.unlabeled, self.classes, self.positive, self.embed
+        return encode_targets(y, n, *settings, guesses)
 
     def to_fields(self) -> dict[str, Any]:
         """Return what a model file holds."""
@@ -646,6 +691,7 @@ class AutoLabeler(SemiSupervisedClassifier):
         labels: Labels,
         groups: Any,
         graph: Any,
+        guesses: Guesses | None,
         others: "OtherRows | None",
         context: FitContext,
     ) -> None:
@@ -657,6 +703,7 @@ class AutoLabeler(SemiSupervisedClassifier):
             groups=None if groups is None else torch.from_numpy(encode_groups(groups, n)),
             graph=None if graph is None else as_rows(check_graph(graph, n), "graph"),
             unreadable_rows=list(data.image_errors),
+            guesses=guesses,
         )
         fitted, rows = (
             self._snapshot(),
@@ -682,7 +729,7 @@ class AutoLabeler(SemiSupervisedClassifier):
         if self.classes is not None and text_features(encoder):
             descriptions = check_class_list(self.classes, self.unlabeled)
         else:
-            labels = with_classes_to_fit(labels, self.positive)
+            labels = with_classes_to_fit(labels, self.positive, inputs.guesses)
         if rows.learned and labels.classes.tolist() != self.classes_.tolist():
             rows = replace(rows, learned=None)
         settings = Settings(
@@ -700,7 +747,9 @@ class AutoLabeler(SemiSupervisedClassifier):
         codes = torch.from_numpy(own.without_rows(inputs.unreadable_rows).codes)
         given = moved_to(device, LabeledSet.from_codes(codes, len(labels.classes), inputs.groups))
 
-        self._model, prediction, kept, caveats = fit(rows, given, settings, context, earlier)
+        self._model, prediction, kept, caveats = fit(
+            rows, given, settings, context, earlier, labels.classes
+        )
 
         self._set_labels(encoder, self._model.inputs.unreadable_rows, labels, prediction)
         self._rows, self.certificate_ = kept, None
@@ -709,7 +758,8 @@ class AutoLabeler(SemiSupervisedClassifier):
             caveats.append(missed)
         for message in caveats:
             warnings.warn(message, DagefastWarning, stacklevel=4)
-        self._warn_of_gaps(labels, bool(self.search_), descriptions is not None, stacklevel=5)
+        has_stand_ins = descriptions is not None or not labels.counts.all()
+        self._warn_of_gaps(labels, bool(self.search_), has_stand_ins, stacklevel=5)
 
     def _training_rows(self) -> "TrainingRows":
         from dagefast.auto.prepare import TrainingRows
@@ -724,6 +774,9 @@ class AutoLabeler(SemiSupervisedClassifier):
 
     def _predict_encoded(self, data: Encoded, graph: Any) -> Prediction:
         return self._model.predict(data, graph)
+
+    def _add_guesses(self, prediction: Prediction, guesses: Guesses) -> None:
+        self._model.add_guesses(prediction, guesses, self.classes_)
 
     def _fitted_rows(self, X: Any) -> Encoded:
         if X is None:

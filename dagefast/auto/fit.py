@@ -22,6 +22,7 @@ from dagefast.auto.problem import Learner, Problem, Round, require_rows
 from dagefast.auto.settings import Recipe, Settings
 from dagefast.auto.stacking import Scores, disagreement, stack, with_unsupervised_priors
 from dagefast.auto.stand_in import needs_stand_in, with_stand_in
+from dagefast.auto.voting import learn_from_votes
 from dagefast.auto.weak_labels import WeakLabels
 from dagefast.core.context import FitContext, thread_pool
 from dagefast.core.labeled import (
@@ -66,14 +67,18 @@ def fit(
     settings: Settings,
     context: FitContext,
     earlier: Model | None,
+    classes: np.ndarray,
 ) -> Fit:
     """Label all rows. `earlier` is the model that an update starts from."""
-    weak = WeakLabels()
+    weak, guesses = WeakLabels(), rows.inputs.guesses
+    votes = None if guesses is None else guesses.votes(classes)
     final = learning = context.portion(0, _UNTIL_LABELING) if rows.others else context
     if settings.descriptions is not None:
         data = require_rows(rows.data, "goes by the classes' names")
         weak = weak_labels.from_class_names(data, given, settings)
-    elif not given.counts.all():
+    elif guesses is not None and not given.counts.all():
+        weak = weak_labels.from_guesses(rows.inputs, classes, given, settings.recipe.stand_in_rows)
+    if not given.counts.all() and len(weak.rows) == 0:
         quick = replace(settings, network=False, priors=None)
 
         def held_out_logits(guesses: WeakLabels) -> Tensor:
@@ -84,7 +89,7 @@ def fit(
         weak = weak_labels.as_negatives(rows.n_rows, given, rows.inputs, held_out_logits)
         final = learning.portion(0.4, 1)
 
-    solution, rows = solve(rows, given, weak, settings, final)
+    solution, rows = solve(rows, given, replace(weak, votes=votes), settings, final)
     model = diagnose(solution, earlier)
     found, has_stand_in = list(caveats(solution)), model.ensemble.stand_in is not None
     if others := rows.others:
@@ -92,14 +97,16 @@ def fit(
         release_freed_memory()
         prediction = others.label(model, context.portion(_UNTIL_LABELING, 1).progress)
         assert prediction.novelty is not None
+        guesses = others.guesses
         model = model.of_all_rows(others.held, prediction.novelty)
     else:
         prediction = model.calibrate(solution.raw)
         model.guess(prediction, np.setdiff1d(model.evidence.lacking, given.indices.cpu().numpy()))
-        if has_stand_in:  # rounded now, so that a loaded model has the same
-            prediction = replace(
-                prediction, proba=PackedProbabilities.pack(prediction.proba).unpacked()
-            )
+    if guesses:
+        model.add_guesses(prediction, guesses, classes)
+    if has_stand_in and (guesses or not others):  # rounded, as a loaded model has them
+        rounded = PackedProbabilities.pack(prediction.proba).unpacked()
+        prediction = replace(prediction, proba=rounded)
     context.portion(0, 1).progress(1, 1)
     return Fit(model, prediction, rows, found)
 
@@ -145,7 +152,7 @@ def solve(
     rounds = {each: _applicable(problem, each) for each in Round}
     steps = _divided(context, rounds, problem.is_sampled)
 
-    # The first two rounds, on the nodes.
+    # On the nodes: the first two rounds, and then the learners of any guesses.
     found, supervised, distances = _fit_side_by_side(rounds[Round.FIRST], problem, next(steps))
     stacked = _stack_on_nodes(list(found.values()), problem)
     for each in rounds[Round.SECOND]:
@@ -154,9 +161,12 @@ def solve(
             found |= _by_title(later)
             stacked = _stack_on_nodes(list(found.values()), problem)
     spreading = learned_graph.spreading(problem)
-    ensemble, raw = _ensemble_on_nodes(problem, stacked, spreading, distances)
     disputed = disagreement((each.logits for each in found.values()), stacked)
     del found
+    voting = None
+    if weak.votes is not None:
+        stacked, voting = learn_from_votes(problem, stacked, labeled, is_given, sample.has_label)
+    ensemble, raw = _ensemble_on_nodes(problem, stacked, spreading, distances)
     problem.cache.clear()  # the learners' fits, before all rows need the memory
     if problem.is_sampled:  # and what no update would use, since it has another sample
         problem.kept.pop("graphs", None)
@@ -198,6 +208,7 @@ def solve(
         supervised=supervised,
         spreading=spreading,
         disagreement=disputed,
+        voting=voting,
     ), rows
 
 
@@ -217,7 +228,8 @@ def _draw_sample(rows: TrainingRows, labeled: LabeledSet, recipe: Recipe) -> Sub
     size = max(recipe.sample_probabilities // c, recipe.min_sample_rows_per_class * c)
     size = min(recipe.sample_rows, size)
     rng = np.random.default_rng([rows.inputs.seed, _SAMPLE_STREAM])
-    return subsample(n, labeled, size if n > 2 * size else None, rng)
+    guessed = rows.inputs.guesses.rows if rows.inputs.guesses and n > 2 * size else None
+    return subsample(n, labeled, size if n > 2 * size else None, rng, guessed)
 
 
 def _prepare(rows: TrainingRows, sample: Subsample, recipe: Recipe) -> Prepared:

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from dagefast.auto.settings import Recipe
 from dagefast.core.context import Mapper, Progress
+from dagefast.core.guesses import Guesses
 from dagefast.core.labeled import UNASSIGNED, CrossValidation, LabeledSet
 from dagefast.core.labels import UNLABELED, Labels, index_of
 from dagefast.diagnostics.calibration import Prediction
@@ -245,6 +246,10 @@ class OtherRows(Protocol):
     @property
     def labels(self) -> Labels:
         """Those of all rows."""
+
+    @property
+    def guesses(self) -> Guesses | None:
+        """Likewise."""
 
     @property
     def n_rows(self) -> int:

@@ -37,7 +37,7 @@ class Problem:
     settings: Settings
     validation: CrossValidation  # on the nodes; in the last round, on all rows
     priors: Tensor  # (c,) float32: given, or a first estimate
-    weak: WeakLabels  # which are among the labels of `validation`
+    weak: WeakLabels  # whose rows are among the labels of `validation`
     context: FitContext
     # What slow learners keep for an update, by a name of their own. A row keeps its fold for as
     # long as this is passed on, so that nothing is tested on a label that it has learned from.

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dagefast.core.guesses import Guesses
 from dagefast.core.labels import (
     UNLABELED,
     Labels,
@@ -29,6 +30,7 @@ class Forest(NamedTuple):
     most: int  # at _FEW_LABELS or fewer, where each tree is noisy and costs next to nothing
     column_exponent: float
     at_random: bool = False  # its cuts are drawn, and it takes no bootstrap
+    max_leaves: int = 512  # which bounds the size of their probabilities
 
     def n_trees(self, n_labels: int) -> int:
         """Return so many that the time of growing them stays about the same."""
@@ -38,6 +40,7 @@ class Forest(NamedTuple):
 _FEW_LABELS = 64
 _RANDOM_FOREST, _BAGGED_TREES = Forest(48, 48, 0.6), Forest(16, 96, 1.1)
 _EXTRA_TREES = Forest(96, 192, 0.7, at_random=True)
+_GUESS_FOREST = Forest(24, 24, 0.7, max_leaves=64)
 _AFFINITY = RBFAffinity(gamma=6.2)
 
 
@@ -154,9 +157,9 @@ class Recipe:
     quadratic_prior_labels: float = 10
     quadratic_ridge: float = 0.05
 
-    # The classes' names. So many rows stand in for a class's labels, and each real one replaces
-    # one. More were too often wrong.
-    rows_for_name: int = 3
+    # Weak labels. So many rows stand in for a class's labels, and each real one replaces one. More
+    # were too often wrong.
+    stand_in_rows: int = 3
     # The likeness to the names has no scale. This standard deviation makes it logits.
     name_logit_std: float = 2
     # A name is a rough guide, which a row's nearest neighbours correct.
@@ -164,6 +167,22 @@ class Recipe:
     # Its prior weight, in multiples of a usual learner's, and the labels a class that halve it.
     name_prior: float = 8
     labels_to_halve_names: float = 3
+    # Guesses are noisy, so small models of them do as well as larger ones.
+    guess_landmarks: int = 200
+    guess_forest: Forest = _GUESS_FOREST
+    # They join the stack where the guesses are worth this part of the labels, and their prior odds
+    # are at most a multiple of that part.
+    min_guess_worth: float = 0.1
+    max_odds_per_worth: float = 5
+    # Of independent errors, regressions explained up to this part of what the true classes would.
+    explained_by_classes: float = 0.82
+    # How fast systematic errors lower the prior weights of those regressions and of own guesses.
+    systematic_slopes: tuple[float, float] = (1.3, 2)
+    least_guess_weight: float = 0.04
+    # Beside own guesses, the calibrated ensemble's weight of 1 counts for so many labels.
+    ensemble_strength: float = 30
+    # With fewer, the guesses tell more than the labels of how sure the ensemble may be.
+    few_labels: int = 30
 
     # Stack.
     # How firmly a learner's class proportions are drawn to the priors, from 0 to 1. Spreading
@@ -266,18 +285,19 @@ def text_features(encoder: Encoder) -> list[slice]:
 
 
 def encode_targets(
-    y: Any, n: int, unlabeled: Any, classes: Any, positive: Any, embed: Any
+    y: Any, n: int, unlabeled: Any, classes: Any, positive: Any, embed: Any, guesses: Guesses | None
 ) -> Labels:
-    """Return the labels, with all of the listed `classes`."""
-    min_classes = 2 if positive is None else 1
-    if classes is None:
-        labels = encode_labels(y, unlabeled, n, min_classes)
+    """Return the labels, with all of the listed `classes`, or else with those that are guessed."""
+    if classes is None and guesses is None:
+        labels = encode_labels(y, unlabeled, n, 2 if positive is None else 1)
     else:
-        names = list(check_class_list(classes, unlabeled))
-        y = np.full(n, None) if y is None else y
-        labels = within_class_list(encode_labels(y, unlabeled, n, min_classes=0), names)
-        if embed is None:  # before the rows are encoded, which may take long
-            _require_enough(labels, positive)
+        labels = encode_labels(np.full(n, None) if y is None else y, unlabeled, n, min_classes=0)
+        if classes is not None:
+            labels = within_class_list(labels, list(check_class_list(classes, unlabeled)))
+        elif guesses is not None:
+            labels = guesses.with_own_classes(labels)
+        if classes is None or embed is None:  # before the rows are encoded, which may take long
+            _require_enough(labels, positive, guesses)
     positive_code(positive, labels.classes)
     return labels
 
@@ -293,26 +313,37 @@ def positive_code(positive: Any, classes: np.ndarray) -> int | None:
     return None if positive is None else int(names.index(positive))
 
 
-def with_classes_to_fit(labels: Labels, positive: Any) -> Labels:
-    """Drop the classes without a label. If only the positive one is left, add one for all else."""
-    _require_enough(labels, positive)
-    kept = labels.without_empty_classes()
+def with_classes_to_fit(labels: Labels, positive: Any, guesses: Guesses | None) -> Labels:
+    """Drop the classes without a label or a guess. Give a lone positive one a second class."""
+    is_kept = _require_enough(labels, positive, guesses)
+    kept = labels.with_classes(is_kept)
     if len(kept.classes) == 1:
         return labels if len(labels.classes) == 2 else _with_other_class(kept)
-    if empty := labels.classes[labels.counts == 0].tolist():
+    if empty := labels.classes[~is_kept].tolist():
         message = f"{len(empty):,} classes have no label, so no row gets them ({listed(empty, 10)})"
         warnings.warn(message, DagefastWarning, stacklevel=4)
     return kept
 
 
-def _require_enough(labels: Labels, positive: Any) -> None:
-    found = labels.classes[labels.counts > 0].tolist()
-    if len(found) < 2 and (positive is None or found != [positive]):
-        problem = f"only the class {found[0]!r} has a label" if found else "no row has a label"
+def _require_enough(labels: Labels, positive: Any, guesses: Guesses | None) -> np.ndarray:
+    """Return which classes have a label, or a guess on a row without one."""
+    is_found = labels.counts > 0
+    if guesses is not None and not is_found.all():
+        votes = (
+            guesses.trusted(labels.classes, labels.codes)
+            .take(labels.codes == UNLABELED)
+            .votes(labels.classes)
+        )
+        is_found[votes[votes != UNLABELED]] = True
+    found = labels.classes[is_found].tolist()
+    if len(found) < 2 and (positive is None or found != [positive] or not labels.counts.any()):
+        given = "a label" if guesses is None else "a label or guesses"
+        problem = f"only the class {found[0]!r} has {given}" if found else f"no row has {given}"
         raise InputError(
             f"{problem}: label some rows of at least two classes or, for texts, embed them with a "
             "text model, which can go by the classes' names"
         )
+    return is_found
 
 
 def _with_other_class(labels: Labels) -> Labels:

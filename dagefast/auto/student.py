@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from dagefast.classifier import Classifier
+from dagefast.core.guesses import Guesses
 from dagefast.core.labels import UNLABELED
 from dagefast.diagnostics.calibration import Decision, Prediction
 from dagefast.diagnostics.drift import DriftMonitor
@@ -127,7 +128,7 @@ class ForNewRows(Classifier):
     """An `AutoLabeler` without the results of its own rows, which is small enough for a task."""
 
     IS_CALIBRATED = True
-    n_jobs, device = None, "cpu"
+    unlabeled, n_jobs, device = None, None, "cpu"
 
     def __init__(self, encoder: Encoder, classes: np.ndarray, model: Model) -> None:
         self.encoder_, self.classes_ = encoder, classes
@@ -137,6 +138,14 @@ class ForNewRows(Classifier):
     def decision(self) -> Decision | None:
         """The rule for a positive class."""
         return self._model.decision
+
+    @property
+    def source_names(self) -> list[str]:
+        """Those of the weak labels that it was fitted with."""
+        return self._model.sources.names if self._model.sources else []
+
+    def _add_guesses(self, prediction: Prediction, guesses: Guesses) -> None:
+        self._model.add_guesses(prediction, guesses, self.classes_)
 
     def _predict_encoded(self, data: Encoded, graph: Any) -> Prediction:
         return self._model.predict(data, graph)

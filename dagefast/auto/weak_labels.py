@@ -1,7 +1,7 @@
 """Weak labels: guesses that the learners train on, and that no estimate counts.
 
-They let a fit have classes without a label. Two sources give them: the classes' names, and the
-rest of the rows where only the positive class is labeled.
+They come from a user's sources, from the classes' names, and from the rest of the rows where only
+the positive class is labeled. Where a class has no label, a few guessed rows stand in for some.
 """
 
 import re
@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -17,6 +18,7 @@ from torch.nn import functional as F
 from dagefast.auto.settings import Settings, text_features
 from dagefast.core.context import no_progress
 from dagefast.core.labeled import LabeledSet
+from dagefast.core.labels import UNLABELED
 from dagefast.core.priors import balance
 from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.exceptions import InputError
@@ -27,7 +29,7 @@ from dagefast.model.model import FitInputs
 _MAX_ROWS_FOR_NAMES = 5000  # evenly spaced, among which the rows most like a name are chosen
 _WORD_BREAK = re.compile(r"_+|(?<=[a-z])(?=[A-Z])")
 
-_NEGATIVES_STREAM = 3  # with the fit's seed, it seeds the draw of the negatives
+_NEGATIVES_STREAM, _GUESSES_STREAM = 3, 8  # with the fit's seed, they seed the draws of rows
 _MIN_NEGATIVES, _MAX_NEGATIVES, _NEGATIVES_PER_LABEL = 150, 1000, 4  # and half the rows at most
 _SPY_QUANTILE = 0.2  # of the held-out positives' scores, above which a negative is dropped
 _MAX_POSITIVE_SHARE = 0.7
@@ -35,12 +37,13 @@ _MAX_POSITIVE_SHARE = 0.7
 
 @dataclass(frozen=True)
 class WeakLabels:
-    """Guessed classes of some rows that have no label. By default there are none."""
+    """The stand-ins, and what is guessed of all rows. By default there is nothing."""
 
     rows: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     classes: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     proba: Tensor | None = None  # (c, all rows) the source's own, which join the stack
     priors: np.ndarray | None = None  # (c,) the source's estimate, where the labels give none
+    votes: np.ndarray | None = None  # (all rows, sources) the user's guesses, as class codes
     are_held_out: bool = False  # for the stacker, where the given labels cannot weigh learners
 
 
@@ -57,7 +60,7 @@ def from_class_names(data: Encoded, given: LabeledSet, settings: Settings) -> We
     scores *= recipe.name_logit_std / scores.std(correction=0).clamp(min=1e-12)
     priors = torch.tensor(np.full(c, 1 / c) if settings.priors is None else settings.priors).float()
     proba = balance(scores.softmax(0), priors, recipe.balance)
-    wanted = (recipe.rows_for_name - given.counts.cpu()).clamp(min=0)
+    wanted = (recipe.stand_in_rows - given.counts.cpu()).clamp(min=0)
     if not wanted.any():
         return WeakLabels(proba=proba.to(device))
 
@@ -73,6 +76,35 @@ def from_class_names(data: Encoded, given: LabeledSet, settings: Settings) -> We
         own = own * balance(around.contiguous(), priors, 1.0)
     places, classes = _take_in_turn(own.numpy(), wanted.numpy())
     return WeakLabels(free.numpy()[places], classes, proba.to(device))
+
+
+def from_guesses(
+    inputs: FitInputs, classes: np.ndarray, given: LabeledSet, wanted: int
+) -> WeakLabels:
+    """Let the rows on which most sources agree stand in, until a class has `wanted` labels."""
+    assert inputs.guesses is not None
+    counts, codes = given.counts.cpu().numpy(), given.codes(len(inputs.guesses.codes)).cpu().numpy()
+    votes = inputs.guesses.trusted(classes, codes).votes(classes)
+    votes[[*given.indices.tolist(), *inputs.unreadable_rows]] = UNLABELED
+    rows, sources = np.nonzero(votes != UNLABELED)
+    n_votes = np.bincount(votes[rows, sources], minlength=len(classes))
+    if not n_votes[counts == 0].any():
+        return WeakLabels()
+
+    pairs = pd.DataFrame({"row": rows, "code": votes[rows, sources]})
+    pairs = pairs.value_counts(sort=False).reset_index()
+    pairs["share"] = pairs["count"] / (pairs.groupby("row")["count"].transform("sum") + 1)
+    pairs = pairs.sample(frac=1, random_state=np.random.default_rng([inputs.seed, _GUESSES_STREAM]))
+    best = pairs.sort_values("share", ascending=False, kind="stable").groupby("code").head(wanted)
+    candidates, places = np.unique(best.row, return_inverse=True)
+    scores = np.zeros((len(classes), len(candidates)))
+    scores[best.code, places] = best.share
+    needed = np.minimum((wanted - counts).clip(min=0), n_votes)
+    if len(candidates) < np.sum((counts == 0) & (needed > 0)):
+        raise InputError("there are more classes without a label than rows with a guess")
+    places, taken = _take_in_turn(scores, needed)
+    priors = None if counts.any() else (n_votes + 1) / (n_votes.sum() + len(classes))
+    return WeakLabels(candidates[places], taken, priors=priors)
 
 
 def as_negatives(

@@ -152,6 +152,12 @@ label_options = _combine(
         help="More labels, joined by the columns that it shares with DATA. Repeatable.",
     ),
     click.option(
+        "--weak-label",
+        multiple=True,
+        metavar="COLUMN",
+        help="For auto: guessed classes, as from a language model or a rule. Repeatable.",
+    ),
+    click.option(
         "--unlabeled", metavar="TEXT", help="The label that means none, beside empty cells."
     ),
     click.option(

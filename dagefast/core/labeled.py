@@ -108,20 +108,31 @@ class Subsample(NamedTuple):
     has_label: Tensor  # (labels,) which of the matrix's labels those are
 
 
-def subsample(n: int, labeled: LabeledSet, size: int | None, rng: np.random.Generator) -> Subsample:
+def subsample(
+    n: int,
+    labeled: LabeledSet,
+    size: int | None,
+    rng: np.random.Generator,
+    guessed: np.ndarray | None = None,
+) -> Subsample:
     """Draw about `size` of `n` rows, or take all of them if `size` is None or not below `n`.
 
-    Labeled rows fill at most half of the sample, or more where few rows lack a label.
+    Labeled rows fill at most half of the sample, or more where few rows lack a label. The
+    `guessed` rows fill at least half of the rest, if they are so many.
     """
     if size is None or n <= size:
         return Subsample(None, labeled, torch.ones_like(labeled.indices, dtype=torch.bool))
     unlabeled = unlabeled_indices(n, labeled.indices)
     room = max(size // 2, size - len(unlabeled))
-    quota = (labeled.counts * min(room / len(labeled), 1)).clamp(min=_MIN_LABELS_PER_CLASS)
+    quota = (labeled.counts * min(room / max(len(labeled), 1), 1)).clamp(min=_MIN_LABELS_PER_CLASS)
     kept = rank_in_class(labeled.classes, rng) < quota[labeled.classes]
     labeled_rows, positions = labeled.indices[kept].unique(return_inverse=True)
-    drawn = torch.from_numpy(rng.permutation(len(unlabeled))[: max(size - len(labeled_rows), 0)])
-    rows = torch.cat([labeled_rows, unlabeled[drawn.to(unlabeled.device)]])
+    count = max(size - len(labeled_rows), 0)
+    drawn = unlabeled.cpu().numpy()[rng.permutation(len(unlabeled))]
+    if guessed is not None:
+        first = np.flatnonzero(np.isin(drawn, guessed))[: count // 2]
+        drawn = np.r_[drawn[first], np.delete(drawn, first)]
+    rows = torch.cat([labeled_rows, torch.from_numpy(drawn[:count]).to(labeled_rows.device)])
     return Subsample(rows, replace(labeled.take(kept), indices=positions), kept)
 
 
@@ -265,6 +276,11 @@ class CrossValidation:
     def mapped(self, index_map: Tensor) -> "CrossValidation":
         """Return the same folds, with the labels on another matrix as by `LabeledSet.mapped`."""
         return replace(self, labeled=self.labeled.mapped(index_map))
+
+    def take(self, which: Tensor) -> "CrossValidation":
+        """Return the same fits, with only the labels that a mask selects."""
+        folds, withheld = self.folds[which], self.withheld[which]
+        return replace(self, labeled=self.labeled.take(which), folds=folds, withheld=withheld)
 
     def training_set(self, fit: int) -> LabeledSet:
         """Return the labels that one fit trains on."""

@@ -45,9 +45,8 @@ class Labels:
             raise InputError(f"no labeled image of the class {lost[0]!r} can be read")
         return rest
 
-    def without_empty_classes(self) -> "Labels":
-        """Return the same labels, with only the classes that have one."""
-        is_kept = self.counts > 0
+    def with_classes(self, is_kept: np.ndarray) -> "Labels":
+        """Return the same labels, with only these classes."""
         return Labels(self.classes[is_kept], np.r_[is_kept.cumsum() - 1, UNLABELED][self.codes])
 
 
@@ -58,7 +57,7 @@ def split_labels(y: Any, unlabeled: Any) -> tuple[np.ndarray, np.ndarray]:
     """
     if y is None:
         raise InputError("this estimator requires y to be passed, but the target y is None")
-    y = _as_vector(y)
+    y = as_vector(y)
     markers = ["", unlabeled, str(unlabeled)] if unlabeled is not None else [""]
     if isinstance(unlabeled, numbers.Integral):
         markers.append(f"{unlabeled}.0")
@@ -119,7 +118,7 @@ def require_same_order(index: pd.Index | None, values: Any, name: str) -> None:
         )
 
 
-def _as_vector(y: Any) -> np.ndarray:
+def as_vector(y: Any) -> np.ndarray:
     """Return y as a NumPy array of one dimension, in which each label keeps its type."""
     y = y.detach().cpu().numpy() if isinstance(y, Tensor) else cupy_to_host(y)
     if isinstance(y, np.ma.MaskedArray):

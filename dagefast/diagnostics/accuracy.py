@@ -82,6 +82,8 @@ class Confidences(NamedTuple):
     held_out: np.ndarray
     unlabeled: np.ndarray
     if_familiar: np.ndarray  # of the same rows, before novelty has lowered any
+    # The part of their mean that comes from guesses which no held-out label could check.
+    unchecked: float = 0
 
 
 @stored
@@ -151,6 +153,7 @@ def _overall(
     if not has_groups and len(confidences.unlabeled):
         centre = confidences.if_familiar.mean()
         novel = max(centre - confidences.unlabeled.mean() - _USUAL_NOVEL_LOSS, 0)
+        centre -= confidences.unchecked
         selection = max(centre - held_out, 0)
     centre += weights @ (is_right - confidences.held_out) / (count + _LABELS_TO_CORRECT)
 
@@ -171,6 +174,10 @@ def _overall(
         for of_novel, of_selection, part in zip(*doubts, strict=True)
     )
     accuracy, low = max(accuracy - unproven / 2, 0), max(low - doubted, 0)
+    accuracy, high = (
+        min(accuracy + confidences.unchecked / 2, 1),
+        min(high + confidences.unchecked, 1),
+    )
     steepness = min(_LABELS_ON_STEEP_CURVE * len(np.unique(validation.classes)) / count, 1)
     high += _FOLD_LOSS * steepness * high * (1 - high) * (not has_groups)
     size = _FOLD_EFFICIENCY * size * (_GROUP_EFFICIENCY if has_groups else 1) + _PRIOR_LABELS

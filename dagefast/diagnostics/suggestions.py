@@ -1,7 +1,7 @@
 """Active learning: the rows most worth a label, by greedy weighted facility location."""
 
 import heapq
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -123,6 +123,13 @@ class LabelingNeeds:
     sample_nodes: np.ndarray  # the node of each
     clusters: list[np.ndarray]  # of unreached or novel nodes, the largest first
     disagreement: np.ndarray  # (nodes,) among the base learners
+    conflicts: np.ndarray  # rows whose guesses contradict the ensemble, the least decided first
+
+    def renumbered(self, numbers: np.ndarray) -> "LabelingNeeds":
+        """Return the same, where our row i is the row `numbers[i]`."""
+        return replace(
+            self, sample_rows=numbers[self.sample_rows], conflicts=numbers[self.conflicts]
+        )
 
     @property
     def cluster_rows(self) -> list[np.ndarray]:
@@ -141,7 +148,7 @@ class LabelingNeeds:
 
         Of c classes, every c-th row or every fourth is drawn at random: few classes have a short
         border, and labels from there alone mislead. With a `positive` class, every other row is
-        the likeliest one of that class.
+        the likeliest one of that class. Every other one of the rest is among the `conflicts`.
         """
         sample, sample_nodes, confidence = self.sample_rows, self.sample_nodes, proba.max(axis=1)
         is_labeled = np.isin(sample, labeled_rows)
@@ -158,6 +165,7 @@ class LabelingNeeds:
         others = by_confidence[~np.isin(by_confidence, labeled_rows)]
         first = first_rows(sample, sample_nodes)
         rows = fill_up(first[chosen], others, count)
+        rows = _interleaved(rows, self.conflicts, period=2, start=len(self.clusters))
         first = np.delete(first, sample_nodes[is_labeled])
         if positive is not None:
             likeliest = first[np.argsort(-proba[first, positive], kind="stable")]

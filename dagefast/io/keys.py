@@ -92,13 +92,15 @@ class RowKeys:
         id_column: str | None = None,
         label_column: str | None = None,
         default_id: str | None = None,
+        guess_columns: Collection[str] = (),
     ) -> None:
         """Take the data's cells. Where none is named so, "row" as `id_column` means the numbers.
 
         `default_id` is the column that names the rows in the data's format.
 
-        The labels are no part of a key. But rows that have one come last among their copies, so
-        that an answer for one copy does not displace the label of another.
+        The labels are no part of a key, nor are the guesses, which may be made anew. But rows that
+        have a label come last among their copies, so that an answer for one copy does not displace
+        the label of another.
         """
         self.n_rows = len(cells)
         self.numbers: np.ndarray | None = None  # ascending, if these are only some of all rows
@@ -111,7 +113,8 @@ class RowKeys:
         self.id_column = None if self.is_id_given else default_id
         if id_column is not None and (id_column != ROW or has_column(cells, ROW)):
             self.id_column = cells.columns[find_column(cells, id_column)]
-        self.names: list[str] = [name for name in cells.columns.tolist() if name != label_column]
+        unkeyed = {label_column, *guess_columns}
+        self.names: list[str] = [name for name in cells.columns.tolist() if name not in unkeyed]
         if self.id_column is not None and self.id_column == label_column:
             raise InputError(f"the column {label_column!r} cannot be both --id and --label")
         if ROW in self.names and self.id_column != ROW:

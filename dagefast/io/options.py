@@ -31,6 +31,7 @@ class ReadOptions:
 
     label: str | None = None
     labels: Sequence[Path] = ()  # files with more labels; a later one overrules an earlier one
+    weak_label: Sequence[str] = ()
     unlabeled: str | None = None
     id_column: str | None = None
     ignore: Sequence[str] = ()
@@ -50,4 +51,4 @@ class ReadOptions:
     @property
     def left_out(self) -> list[str]:
         """The columns, beside the label and the identifier, that are not learned from."""
-        return [*self.ignore, self.group] if self.group else list(self.ignore)
+        return [*self.ignore, *self.weak_label, *filter(None, [self.group])]

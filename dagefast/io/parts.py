@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from dagefast.core.guesses import Guesses
 from dagefast.encode.cells import as_text, with_keys
 from dagefast.encode.encoder import Encoder
 from dagefast.exceptions import InputError
@@ -18,7 +19,7 @@ from dagefast.io.keys import ROW, find_column, has_column, row_numbers
 from dagefast.io.labels import accepted_labels, read_labels
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.predictions import drop_own_columns, write_parquet
-from dagefast.io.reading import new_rows_of, read_classes
+from dagefast.io.reading import new_rows_of, read_classes, read_guesses
 from dagefast.io.table import Table, as_features
 from dagefast.utils.system import replacing
 
@@ -73,6 +74,7 @@ class LabelCells(NamedTuple):
     codes: np.ndarray  # (rows,) into `texts`
     texts: list[str]
     named: np.ndarray  # the rows to which a second file or an earlier run adds a label
+    guesses: Guesses | None
 
 
 def wanted_rows(options: ReadOptions) -> tuple[np.ndarray, set[str]]:
@@ -97,7 +99,9 @@ def wanted_rows(options: ReadOptions) -> tuple[np.ndarray, set[str]]:
 def label_cells(options: ReadOptions, ids: set[str], batch: pd.DataFrame) -> LabelCells:
     """Look at one batch. `ids` is from `wanted_rows`."""
     cells, added = drop_own_columns(batch)
-    cells = with_keys(cells, list(filter(None, [options.label, options.id_column])))
+    cells = with_keys(
+        cells, list(filter(None, [options.label, options.id_column, *options.weak_label]))
+    )
     own: Any = np.full(len(cells), "", object)
     if options.label and (not options.labels or has_column(cells, options.label)):
         own = accepted_labels(cells, find_column(cells, options.label), [])
@@ -108,9 +112,8 @@ def label_cells(options: ReadOptions, ids: set[str], batch: pd.DataFrame) -> Lab
         names = as_text(cells.iloc[:, find_column(cells, options.id_column)]).str.strip()
         is_named = is_named | names.isin(ids).to_numpy(bool)
     codes, texts = pd.factorize(own)
-    return LabelCells(
-        codes.astype(np.min_scalar_type(len(texts))), list(texts), is_named.nonzero()[0]
-    )
+    codes = codes.astype(np.min_scalar_type(len(texts)))
+    return LabelCells(codes, list(texts), is_named.nonzero()[0], read_guesses(cells, options))
 
 
 def own_labels(

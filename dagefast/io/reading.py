@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dagefast.core.guesses import Guesses
 from dagefast.core.labels import require_classes
 from dagefast.encode.cells import as_text, evenly_spaced, is_text, with_keys, with_text
 from dagefast.encode.columns import ColumnHints
@@ -25,7 +26,7 @@ from dagefast.io.keys import ROW, RowKeys, find_column, has_column
 from dagefast.io.labels import STEP, advise_on_classes, as_known_classes, join_labels, read_labels
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.predictions import ADDED_LABEL
-from dagefast.io.table import InputData, Source
+from dagefast.io.table import InputData, Source, guess_columns
 from dagefast.io.text_files import TextFile
 from dagefast.utils.validation import adding_notes, listed, requiring_unicode
 
@@ -52,6 +53,14 @@ def with_all_labels(data: InputData, options: ReadOptions, path: Path) -> InputD
     image_columns = [name for name, kind in data.hints.kinds.items() if kind == "image"]
     data.x = _with_full_paths(data.x, path, image_columns)
     return data
+
+
+def read_guesses(cells: pd.DataFrame, options: ReadOptions) -> Guesses | None:
+    """Return those in the columns of --weak-label."""
+    if not options.weak_label:
+        return None
+    columns = guess_columns(cells, options.weak_label)
+    return Guesses.read(columns, len(cells), options.unlabeled, None)
 
 
 def read_label_file(

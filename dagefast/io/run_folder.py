@@ -25,16 +25,17 @@ PREDICTIONS = "predictions.csv"
 PARTS = "predictions"  # a folder in its place, where the data was read in parts
 WORKBOOK = "predictions.xlsx"
 ANNDATA = "predictions.h5ad"
+ISSUES = "label_issues.csv"
 MODEL = "model.dagefast"
 REPORT = "report.html"
 RECORD = "run.json"
-RESULTS = PREDICTIONS, WORKBOOK, ANNDATA, MODEL, REPORT, RECORD  # in the order of moving up
+RESULTS = PREDICTIONS, WORKBOOK, ANNDATA, ISSUES, MODEL, REPORT, RECORD  # in the order of moving up
 LABELING = "labeling.json"  # the labeling page's own record
 CHECKPOINT = "checkpoint.safetensors"
 LOGS = "tensorboard"
 
 _OWN_TABLE = re.compile(
-    r"(predictions|answers|audit|classes|run|labeling)(\.edited-\d+)?\.(csv|xlsx|txt|json)"
+    r"(predictions|label_issues|answers|audit|classes|run|labeling)(\.edited-\d+)?\.(csv|xlsx|txt|json)"
 )
 _LOCK = ".dagefast.lock"
 _STAGING = ".dagefast-draft"
@@ -211,7 +212,7 @@ def _committed(folder: Path) -> Path | None:
 def _move_up(folder: Path) -> None:
     while complete := _committed(folder):
         names = set(read_record(complete)["sha256"])
-        for name in {PREDICTIONS, WORKBOOK, ANNDATA} - names:
+        for name in {PREDICTIONS, WORKBOOK, ANNDATA, ISSUES} - names:
             (folder / name).unlink(missing_ok=True)
         if (complete / PARTS).exists() or (PARTS not in names and has_parts(folder)):
             with suppress(FileNotFoundError):

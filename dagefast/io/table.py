@@ -152,11 +152,17 @@ class Source(ABC):
         if options.label is None and needs_labels:
             raise InputError("a table needs --label, the name of its partly filled label column")
         label, own, skipped = options.label or DEFAULT_LABEL, None, set()
-        cells = with_keys(cells, [label, *filter(None, [options.id_column, options.group])])
+        others = [*filter(None, [options.id_column, options.group]), *options.weak_label]
+        cells = with_keys(cells, [label, *others])
         if needs_labels or has_column(cells, label):
             skipped.add(position := find_column(cells, label))
             label, own = cells.columns[position], accepted_labels(cells, position, self.notes)
-        keys = RowKeys(cells, options.id_column, label if skipped else None, self.id_column)
+        guessed = guess_columns(cells, options.weak_label).columns
+        if skipped and label in guessed:
+            raise InputError(f"the column {label!r} cannot be both --label and --weak-label")
+        keys = RowKeys(
+            cells, options.id_column, label if skipped else None, self.id_column, guessed
+        )
         is_id_learned = self.kinds.get(keys.id_column or "") == "image"
         # Nested records give columns, which flags may name too, unless a flag names the whole.
         named = [*options.left_out, *options.kinds, label, *filter(None, [keys.id_column])]
@@ -180,6 +186,12 @@ class Source(ABC):
             added_labels=None if added is None else as_text(added),
             source_columns=source_columns,
         )
+
+
+def guess_columns(cells: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """Return the columns of --weak-label, as text."""
+    places = dict.fromkeys(find_column(cells, name) for name in names)
+    return with_text(cells.iloc[:, list(places)])
 
 
 def as_features(cells: pd.DataFrame) -> pd.DataFrame:

@@ -18,6 +18,7 @@ from dagefast.io.formats import h5ad
 from dagefast.io.keys import RowKeys, find_column, has_column
 from dagefast.io.labels import DEFAULT_LABEL, as_known_classes, read_labels
 from dagefast.io.reading import read_label_file
+from dagefast.io.table import guess_columns
 from dagefast.jobs import outputs
 from dagefast.jobs.callbacks import SILENT, Callbacks
 from dagefast.jobs.parts import rewrite_parts
@@ -32,13 +33,14 @@ _UPDATERS = {run_folder.WORKBOOK: predictions.update_workbook, run_folder.ANNDAT
 def audit_rows(run: Path, n: int = USUAL.n, callbacks: Callbacks = SILENT) -> pd.DataFrame:
     """Return random rows to check: the column "row", their cells, and an empty label column.
 
-    The model's labels are left out, since an answer that has seen them leans towards them.
+    The model's labels and any guesses are left out, since an answer leans towards what it has seen.
     """
     model, label = _open(run)
     rows, expected = model.audit_rows(n), model.audit_forecast(n, USUAL.target, USUAL.confidence)
     lower = expected.lower_target and f". For that, pass --target {expected.lower_target} later"
     callbacks.note(f"{expected.text}{lower or ''}")
     cells = predictions.drop_own_columns(outputs.predictions_of(run, rows))[0]
+    cells = cells.drop(columns=model.source_names, errors="ignore")
     if has_column(cells, label):
         cells = cells.drop(columns=cells.columns[find_column(cells, label)])
     return outputs.with_row_numbers(rows, cells.assign(**{label: ""}))
@@ -55,7 +57,9 @@ def run_keys(run: Path, rows: np.ndarray | None = None) -> RowKeys:
     cells = predictions.drop_own_columns(cells)[0]
     label = next((n for n in (settings["label"], DEFAULT_LABEL) if n and has_column(cells, n)), "")
     id_column = settings["id"] if settings["id"] and has_column(cells, settings["id"]) else None
-    keys = RowKeys(cells, id_column, cells.columns[find_column(cells, label)] if label else None)
+    label_column = cells.columns[find_column(cells, label)] if label else None
+    guessed = guess_columns(cells, settings.get("weak_label", ())).columns
+    keys = RowKeys(cells, id_column, label_column, None, guessed)
     keys.numbers = rows
     return keys
 
@@ -160,6 +164,8 @@ def _write(
         else:
             record["rows"] = _rewrite_files(run, folder, labels.columns())
         model.save(folder / run_folder.MODEL)
+        if (run / run_folder.ISSUES).is_file():
+            shutil.copyfile(run / run_folder.ISSUES, folder / run_folder.ISSUES)
         if (run / run_folder.REPORT).exists():
             html = (run / run_folder.REPORT).read_text(encoding="utf-8", errors="replace")
             html = page.with_audit(html, model)

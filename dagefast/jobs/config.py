@@ -79,6 +79,15 @@ class TrainConfig:
             *filter(None, [self.edges, self.read.classes]),
         ]
 
+    @property
+    def needs_no_labels(self) -> bool:
+        """Whether the data may lack a label column, since names or guesses can stand in for it.
+
+        Beside guesses, a --label that names no column is more likely a typing error.
+        """
+        read = self.read
+        return bool((read.classes and self.embed) or (read.weak_label and read.label is None))
+
     def as_flags(self) -> dict[str, Any]:
         """Return the flags by their names on the command line, as JSON values."""
         fields = vars(self) | vars(self.read) | vars(self.read.file)
@@ -134,6 +143,8 @@ def _check_flags(config: TrainConfig, is_distributed: bool) -> None:
 
     if config.read.group is not None:
         require("groups", "--group belongs to")
+    if config.read.weak_label:
+        require("weak_labels", "--weak-label belongs to")
     if config.min_recall is not None and config.positive is None:
         raise InputError("--min-recall needs --positive, the class whose rows are to be found")
     if config.positive is not None:

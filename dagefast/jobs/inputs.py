@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from dagefast import datasets
 from dagefast.base import SemiSupervisedClassifier
 from dagefast.cluster import Tasks
+from dagefast.core.guesses import Guesses
 from dagefast.core.labels import Labels
 from dagefast.encode import LEARNED_KINDS
 from dagefast.encode.cells import as_text
@@ -23,7 +24,7 @@ from dagefast.io.edges import read_edges
 from dagefast.io.formats import files_of
 from dagefast.io.keys import ROW, RowKeys, find_column
 from dagefast.io.options import ReadOptions
-from dagefast.io.reading import image_folders, read_input
+from dagefast.io.reading import image_folders, read_guesses, read_input
 from dagefast.io.table import InputData, Source
 from dagefast.jobs import parts
 from dagefast.jobs.callbacks import Callbacks
@@ -45,6 +46,7 @@ class TrainingInput:
     public: datasets.Dataset | None = None
     graph: Any = None
     groups: Any = None
+    guesses: Guesses | None = None  # of the rows in `data`
     gathered: parts.Gathered | None = None  # where `data` is only a sample of a table in parts
 
 
@@ -58,8 +60,8 @@ def read_training_input(config: TrainConfig, *, allow_no_labels: bool = False) -
         raise InputError(f"{path} does not exist: DATA is a file, a folder, or one of {names}")
     if config.n_labels is not None:
         raise InputError("--n-labels belongs to the public data sets: a table brings its labels")
-    goes_by_names = bool(config.read.classes and config.embed)
-    source, data = read_input(path, config.read, allow_no_labels=allow_no_labels or goes_by_names)
+    allow_no_labels = allow_no_labels or config.needs_no_labels
+    source, data = read_input(path, config.read, allow_no_labels=allow_no_labels)
     graph = read_edges(config.edges, data.keys, data.notes) if config.edges else None
     if data.x.shape[1] == 0:
         if graph is None:
@@ -88,7 +90,8 @@ def _of_own_data(config: TrainConfig, source: Source, data: InputData, graph: An
         "data_sha256": run_folder.checksum(path) if path.is_file() else None,
         "image_folders": [str(folder.resolve()) for folder in image_folders(path)],
     }
-    return TrainingInput(data, origin, source=source, graph=graph, groups=groups)
+    guesses = read_guesses(data.table, config.read)
+    return TrainingInput(data, origin, source=source, graph=graph, groups=groups, guesses=guesses)
 
 
 def encode_input(

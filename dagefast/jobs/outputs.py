@@ -22,9 +22,10 @@ from dagefast.exceptions import InputError
 from dagefast.io import run_folder
 from dagefast.io.formats import open_table
 from dagefast.io.formats.folders import PartedTable
-from dagefast.io.keys import ROW
+from dagefast.io.keys import ROW, with_unique_names
 from dagefast.io.options import FileOptions
 from dagefast.io.predictions import (
+    ADDED_LABEL,
     CERTIFIED,
     CONFIDENCE,
     LABEL,
@@ -33,6 +34,7 @@ from dagefast.io.predictions import (
     runner_up_columns,
     side_by_side,
 )
+from dagefast.io.table import InputData
 
 _DECIMALS = 6
 _MAX_LISTED_ROWS = 1000
@@ -148,6 +150,15 @@ def with_row_numbers(rows: np.ndarray, cells: pd.DataFrame) -> pd.DataFrame:
     return side_by_side(pd.DataFrame({ROW: rows}), cells.reset_index(drop=True))
 
 
+def issues_with_cells(issues: pd.DataFrame, data: InputData) -> pd.DataFrame:
+    """Return `label_issues_` and then those rows' cells, which makes it a file for --labels."""
+    rows = issues[ROW].to_numpy()
+    cells = with_row_numbers(rows, with_text(data.table.iloc[data.keys.places(rows)]))
+    ours = issues.drop(columns=ROW).round({"score": _DECIMALS})
+    cells = cells.drop(columns=ADDED_LABEL, errors="ignore")
+    return with_unique_names(side_by_side(cells.iloc[:, :1], ours, cells.iloc[:, 1:]))
+
+
 def record_of_fit(model: SemiSupervisedClassifier) -> dict[str, Any]:
     """Return those sections of run.json that the model's method has."""
     fit = model.describe()
@@ -216,7 +227,9 @@ def _record_of_diagnostics(diagnostics: DiagnosticsDescription) -> dict[str, Any
         "unlabeled_helped": diagnostics.unlabeled_helped,
         "classes": classes,
         "coverage": diagnostics.coverage.to_dict("records"),
-        "suspect_labels": diagnostics.label_issues[:_MAX_LISTED_ROWS].tolist(),
+        "suspect_labels": diagnostics.suspect_labels[:_MAX_LISTED_ROWS].tolist(),
+        "label_issues": len(diagnostics.label_issues),
+        "sources": _as_records(diagnostics.sources.table()) if diagnostics.sources else [],
         "giveaways": diagnostics.leaking_columns,
         "unfamiliar_clusters": [rows[:_MAX_LISTED_ROWS].tolist() for rows in clusters],
     }

@@ -14,6 +14,7 @@ from dagefast import cluster
 from dagefast.auto.estimator import AutoLabeler
 from dagefast.cluster import Partitions, Tasks
 from dagefast.core.context import Progress
+from dagefast.core.guesses import Guesses
 from dagefast.core.labels import UNLABELED, Labels
 from dagefast.encode.cells import as_text
 from dagefast.encode.columns import ColumnHints
@@ -52,6 +53,7 @@ class Gathered:
     held: np.ndarray
     own_classes: np.ndarray  # of the label column
     own_codes: np.ndarray  # (all rows,) into those
+    guesses: Guesses | None  # of all rows
 
     def labels(self, of_held: Labels) -> Labels:
         """Return those of all rows. The held rows' have been merged with any second files'."""
@@ -83,7 +85,7 @@ def gather(
 ) -> tuple[InputData, Gathered]:
     """Read the labels of all rows, and then the driver's sample."""
     (source, parts), options = opened, config.read
-    needs_labels = not (options.labels or (options.classes and config.embed))
+    needs_labels = not (options.labels or config.needs_no_labels)
     with adding_notes(source.notes):
         head = next(parts[0].batches())[:_HEAD_ROWS]
         first = Table(source.path, source.header, []).split_cells(head, options, needs_labels)
@@ -98,9 +100,10 @@ def gather(
         starts = np.cumsum([0, *(length for length, _ in found)])
         named = [start + batch.named for start, (_, batch) in zip(starts, found, strict=False)]
         named.append(numbers[(numbers >= 0) & (numbers < len(codes))])
-        held = np.union1d(
-            cluster.rows_to_gather(model, Labels(classes, codes)), np.concatenate(named)
-        )
+        batches = [batch.guesses for _, batch in found if batch.guesses]
+        guesses = Guesses.joined(batches) if batches else None
+        held = cluster.rows_to_gather(model, Labels(classes, codes), guesses)
+        held = np.union1d(held, np.concatenate(named))
         with callbacks.progress("Reading a sample") as progress:
             cells = partitions.take(held, progress)
         data = source.split_cells(cells, options, needs_labels)
@@ -109,7 +112,7 @@ def gather(
             data.own_labels = pd.Series(np.r_[classes, [""]][codes[held]], dtype="string[pyarrow]")
         data = with_all_labels(data, options, source.path)
     data.hints = _with_identifiers(data.hints, first.x)
-    return data, Gathered(partitions, held, classes, codes)
+    return data, Gathered(partitions, held, classes, codes, guesses)
 
 
 def _with_identifiers(hints: ColumnHints, head: pd.DataFrame) -> ColumnHints:

@@ -25,10 +25,11 @@ from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.io import predictions, run_folder
 from dagefast.io.edges import read_edges
 from dagefast.io.formats import files_of, suffix_of
-from dagefast.io.keys import RowKeys
+from dagefast.io.keys import RowKeys, has_column
 from dagefast.io.options import FileOptions, ReadOptions
 from dagefast.io.parts import TablePart, open_parts, write_part
 from dagefast.io.reading import read_new_rows
+from dagefast.io.table import guess_columns
 from dagefast.jobs.callbacks import SILENT, Callbacks
 from dagefast.jobs.outputs import count_statuses, prediction_columns, require_probabilities
 from dagefast.loading import load
@@ -107,6 +108,8 @@ def predict(
             write(draft, labeled_frames())
             if out.exists() and not predictions.can_replace(out, draft):
                 notes.append(run_folder.set_aside(out))
+    if tally.n_strays:
+        notes.append(f"{tally.n_strays:,} guesses are no class, and count as no guess")
     for message in notes:
         callbacks.note(message)
     if tally.monitor and (finding := tally.monitor.finding()):
@@ -123,6 +126,7 @@ class _Tally:
     min_confidence: float
     runners_up: int
     counts: Counter[str] = field(default_factory=Counter)
+    n_strays: int = 0  # guesses that are no class
 
     def labeled(self, cells: pd.DataFrame, x: Any, encoder: Encoder, graph: Any) -> pd.DataFrame:
         """Return the cells with our columns. A header without rows gets them too."""
@@ -130,6 +134,10 @@ class _Tally:
         if len(cells):
             encoded = model.encode(x, encoder)
             prediction = model.predict_details(encoded, graph)
+            if names := [name for name in model.source_names if has_column(cells, name)]:
+                columns = guess_columns(cells, names).set_axis(names, axis=1)
+                guesses = model.add_guesses(prediction, columns)
+                self.n_strays += guesses.count_strays(model.classes_)
             if self.monitor:
                 self.monitor.add(encoded, prediction.novel)
         else:
@@ -139,8 +147,9 @@ class _Tally:
         self.counts.update(count_statuses(added))
         return predictions.side_by_side(cells.reset_index(drop=True), added)
 
-    def add(self, counts: Counter[str], monitor: DriftMonitor | None) -> None:
+    def add(self, counts: Counter[str], monitor: DriftMonitor | None, n_strays: int) -> None:
         """Take in those of a task."""
+        self.n_strays += n_strays
         self.counts.update(counts)
         if self.monitor and monitor:
             self.monitor.merge(monitor)
@@ -148,14 +157,14 @@ class _Tally:
 
 def _label_part(
     empty: _Tally, part: TablePart, path: Path
-) -> tuple[Counter[str], DriftMonitor | None]:
+) -> tuple[Counter[str], DriftMonitor | None, int]:
     tally = replace(empty, monitor=copy.copy(empty.monitor), counts=Counter())
     frames = (
         tally.labeled(cells, *part.features(cells, tally.model.encoder_), None)
         for cells in map(predictions.without_predictions, part.batches())
     )
     write_part(path, frames)
-    return tally.counts, tally.monitor
+    return tally.counts, tally.monitor, tally.n_strays
 
 
 @contextmanager

@@ -30,7 +30,13 @@ from dagefast.jobs.inputs import (
     gather_training_input,
     read_training_input,
 )
-from dagefast.jobs.outputs import FittedLabels, count_statuses, prediction_columns, record_of_fit
+from dagefast.jobs.outputs import (
+    FittedLabels,
+    count_statuses,
+    issues_with_cells,
+    prediction_columns,
+    record_of_fit,
+)
 from dagefast.report import page
 from dagefast.utils import launched_ranks
 from dagefast.utils.validation import adding_notes, listed, require_real
@@ -73,7 +79,9 @@ def train(
             if inputs.public and config.positive and config.positive.isdecimal():
                 model.set_params(positive=int(config.positive))  # its classes are numbers
             # Bad labels are refused before the rows are encoded, which may take minutes.
-            labels = model.encode_labels(data.labels, len(data.labels))
+            labels = model.encode_labels(data.labels, len(data.labels), inputs.guesses)
+            if guesses := inputs.gathered.guesses if inputs.gathered else inputs.guesses:
+                data.notes += guesses.notes(labels)
 
         with run_folder.locked(config.out) if is_writer else nullcontext():
             encoded = encode_input(model, data, labels, callbacks)
@@ -84,7 +92,8 @@ def train(
             fit(model, encoded, inputs, config, callbacks, time.perf_counter() - start)
             if not is_writer:
                 return None
-            findings = _list_findings(model.describe().diagnostics, data.keys)
+            diagnostics = model.describe().diagnostics
+            findings = _list_findings(diagnostics, data.keys)
             for message in findings:
                 callbacks.note(message)
 
@@ -97,6 +106,9 @@ def train(
             with run_folder.staging(config.out, record) as folder:
                 title, notes = Path(config.data).resolve().name, [*warned, *findings, *data.notes]
                 record |= _write_predictions(folder, model, inputs, config, callbacks)
+                if diagnostics:
+                    issues = issues_with_cells(diagnostics.label_issues, data)
+                    predictions.write_csv(folder / run_folder.ISSUES, [issues])
                 model.save(folder / run_folder.MODEL)
                 html = page.render(
                     model, encoded, data.x, data.shown_cells, title, notes, data.keys.ids
@@ -125,12 +137,21 @@ def fit(
     if (limit := model.time_limit) is not None:
         left = require_real(limit, "time_limit", 0, math.inf, "(]") - seconds_spent
         model.set_params(time_limit=max(left, _LEAST_SECONDS))
-    offered = {"groups": inputs.groups, "graph": inputs.graph, "scheduler": config.scheduler}
+    offered = {
+        "groups": inputs.groups,
+        "weak_labels": inputs.guesses,
+        "graph": inputs.graph,
+        "scheduler": config.scheduler,
+    }
     arguments = {name: value for name, value in offered.items() if has_fit_parameter(model, name)}
     with callbacks.progress("Training" if config.method == "dage" else "Learning") as progress:
         if gathered := inputs.gathered:
-            labels = gathered.labels(model.encode_labels(inputs.data.labels, len(encoded)))
-            others = RemoteRows(gathered.partitions, gathered.held, labels, encoded.encoder)
+            labels = gathered.labels(
+                model.encode_labels(inputs.data.labels, len(encoded), inputs.guesses)
+            )
+            others = RemoteRows(
+                gathered.partitions, gathered.held, labels, encoded.encoder, gathered.guesses
+            )
             model.fit_gathered(encoded, others, inputs.groups, progress)
         else:
             model.fit(encoded, inputs.data.labels, progress=progress, **arguments)
@@ -168,17 +189,17 @@ def _recording_warnings() -> Iterator[list[str]]:
 
 
 def _list_findings(diagnostics: DiagnosticsDescription | None, keys: RowKeys) -> list[str]:
-    """Describe the target leakage, label issues and unfamiliar clusters that were found."""
+    """Describe the sources, and the target leakage, suspect labels and unfamiliar clusters."""
     if diagnostics is None:
         return []
-    findings = []
+    findings = diagnostics.sources.sentences() if diagnostics.sources else []
     for names in diagnostics.leaking_columns[:_MAX_NOTED_LEAKS]:
         joined = " and ".join(map(repr, names))
         subject = f"columns {joined} together give" if len(names) > 1 else f"column {joined} gives"
         findings.append(
             f"the {subject} the label away: if that would not be known for a new row, --ignore it"
         )
-    if len(rows := diagnostics.label_issues):
+    if len(rows := diagnostics.suspect_labels):
         findings.append(
             f"{len(rows):,} given labels look wrong, and are kept: rows {_list_rows(rows, keys)}"
         )

@@ -122,7 +122,7 @@ def _check_sample(model: Model, n_rows: int) -> None:
     _require(
         rows.shape == nodes.shape
         and _are_indices(rows, n_rows)
-        and _are_indices(model.label_issues, n_rows)
+        and _are_indices(needs.conflicts, n_rows)
         and model.novelty.shape == (n_rows,)
         and all(_are_indices(each, n_nodes) for each in (nodes, *needs.clusters))
         and np.bincount(nodes, minlength=n_nodes).all()
@@ -140,6 +140,11 @@ def _check_findings(fields: dict[str, Any]) -> None:
     are_in_range = [*(_are_indices(a, c) for a in codes), *(_are_indices(a, n) for a in places)]
     _require(all(are_in_range), "classes and its held-out labels")
     _require(model.shares.shape == (c, 3), "classes and their shares")
+    issues = model.label_issues
+    _require_same_shape(issues.rows, issues.proposed, issues.scores, issues.is_suspect)
+    are_in_range = [_are_indices(issues.rows, n), _are_indices(issues.proposed + 1, c + 1)]
+    _require(all(are_in_range) and issues.is_suspect.dtype == bool, "labels and their issues")
+    _check_sources(model, n, c)
     seed = fields["_audit_seed"]
     _require(all(type(part) is int and part >= 0 for part in seed), "audit and its seed")
     if (proof := fields["certificate_"]) is not None:
@@ -149,6 +154,27 @@ def _check_findings(fields: dict[str, Any]) -> None:
         _require(is_paired and are_codes, "audit and its answers")
     _require(_are_indices(model.evidence.lacking, n), "rows and their evidence")
     _check_profile(model.drift_profile, fields["encoder_"])
+
+
+def _check_sources(model: Model, n: int, c: int) -> None:
+    sources, guesses, report = model.sources, model.inputs.guesses, model.source_report
+    if sources is None or report is None:
+        _require(not (sources or report or guesses), "guesses and their sources")
+        return
+    m = len(sources.names)
+    _require_same_shape(np.empty(m), report.coverage, report.n_checked, report.helped)
+    shapes = sources.evidence.shape, sources.offsets.shape, report.accuracy.shape
+    _require(shapes == ((m, c + 1, c), (c,), (m, 3)), "sources and their classes")
+    _require(report.names == sources.names and report.n_right.shape == (3,), "sources and labels")
+    if guesses is not None:
+        are_codes = _are_indices(guesses.codes.ravel() + 1, len(guesses.values) + 1)
+        are_plain = all(isinstance(value, str | int) for value in guesses.values)
+        is_shaped = guesses.codes.shape == (n, m) and guesses.sources == sources.names
+        _require(are_codes and are_plain and is_shaped, "rows and their guesses")
+
+
+def _require_same_shape(*arrays: np.ndarray) -> None:
+    _require(len({each.shape for each in arrays}) == 1, "findings and their number")
 
 
 def _check_profile(profile: DriftProfile, encoder: Encoder) -> None:

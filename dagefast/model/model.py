@@ -11,11 +11,14 @@ import torch
 from torch import Tensor
 
 from dagefast.core.context import isolated_torch
+from dagefast.core.guesses import Guesses
 from dagefast.diagnostics.accuracy import BaselineComparison
 from dagefast.diagnostics.calibration import Decision, Prediction, TemperatureScaling
 from dagefast.diagnostics.class_report import HeldOutLabels
 from dagefast.diagnostics.drift import DriftProfile, Evidence
+from dagefast.diagnostics.label_issues import LabelIssues
 from dagefast.diagnostics.novelty import is_novel
+from dagefast.diagnostics.sources import SourceReport
 from dagefast.diagnostics.suggestions import LabelingNeeds
 from dagefast.encode.encoder import Encoded
 from dagefast.graph.adjacency import check_graph
@@ -23,6 +26,7 @@ from dagefast.graph.classifier import shrink_to_uniform
 from dagefast.matrix import Matrix
 from dagefast.model.ensemble import Ensemble, RawPrediction
 from dagefast.model.predictors import BatchPredictor
+from dagefast.model.sources import Sources
 from dagefast.store.schema import stored
 
 T = TypeVar("T")
@@ -67,6 +71,7 @@ class FitInputs:
     groups: Tensor | None  # (rows,) codes
     graph: Matrix | None
     unreadable_rows: list[int]
+    guesses: Guesses | None = None
 
     @property
     def edges(self) -> sp.csr_array | None:
@@ -93,6 +98,7 @@ class Model:
     disconnection_is_common: bool  # held-out labels often had no path to a label either
     evidence: Evidence
     drift_profile: DriftProfile
+    sources: Sources | None  # of weak labels
 
     # The findings on the training rows.
     shares: np.ndarray  # (c, 3) of all rows, with the ends of their intervals
@@ -101,9 +107,10 @@ class Model:
 
     # Those that take time, and that no prediction needs.
     comparison: BaselineComparison = _on_demand_field()
-    label_issues: np.ndarray = _on_demand_field()  # rows, the most suspect first
+    label_issues: LabelIssues = _on_demand_field()
     leaking_columns: list[tuple[str, ...]] = _on_demand_field()
     needs: LabelingNeeds = _on_demand_field()
+    source_report: SourceReport | None = _on_demand_field()
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -125,7 +132,7 @@ class Model:
         if ensemble.stand_in and not ensemble.predictors(BatchPredictor):
             ensemble = replace(ensemble, views=nothing, novelty_detector=nothing)
         evidence = replace(self.evidence, lacking=self.evidence.lacking[:0])
-        unused = dict.fromkeys(("inputs", *findings), nothing)
+        unused = dict.fromkeys(("inputs", "source_report", *findings), nothing)
         return replace(self, ensemble=ensemble, evidence=evidence, **unused)
 
     def of_all_rows(self, held: np.ndarray, novelty: np.ndarray) -> "Model":
@@ -133,12 +140,12 @@ class Model:
         unreadable = held[self.inputs.unreadable_rows].tolist()
         return replace(
             self,
-            inputs=replace(self.inputs, groups=None, unreadable_rows=unreadable),
+            inputs=replace(self.inputs, groups=None, guesses=None, unreadable_rows=unreadable),
             evidence=replace(self.evidence, lacking=held[self.evidence.lacking]),
             held_out=replace(self.held_out, rows=held[self.held_out.rows]),
             novelty=novelty,
-            label_issues=held[self.label_issues],
-            needs=replace(self.needs, sample_rows=held[self.needs.sample_rows]),
+            label_issues=self.label_issues.renumbered(held),
+            needs=self.needs.renumbered(held),
         )
 
     def calibrate(self, raw: RawPrediction) -> Prediction:
@@ -162,6 +169,12 @@ class Model:
         prediction.proba[rows] = (priors if self.decision else shrink_to_uniform(priors)).numpy()
         prediction.unreached[rows] = True
 
+    def add_guesses(self, prediction: Prediction, guesses: Guesses, classes: np.ndarray) -> None:
+        """Add the rows' own guesses, which are evidence where the features have given none."""
+        assert self.sources is not None
+        votes = self.sources.votes_of(guesses, classes)
+        prediction.unreached[self.sources.update_(prediction.proba, votes)] = False
+
     def commonest(self, classes: np.ndarray) -> tuple[Any, float]:
         """Return the commonest class, and its proportion among all rows."""
         shares = self.shares[:, 0]
@@ -180,6 +193,8 @@ class Model:
         choice = "Chose a blend" if comparison.n_validation.any() else "Used the fixed blend,"
         text = f"{choice} led by {', '.join(others)} and {last}. "
         text += comparison.describe(has_unlabeled)
+        if self.source_report and self.source_report.n_held_out:
+            text += f" {self.source_report.describe()}"
         if len(self.held_out.rows) == 0 or np.isnan(comparison.ensemble.overall[0]):
             return text
         name, share = self.commonest(classes)

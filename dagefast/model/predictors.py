@@ -28,6 +28,7 @@ from dagefast.model.inputs import StudentInputs
 from dagefast.model.views import FeatureView, GraphView, NodeViews, QueryViews
 from dagefast.ops.kernels.laplacian_kernel import laplacian_kernel
 from dagefast.ops.kernels.mlp import mlp_logits
+from dagefast.ops.kernels.sparse_product import product
 from dagefast.ops.kernels.tree_leaves import mean_over_leaves, tree_leaves
 from dagefast.store.schema import pickled, stored
 
@@ -99,6 +100,17 @@ class LinearPredictor:
     def predict_proba(self, x: Tensor) -> Tensor:
         """Return the probabilities of features in this view, in their own precision."""
         return torch.addmm(self.intercept.to(x), x, self.coef.to(x)).softmax(1)
+
+
+@stored
+@dataclass(frozen=True)
+class SparseLinearPredictor:
+    """The softmax of a linear function of all columns of the plain view."""
+
+    coef: Tensor  # (columns, c)
+
+    def __call__(self, rows: QueryViews) -> Tensor:
+        return product(rows.rows["plain"], self.coef).softmax(1)
 
 
 def linear_scores(coef: Tensor, intercept: Tensor, x: Tensor) -> Tensor:

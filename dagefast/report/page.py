@@ -97,8 +97,10 @@ def render(
         "uncertain": by_confidence[:_MAX_LISTED_ROWS],
         "next": places(model.suggest(_MAX_LISTED_ROWS)),
     }
+    issues: dict[Any, Any] = {}
     if diagnostics:
-        lists["suspects"] = places(diagnostics.label_issues[:_MAX_LISTED_ROWS])
+        issues = diagnostics.label_issues.head(_MAX_LISTED_ROWS).set_index("row").to_dict("index")
+        lists["suspects"] = places(np.array(list(issues), np.int64))
     cards = Cards(cells, x, model.encoder_)
     shown = cards.columns[:_MAX_SHOWN_COLUMNS]
 
@@ -116,6 +118,7 @@ def render(
             "label": model.classes_[codes[row]],
             "runner_up": model.classes_[proba.argmax()],
             "confidence": confidence[row],
+            "issue": issues.get(numbers[row]),
         }
 
     columns = [column for column in model.encoder_.columns or [] if column.kind != "number"]

@@ -28,6 +28,7 @@ class Figures(NamedTuple):
     certificate: Certificate | None
     n_flagged: int
     n_suspects: int  # among the given labels
+    n_issues: int  # likewise, with those that lose narrowly
 
     @property
     def commonest(self) -> tuple[Any, float]:
@@ -50,7 +51,7 @@ def figures_of(model: SemiSupervisedClassifier, diagnostics: DiagnosticsDescript
     n_flagged = int(np.sum(prediction.unreached | prediction.novel))
     classes = pd.concat([diagnostics.class_report, diagnostics.class_shares], axis=1)
     estimates = diagnostics.accuracy, diagnostics.accuracy_interval
-    counts = n_flagged, len(diagnostics.label_issues)
+    counts = n_flagged, len(diagnostics.suspect_labels), len(diagnostics.label_issues)
     figures = Figures(*estimates, 0.9, classes, diagnostics.confusions, proof, *counts)
     if proof is None:
         return figures
@@ -81,6 +82,8 @@ def judge(figures: Figures, positive: Any, n_labels: int, n_rows: int) -> Verdic
     headline = f"{source} {accuracy:.0%} {subject} right ({low:.0%} to {high:.0%})."
     baseline = f"Always answering “{name}” would be right for about {share:.0%}"
     baseline += "." if low > share else ", so the model is not clearly better."
+    if n_labels == n_rows:
+        headline, baseline = _on_given_labels(figures, n_labels), f"{headline} {baseline}"
 
     tested, missed = report[report.held_out >= MIN_LABELS_FOR_RATE], ""
     weakest: Any = tested.recall.idxmin() if len(tested) else None
@@ -97,11 +100,22 @@ def judge(figures: Figures, positive: Any, n_labels: int, n_rows: int) -> Verdic
     return Verdict(headline, baseline, missed, _next_step(figures, n_labels, n_rows))
 
 
+def _on_given_labels(figures: Figures, n_labels: int) -> str:
+    if not figures.n_issues:
+        return f"None of the {n_labels:,} given labels looks wrong."
+    return (
+        f"{figures.n_issues:,} of the {n_labels:,} given labels may be wrong, and "
+        f"{figures.n_suspects:,} of those clearly look so."
+    )
+
+
 def _next_step(figures: Figures, n_labels: int, n_rows: int) -> str:
     if (proof := figures.certificate) and (len(proof.rows) or proof.more_answers):
         return "Rely on the certified rows." if len(proof.rows) else "Audit more rows."
     if proof:
         return "Use the audit's answers as labels, and audit again for a target within reach."
+    if n_labels == n_rows and figures.n_issues:
+        return "Check them from the top of label_issues.csv, or on the page (dagefast label)."
     if n_labels == n_rows:
         return "Every row has a label, so use the model for new rows (dagefast predict)."
     if (flagged := figures.n_flagged / n_rows) > _MANY_FLAGGED:

@@ -138,7 +138,23 @@ def migrate(name: str, fields: Fields, version: int, build: Build) -> Fields:
         fields = _to_version_7(name, fields, build)
     if version == 7 and name == "PackedMatrix":
         fields = _with_mask(fields, build)
+    if version == 7 and name == "LabelingNeeds":
+        fields |= {"conflicts": np.empty(0, np.int64)}
+    if version == 7 and name == "Model":
+        fields |= _since_version_8(fields["label_issues"], build)
     return fields
+
+
+def _since_version_8(suspects: np.ndarray, build: Build) -> Fields:
+    """Before, a model had no weak labels, and of its label issues only the suspect rows."""
+    issues = build(
+        "LabelIssues",
+        rows=suspects,
+        proposed=np.full_like(suspects, -1),
+        scores=np.zeros(len(suspects)),
+        is_suspect=np.ones(len(suspects), bool),
+    )
+    return {"label_issues": issues, "sources": None, "source_report": None}
 
 
 def _with_mask(fields: Fields, build: Build) -> Fields:
@@ -211,7 +227,7 @@ def _with_model(fields: Fields, build: Build) -> Fields:
         shares=_shares(found.priors, held_out.classes) if shares is None else shares,
         comparison=found.audit,
         held_out=held_out,
-        label_issues=found.suspects,
+        **_since_version_8(found.suspects, build),
         leaking_columns=fields.pop("giveaways_"),
         novelty=found.novelty,
         needs=build(
@@ -220,6 +236,7 @@ def _with_model(fields: Fields, build: Build) -> Fields:
             sample_nodes=found.nodes,
             clusters=found.clusters,
             disagreement=found.dissent,
+            conflicts=np.empty(0, np.int64),
         ),
     )
     # Before version 5, the labeled rows alone ordered an audit. One that was begun must go on.

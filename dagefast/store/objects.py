@@ -22,7 +22,7 @@ from dagefast.store.schema import IN_MODEL_FILES, class_for
 from dagefast.version import __version__
 
 # Their figures are NaN or infinite where no label could be held out, and no prediction uses them.
-_MAY_BE_UNDEFINED = ("AccuracyEstimate", "Model", "Assessment")
+_MAY_BE_UNDEFINED = ("AccuracyEstimate", "SourceReport", "Model", "Assessment")
 _FLOATS = (torch.float32, torch.float64)
 _MAX_FIXED_LENGTH = 256  # NumPy gives each text of an array the room of the longest
 _SCALARS = (type(None), bool, int, float, str)

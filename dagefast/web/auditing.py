@@ -70,13 +70,15 @@ class Audit:
         config = replace(self._config, read=replace(read, labels=files, classes=out / CLASSES))
         self._folder.change({})  # the fit reads the classes' file, which may have been removed
         given, answers = self._folder.given, self._folder.own_labels
+        guesses = self._inputs.guesses and self._inputs.guesses.renamed(self._folder.renamed)
 
         def fit() -> None:
             try:
                 labels = [given.get(row, "") for row in range(data.keys.n_rows)]
                 labeled = replace(data, labels=labels, notes=list(data.notes))
                 labeled = labeled.with_labels(answers) if answers else labeled
-                result = train(config, self._callbacks, replace(self._inputs, data=labeled))
+                inputs = replace(self._inputs, data=labeled, guesses=guesses)
+                result = train(config, self._callbacks, inputs)
                 assert result is not None
                 model = cast(AutoLabeler, result.model)
                 with lock:

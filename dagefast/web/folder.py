@@ -153,6 +153,12 @@ class LabelingFolder:
         replaced = Counter(self.given[row] for row in self.own_labels if row in self.given)
         return self._given_counts - replaced + Counter(self.own_labels.values())
 
+    @property
+    def renamed(self) -> dict[str, str]:
+        """Each former class's name of today."""
+        history = self.progress.renamed
+        return {old: _last_name(old, history, self.classes) for old in history}
+
     def answer(self, labels: Mapping[int, str]) -> Step:
         """Give some rows these classes, in place of any earlier answers."""
         step = self._next_step(labels)

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dagefast.auto.estimator import AutoLabeler
+from dagefast.core.guesses import Guesses
 from dagefast.encode.encoder import Encoded
 from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.jobs.inputs import TrainingInput
@@ -48,10 +49,11 @@ class Request:
     labels: Mapping[int, str]  # by row
     classes: Mapping[str, str]
     n_skipped: int
+    guesses: Guesses | None  # of all rows, under the classes' present names
 
 
 @dataclass(frozen=True)
-class Guesses:
+class Results:
     """A model's results on its pool."""
 
     rows: np.ndarray  # (pool,) ascending
@@ -93,9 +95,10 @@ class Snapshot:
     version: int
     queue: list[int]  # the rows to label next, the best first
     n_labels: int = 0
-    guesses: Guesses | None = None  # None until there is a model
+    results: Results | None = None  # None until there is a model
     support: dict[int, list[int]] = field(default_factory=dict)  # of the queue's rows
     accuracy: tuple[float, float, float] | None = None  # with the ends of its interval
+    issues: dict[int, str] = field(default_factory=dict)  # the proposed classes, likeliest first
     problem: str | None = None  # why the update has failed
 
 
@@ -118,7 +121,7 @@ class Learner:
         self._positive = model.positive
         columns = [column for column in data.encoder.columns or [] if column.is_used]
         self._is_mixed = len(columns) > 1 and any(column.has_terms for column in columns)
-        self._labels_at_fit = 0
+        self._labels_at_fit, self._guessed_names = 0, list[Any]()
         self._pool = np.empty(0, np.int64)  # these three are of the last fit
         self._pool_data, self._points = data, np.empty((0, 0))
 
@@ -156,22 +159,27 @@ class Learner:
         found, n_labels = set(labels.values()), len(labels)
         embedder = self._data.encoder.embedder
         has_names = embedder is not None and embedder.medium == "text" and len(request.classes) > 1
-        if len(found) < 2 and not has_names:
+        guesses, names = request.guesses, np.array(list(request.classes), object)
+        guessed = (
+            set(np.r_[names, [""]][np.unique(guesses.votes(names))]) - {""} if guesses else set()
+        )
+        if len(found | guessed) < 2 and not has_names:
             return Snapshot(request.version, self._first_rows, n_labels)
         model.set_params(
-            classes=dict(request.classes) if has_names else None,
+            classes=dict(request.classes) if has_names or guesses else None,
             positive=self._positive if self._positive in found else None,
         )
-        self._fit(labels, len(request.classes))
+        self._fit(labels, len(request.classes), guesses)
         pool, prediction = self._pool, model.transduction_details()
         queue = model.suggest(_QUEUE_ROWS + request.n_skipped)
         explained = np.union1d(queue, np.flatnonzero(np.isin(pool, self.shown_rows)))
         support = model.supporting_rows(self._pool_data, explained, _SUPPORTING_ROWS)
+        issues = model.label_issues_
         return Snapshot(
             request.version,
             pool[queue].tolist(),
             n_labels,
-            Guesses(
+            Results(
                 pool, model.classes_.tolist(), prediction.proba, prediction.codes, self._points
             ),
             {
@@ -179,9 +187,10 @@ class Learner:
                 for own, others in zip(explained, support, strict=True)
             },
             None if np.isnan(model.accuracy_) else (model.accuracy_, *model.accuracy_interval_),
+            dict(zip(pool[issues.row].tolist(), issues.proposed, strict=True)),
         )
 
-    def _fit(self, labels: dict[int, str], n_classes: int) -> None:
+    def _fit(self, labels: dict[int, str], n_classes: int, guesses: Guesses | None) -> None:
         """Update the model, or fit it anew: on another pool, or with its columns weighted anew."""
         model, inputs, n_rows = self._model, self._inputs, len(self._shuffled)
         labeled = np.fromiter(labels, np.int64, len(labels))
@@ -190,20 +199,23 @@ class Learner:
         # The weight of a text beside other columns comes from the labels.
         has_doubled = self._is_mixed and len(labeled) >= 2 * max(self._labels_at_fit, _FEW_LABELS)
         is_too_large = len(self._pool) - len(labeled) > 1.25 * size
+        is_renamed = guesses is not None and guesses.values != self._guessed_names
         if (
             len(self._pool)
             and np.isin(labeled, self._pool).all()
-            and not (has_doubled or is_too_large)
+            and not (has_doubled or is_too_large or is_renamed)
         ):
             model.update(_labels_of(self._pool, labels))
             return
         if self._is_mixed:
-            encoded = model.encode_labels(_labels_of(np.arange(n_rows), labels), n_rows)
+            encoded = model.encode_labels(_labels_of(np.arange(n_rows), labels), n_rows, guesses)
             self._data = model.encode_training_data(inputs.data.x, encoded, inputs.data.hints)
         pool = np.union1d(self._shuffled[:size], labeled)
         data, groups = self._data.take(pool), inputs.groups
         groups = None if groups is None else groups.iloc[pool]
-        model.fit(data, _labels_of(pool, labels), groups, graph=inputs.graph)
+        own = guesses and guesses.take(pool)
+        model.fit(data, _labels_of(pool, labels), groups, weak_labels=own, graph=inputs.graph)
+        self._guessed_names = guesses.values if guesses else []
         self._pool, self._pool_data, self._labels_at_fit = pool, data, len(labeled)
         self._points = model.latent_rows(data).values.cpu().numpy()
 

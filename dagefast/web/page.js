@@ -67,6 +67,7 @@ const post = (path, body = {}) => act(async () => show(await call(path, body)));
 const send = async (rows, label) => show(await call("answer", { rows, label, phase: state.phase }));
 
 async function give(label) {
+  if (!view && state.card.given) return show(await call("check", { row: state.card.row, label }));
   if (view?.kind !== "correcting") return send([state.card.row], label);
   show(await call("correct", { row: view.card.row, label, phase: state.phase }));
 }
@@ -80,8 +81,8 @@ const showSimilar = (label) =>
     setView({ kind: "similar", label, rows, dropped: new Set() });
   });
 
-// The row that the user is reading stays as it is, unless it has had no guess or the classes have
-// changed.
+// The row that the user is reading stays as it is, unless it has had no guess, or the classes or
+// the actions have changed.
 async function poll() {
   const [before, card] = [nActions, state.card];
   try {
@@ -90,7 +91,8 @@ async function poll() {
       const isSameRow = next.phase === state.phase && next.card?.row === card?.row;
       const gainsGuess = !card?.guesses?.length && next.card?.guesses?.length;
       const names = ({ classes }) => JSON.stringify(classes.map((each) => each.name));
-      const isStale = gainsGuess || names(next) !== names(state) || next.audit.lowerTarget !== state.audit.lowerTarget;
+      const gainsIssues = !state.issues !== !next.issues || (!card && state.isUpdating !== next.isUpdating);
+      const isStale = gainsGuess || gainsIssues || names(next) !== names(state) || next.audit.lowerTarget !== state.audit.lowerTarget;
       state = { ...next, card: isStale ? next.card : card };
       if (!isSameRow) show(next);
       else if (isStale) draw();
@@ -174,13 +176,19 @@ function drawRow(card) {
   const [guess] = card.guesses ?? [];
   const question = state.phase === "auditing" ? ", drawn at random. The model's guess is hidden" : "";
   const earlier = view && `, which ${view.label ? `has the answer “${view.label}”` : "was skipped"}. Choose its class`;
-  byId("row-caption").textContent = `Row ${card.row}${earlier || question}`;
+  const doubt = card.given && `, whose label “${card.given}” may be wrong`;
+  byId("row-caption").textContent = `Row ${card.row}${earlier || doubt || question}`;
   byId("content").replaceChildren(...rowContent(card, false));
   const accept = guess && button("Enter", guess.label, () => answer(guess.label), {
     note: percent(guess.probability),
     className: "main",
   });
-  byId("guess").replaceChildren(...(accept ? [accept] : []));
+  const change = card.proposed && button("Enter", `Change to “${card.proposed}”`, () => answer(card.proposed), {
+    className: "main",
+  });
+  const keep = card.given && button("k", `Keep “${card.given}”`, () => answer(card.given));
+  byId("guess").replaceChildren(...[accept, change, keep].filter(Boolean));
+  byId("sources").textContent = (card.sources ?? []).map(({ name, guess }) => `${name} guesses “${guess}”`).join("; ");
 
   // A few classes keep their keys. Of many, the keys go to this row's likeliest.
   const names = state.classes.map((each) => each.name);
@@ -222,7 +230,9 @@ function drawScreenful() {
 function drawMessage() {
   const { summary, files } = state.audit;
   const [heading, ...lines] = {
-    labeling: ["Every row has been labeled or skipped."],
+    labeling: state.isUpdating
+      ? ["Looking for labels that may be wrong…"]
+      : [state.isChecking ? "No doubtful label is left to check." : "Every row has been labeled or skipped."],
     fitting: ["Fitting the final model…", "Its labels are then checked on a random sample of rows."],
     auditing: ["Every row of the audit has an answer."],
     done: ["Done.", summary || "The labels were not audited.", `The results are ${files.join(" and ")}.`],
@@ -249,10 +259,13 @@ function actions() {
   const [guess] = card?.guesses ?? [];
   if (phase === "labeling") {
     return [
-      card && button("s", "Skip", () => answer("")),
+      card && !card.given && button("s", "Skip", () => answer("")),
       lastStep > 0 && button("u", "Undo", undo),
       guess && button("m", "More like this", () => showSimilar(guess.label)),
       button("c", "Correct an answer", showEarlier),
+      state.isChecking && button("d", "Back to labeling", () => post("checking", { on: false })),
+      !state.isChecking && !card?.given && state.issues > 0 &&
+        button("d", "Check doubtful labels", () => post("checking", { on: true }), { note: count(state.issues) }),
       state.classes.length > 0 && button("r", "Rename or merge", showRenaming),
       button("a", "Audit and finish", () => post("audit"), { className: advice.stop ? "main" : "" }),
     ];

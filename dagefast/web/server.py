@@ -142,6 +142,16 @@ def create_app(sitting: Sitting, token: str, port: int) -> Flask:
         sitting.correct(_tab(), row, _field("label", str), _field("phase", str))
         return jsonify(sitting.state(_tab()))
 
+    @app.post("/checking")
+    def set_checking() -> Response:
+        sitting.set_checking(_tab(), _field("on", bool))
+        return jsonify(sitting.state(_tab()))
+
+    @app.post("/check")
+    def check() -> Response:
+        sitting.check(_tab(), checked_row(_field("row", int)), _field("label", str))
+        return jsonify(sitting.state(_tab()))
+
     @app.post("/undo")
     def undo() -> Response:
         sitting.undo(_tab(), _field("step", int), _field("phase", str))

@@ -18,6 +18,8 @@ import numpy as np
 
 from dagefast.auto.estimator import AutoLabeler
 from dagefast.core import Guarantee
+from dagefast.core.guesses import Guesses
+from dagefast.core.labels import UNLABELED, Labels
 from dagefast.encode.inputs import is_mapped
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
@@ -26,7 +28,7 @@ from dagefast.io.reading import read_classes
 from dagefast.jobs.callbacks import SILENT, Callbacks
 from dagefast.jobs.config import TrainConfig, make_estimator
 from dagefast.jobs.inputs import encode_input, read_training_input
-from dagefast.report.cards import Cards
+from dagefast.report.cards import Cards, shorten
 from dagefast.web.auditing import Audit
 from dagefast.web.folder import FILES, LabelingFolder, Step
 from dagefast.web.learner import Learner, Request, Snapshot, Stability, advise
@@ -50,6 +52,7 @@ class Tab:
     rows: list[int] = field(default_factory=list)  # the row that it shows, and then any like it
     steps: list[Step] = field(default_factory=list)  # the last one is undone first
     seen: float = 0
+    is_checking: bool = False  # it goes through the labels that may be wrong
 
 
 @contextmanager
@@ -87,9 +90,14 @@ class Sitting:
 
         reporting = Callbacks(self._say_once, callbacks.progress)
         encoded = encode_input(model, replace(data, notes=list(data.notes)), None, reporting)
-        self.cards = Cards(data.shown_cells, data.x, encoded.encoder)
+        self._guesses = inputs.guesses  # which no card holds, so that an audit does not show them
+        sources = inputs.guesses.sources if inputs.guesses else []
+        self.cards = Cards(data.shown_cells.drop(columns=sources), data.x, encoded.encoder)
         self._unreadable = set(encoded.image_errors)
         self._folder = LabelingFolder(config, data, declared, self._note)
+        if inputs.guesses:
+            self._take_classes_from(inputs.guesses)
+        self._checked: set[int] = set()  # rows whose labels have had a second look in this sitting
         had_audit = self._folder.progress.audit is not None
         self._audit = Audit(config, guarantee, inputs, self._folder, Callbacks(self._say_once))
         if had_audit and self._audit.phase == "labeling":
@@ -112,7 +120,7 @@ class Sitting:
             tab, folder, snapshot = self._visit(tab_name), self._folder, self._snapshot()
             found, phase = folder.counts, self._audit.phase
             counts = {name: found[name] for name in folder.classes}
-            sizes = snapshot.guesses.class_sizes(self.n_rows) if snapshot.guesses else {}
+            sizes = snapshot.results.class_sizes(self.n_rows) if snapshot.results else {}
             offered = self._offer(tab)
             card = None if offered is None else self.cards.content(offered)
             if card and phase == "labeling":
@@ -125,6 +133,8 @@ class Sitting:
                 "lastStep": step.number if step else 0,
                 "rows": self.n_rows,
                 "labels": found.total(),
+                "issues": sum(map(self._is_unchecked, snapshot.issues)),
+                "isChecking": tab.is_checking,
                 "classes": [
                     {
                         "name": name,
@@ -159,6 +169,23 @@ class Sitting:
             if new := {row: labels[row] for row in labels if row not in known or row in skipped}:
                 self._record(tab_name, self._folder.answer(new))
 
+    def set_checking(self, tab_name: str, is_checking: bool) -> None:
+        """Let a tab go through the labels that may be wrong, or back to the rows without one."""
+        with self._lock:
+            tab = self._visit(tab_name)
+            tab.is_checking, tab.rows = is_checking, []
+
+    def check(self, tab_name: str, row: int, label: str) -> None:
+        """Confirm or replace a label that may be wrong."""
+        with self._lock:
+            self._require_phase("labeling", "labeling")
+            self._folder.require_class(label)
+            if self._is_unchecked(row):
+                self._record(tab_name, self._folder.answer({row: label}))
+                self._checked.add(row)
+            elif self._folder.labels.get(row) != label:
+                raise Conflict(f"Row {row} has been checked in another tab, or has no label.")
+
     def earlier_answers(self, text: str) -> list[dict[str, Any]]:
         """Return the answers whose rows or classes hold these words, the latest first."""
         with self._lock:
@@ -192,6 +219,7 @@ class Sitting:
                 return
             rows = self._folder.undo(step)
             tab.steps.pop()
+            self._checked -= set(rows)
             self._update()
             if step.before and not rows:
                 raise Conflict("That answer has been changed in another tab, so it stands.")
@@ -226,7 +254,7 @@ class Sitting:
         """Return a screenful of open rows that are like this one, and have this guess."""
         with self._lock:
             self._require_phase("labeling", "labeling")
-            tab, guesses = self._visit(tab_name), self._snapshot().guesses
+            tab, guesses = self._visit(tab_name), self._snapshot().results
             near = guesses.nearest(row, label) if guesses else []
             held = self._held_rows(but=tab) | {row}
             others = [other for other in near if other not in held and self._is_open(other)]
@@ -238,7 +266,7 @@ class Sitting:
         with self._lock:
             match self._audit.phase, step:
                 case "labeling", "audit":
-                    if len(self._folder.counts) < 2 and self._snapshot().guesses is None:
+                    if len(self._folder.counts) < 2 and self._snapshot().results is None:
                         raise InputError(
                             "There is nothing to audit yet: label rows of two classes first."
                         )
@@ -272,6 +300,25 @@ class Sitting:
     def _is_open(self, row: int) -> bool:
         return self._needs_label(row) and row not in self._folder.answers.by_row
 
+    def _is_unchecked(self, row: int) -> bool:
+        """Any sitting's answer for a row that the data has labeled was a second look."""
+        folder = self._folder
+        if row in folder.given:
+            return row not in folder.answers.by_row
+        return row in folder.own_labels and row not in self._checked
+
+    def _take_classes_from(self, guesses: Guesses) -> None:
+        """Begin with the guessed classes, and count the guesses that are none."""
+        folder = self._folder
+        if len(folder.classes) < 2:
+            none = Labels(np.array(sorted(folder.classes), object), np.full(self.n_rows, UNLABELED))
+            folder.change(
+                {}, dict.fromkeys(guesses.with_own_classes(none).classes, "") | folder.classes
+            )
+        names = np.array(list(folder.classes), object)
+        for note in guesses.renamed(folder.renamed).notes_on_strays(names):
+            self._note(note)
+
     def _visit(self, tab_name: str) -> Tab:
         """Return a tab that has just made a request."""
         tab = self._tabs.setdefault(tab_name, Tab())
@@ -296,6 +343,8 @@ class Sitting:
             # If the user has outrun the model's queue, any open row will do.
             rows = chain(own, self._learner.snapshot.queue, map(int, self._shuffled))
             rows = filter(self._is_open, rows)
+            doubtful = filter(self._is_unchecked, chain(own, self._snapshot().issues))
+            rows = doubtful if tab.is_checking else chain(rows, doubtful)
         elif self._audit.phase == "auditing":
             rows = (row for row in own + self._audit.sample if row not in self._folder.audited)
         offered = None
@@ -310,14 +359,21 @@ class Sitting:
         return offered
 
     def _guess(self, row: int, snapshot: Snapshot) -> dict[str, Any]:
-        """Return the row's likeliest classes, and the labeled rows behind the first."""
-        guesses = snapshot.guesses.ranked(row) if snapshot.guesses else []
+        """Return the sources' guesses, the likeliest classes, and the labeled rows behind them."""
+        sources = self._guesses.of_row(row) if self._guesses else {}
+        shown = [
+            {"name": name, "guess": shorten(each, _MAX_NAME_CHARACTERS)}
+            for name, each in sources.items()
+        ]
+        if (given := self._folder.labels.get(row)) is not None:
+            return {"sources": shown, "given": given, "proposed": snapshot.issues.get(row)}
+        guesses = snapshot.results.ranked(row) if snapshot.results else []
         support = [  # without those whose labels have been changed since the snapshot
             self.cards.content(other, is_brief=True)
             for other in snapshot.support.get(row, [])
             if guesses and self._folder.labels.get(other) == guesses[0]["label"]
         ]
-        return {"guesses": guesses, "support": support}
+        return {"sources": shown, "guesses": guesses, "support": support}
 
     def _record(self, tab_name: str, step: Step) -> None:
         self._visit(tab_name).steps.append(step)
@@ -335,9 +391,11 @@ class Sitting:
     def _snapshot(self) -> Snapshot:
         """Guesses of a class that has been renamed since are left out."""
         snapshot = self._learner.snapshot
-        guessed = set(snapshot.guesses.classes if snapshot.guesses else ())
+        guessed = set(snapshot.results.classes if snapshot.results else ())
         return (
-            replace(snapshot, guesses=None) if guessed - self._folder.classes.keys() else snapshot
+            replace(snapshot, results=None, issues={})
+            if guessed - self._folder.classes.keys()
+            else snapshot
         )
 
     def _update(self) -> None:
@@ -346,10 +404,12 @@ class Sitting:
         if self._audit.phase == "labeling":
             self._version += 1
             n_skipped = sum(not answer.label for answer in folder.answers.by_row.values())
-            self._learner.submit(Request(self._version, folder.labels, folder.classes, n_skipped))
+            guesses = self._guesses and self._guesses.renamed(folder.renamed)
+            request = Request(self._version, folder.labels, folder.classes, n_skipped, guesses)
+            self._learner.submit(request)
 
     def _note_snapshot(self, snapshot: Snapshot) -> None:
-        if (guesses := snapshot.guesses) is None:
+        if (guesses := snapshot.results) is None:
             return
         with self._lock:
             number_of = {name: number for number, name in enumerate(self._folder.classes)}

@@ -6,7 +6,8 @@ from sklearn.metrics import f1_score, precision_score, recall_score, roc_auc_sco
 
 from dagefast import AutoLabeler, DagefastWarning, InputError, load
 from dagefast.diagnostics.calibration import Decision, decide
-from dagefast.diagnostics.class_report import HeldOutLabels, rank_label_issues
+from dagefast.diagnostics.class_report import HeldOutLabels
+from dagefast.diagnostics.label_issues import LabelIssues
 from tests.samples import clusters
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rows are unreached")
@@ -102,8 +103,8 @@ def test_a_decision_leaves_the_other_classes_to_their_probabilities():
 
 def test_being_rare_does_not_make_a_label_suspect():
     proba = np.array([[0.95, 0.05], [0.999, 0.001], [0.02, 0.98]])
-    issues = rank_label_issues(proba, np.array([1, 1, 0]), np.array([0.95, 0.05]))
-    assert issues.tolist() == [2, 1]
+    issues = LabelIssues.find(np.arange(3), np.array([1, 1, 0]), proba, np.array([0.95, 0.05]))
+    assert (issues.rows.tolist(), issues.suspects.tolist()) == ([1, 2, 0], [1, 2])
 
 
 def test_with_one_label_a_class_there_is_no_figure():

@@ -19,9 +19,8 @@ from dagefast.ops.devices import CPU, moved_to
 from dagefast.ops.kernels.grow_trees import grow_trees
 from dagefast.ops.kernels.tree_leaves import mean_over_leaves, mean_within_leaves
 
-# These bound a tree's time, and the size of its leaves' probabilities.
+# These bound a tree's time.
 _MAX_LABELS = 2000
-_MAX_LEAVES = 512
 _MAX_TRIES = 128
 _MEAN_WEIGHT = 16  # of a label, as a whole number
 
@@ -78,7 +77,7 @@ def tree_neighbours(problem: Problem) -> list[Scores]:
 
 
 @shared
-def _columns(problem: Problem) -> _Columns:
+def tree_columns(problem: Problem) -> _Columns:
     """Take a view in which each column rises with the user's own, and depends on no other."""
     shaped = problem.prepared.transformer.shaped
     view: GraphView = "plain" if shaped is None or shaped.unit_length else "shaped"
@@ -92,29 +91,37 @@ def _columns(problem: Problem) -> _Columns:
 
 def _grow(problem: Problem, size: Forest) -> _Forest:
     """Grow an equal number of trees without each fold, or all on all labels."""
-    x, labeled, seed = _columns(problem).x, problem.validation.labeled, problem.inputs.seed
-    classes, by_class = labeled.classes.sort(stable=True)
-    nodes = labeled.indices[by_class]
-    tries = min(round(x.shape[1] ** size.column_exponent), _MAX_TRIES)
-    weights = _label_weights(*moved_to(CPU, (labeled.classes, _fits(problem))), size, [seed, tries])
-    weights = weights.index_select(1, by_class.cpu())
-    roots, feature, threshold, children = grow_trees(
-        *moved_to(CPU, (x[nodes], classes)),
-        weights,
-        torch.tensor([seed, size.at_random]),
-        tries,
-        size.at_random,
-        _MAX_LEAVES,
-        MAX_TREE_DEPTH,
-    )
-    n_leaves = (len(feature) + len(roots)) // 2
-    trees = moved_to(x.device, Trees(roots, feature, threshold, children, n_leaves, MAX_TREE_DEPTH))
+    x, labeled, seed = tree_columns(problem).x, problem.validation.labeled, problem.inputs.seed
+    nodes, classes, tries = labeled.indices, labeled.classes, _tries(x, size.column_exponent)
+    weights = _label_weights(*moved_to(CPU, (classes, _fits(problem))), size, [seed, tries])
+    trees = grow(x[nodes], classes, weights, size, seed)
+    n_leaves = trees.n_leaves
     leaves = trees.leaves(x)
 
     cells = leaves.index_select(1, nodes) * labeled.n_classes + classes
     totals = x.new_zeros(n_leaves, labeled.n_classes)
     totals.view(-1).index_add_(0, cells.flatten(), weights.flatten().to(x))  # whole numbers: exact
     return _Forest(trees, leaves, totals.div_(totals.sum(1, keepdim=True)))
+
+
+def grow(x: Tensor, classes: Tensor, weights: Tensor, size: Forest, seed: int) -> Trees:
+    """Grow a tree on the rows x, (m, d), for each row of whole `weights`, (trees, m)."""
+    classes, by_class = classes.sort(stable=True)
+    roots, feature, threshold, children = grow_trees(
+        *moved_to(CPU, (x[by_class], classes)),
+        weights.index_select(1, by_class.cpu()),
+        torch.tensor([seed, size.at_random]),
+        _tries(x, size.column_exponent),
+        size.at_random,
+        size.max_leaves,
+        MAX_TREE_DEPTH,
+    )
+    n_leaves = (len(feature) + len(roots)) // 2
+    return moved_to(x.device, Trees(roots, feature, threshold, children, n_leaves, MAX_TREE_DEPTH))
+
+
+def _tries(x: Tensor, exponent: float) -> int:
+    return int(min(round(x.shape[1] ** exponent), _MAX_TRIES))
 
 
 def _fits(problem: Problem) -> Tensor:
@@ -148,7 +155,7 @@ def _scores(
     proba = _by_fold(problem, forest, leaf_proba)
     if len(problem.validation) > 1:
         proba = torch.cat([proba.mean(0, keepdim=True), proba])
-    view, columns, _ = _columns(problem)
+    view, columns, _ = tree_columns(problem)
     return problem.scores(
         title, proba, ForestPredictor(view, columns, forest.trees, leaf_proba), prior
     )
