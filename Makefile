@@ -91,5 +91,5 @@ $(VENV)/.tools: pyproject.toml constraints.txt | $(VENV)/.built
 	touch $@
 
 $(VENV)/.peers: pyproject.toml constraints.txt | $(VENV)/.built
-	$(INSTALL) catboost graphlearning lightgbm torch-geometric
+	$(INSTALL) catboost cleanlab graphlearning lightgbm torch-geometric
 	touch $@

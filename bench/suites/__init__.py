@@ -18,6 +18,7 @@ SUITES: dict[str, str | None] = {
     "ablation": "ablation.md",
     "trust": "diagnostics.md",
     "labeling": "labeling.md",
+    "weak": "weak-labels.md",
     "student": "student.md",
     "readers": "files.md",
     "scale": "scale.md",

@@ -47,7 +47,7 @@ DRIFTS = (
 
 NOVEL_ABOVE = 1  # the novelty score from which a row is flagged
 # Percentages and counts; the other columns are fractions and ratios.
-ONE_DECIMAL = {"accuracy", "estimate", "estimate without groups", "labels listed"}
+ONE_DECIMAL = {"accuracy", "estimate", "estimate without groups"}
 
 
 def wilson_width(proportion: float, count: float) -> float:
@@ -241,19 +241,6 @@ def novelty(name: str, seed: int) -> Measures:
     }
 
 
-def label_issues(name: str, seed: int) -> Measures:
-    """Flip 20 of 200 labels to another class, and count those that head `suspect_labels_`."""
-    drawn = FEW_LABELS[name].draw(seed)
-    y = label_rows(drawn.truth, np.arange(200))  # the rows are shuffled
-    flipped = np.arange(20)
-    y[flipped] = (y[flipped] + np.random.default_rng(seed).integers(1, 10, 20)) % 10
-    listed = labeler(seed).fit(drawn.x, y).suspect_labels_
-    return {
-        "flipped among the first 20": np.isin(flipped, listed[:20]).mean(),
-        "labels listed": len(listed),
-    }
-
-
 def means_table(runs: pd.DataFrame, row_of_run: pd.Series) -> Table:
     """Tabulate each measure's mean by the table's rows and, of more than two, over all runs."""
     measures = runs.drop(columns="seed").select_dtypes("number")
@@ -286,6 +273,5 @@ TABLES = {
     "grouped": partial(named_table, grouped, GROUPED, seeds=20),
     "drift": partial(named_table, drift, DRIFTS),
     "novelty": partial(named_table, novelty, NOVEL_CLASSES),
-    "label-issues": partial(named_table, label_issues, ["mnist", "cifar10"]),
     "rare-classes": partial(named_table, rare_class, UNBALANCED),
 }

@@ -325,10 +325,9 @@ def _report_on_sources(
     oof_proba = torch.stack([unaided, aided, with_own])[:, solution.is_given[is_held_out].cpu()]
     rows, proba = _unlabeled_sample(solution, ours)
     ours.sources.update_(proba, voting.votes[rows])
-    evidence = voting.held_out(labeled, is_held_out & solution.is_given)
+    evidence = voting.held_out(labeled, is_held_out & solution.is_given)[voting.distinct]
     tested = ours.held_out.rows, ours.held_out.classes, oof_proba.numpy(), evidence.numpy()
-    assert solution.problem.weak.votes is not None
-    return SourceReport.fit(ours.sources.names, solution.problem.weak.votes, rows, proba, *tested)
+    return SourceReport.fit(ours.sources.names, voting.votes, rows, proba, *tested)
 
 
 def _validation_set(labeled: LabeledSet, priors: Tensor) -> ValidationSet:

@@ -81,12 +81,12 @@ def fit(
     if not given.counts.all() and len(weak.rows) == 0:
         quick = replace(settings, network=False, priors=None)
 
-        def held_out_logits(guesses: WeakLabels) -> Tensor:
+        def held_out_logits(negatives: WeakLabels) -> Tensor:
             nonlocal rows
-            trial, rows = solve(rows, given, guesses, quick, learning.portion(0, 0.4))
+            trial, rows = solve(rows, given, negatives, quick, learning.portion(0, 0.4))
             return trial.stacked.oof_logits
 
-        weak = weak_labels.as_negatives(rows.n_rows, given, rows.inputs, held_out_logits)
+        weak = weak_labels.as_negatives(rows.n_rows, given, rows.inputs, votes, held_out_logits)
         final = learning.portion(0.4, 1)
 
     solution, rows = solve(rows, given, replace(weak, votes=votes), settings, final)

@@ -62,9 +62,10 @@ def fit_label_model(
     ratios, scale = _beside_ensemble(sources, logits, oof_logits, validation)
     copying = _copying(sources, ratios, votes)
     discounts = copying.sum(1).reciprocal()  # a source that is given twice counts half each time
-    if len(sources) > 1:  # in turns, each beside all others too, as far as it is no copy of theirs
+    voting = [i for i, each in enumerate(sources) if len(each.rows)]
+    if len(voting) > 1:  # in turns, each beside all others too, as far as it is no copy of theirs
         evidence = torch.stack(list(map(_log_ratios_of_rows, ratios, votes.T)))
-        for i in [*range(len(sources))] * _ROUNDS:
+        for i in voting * _ROUNDS:
             others = scale * logits + torch.tensordot(discounts * (1 - copying[i]), evidence, 1)
             ratios[i] = sources[i].ratios(sources[i].by_agreement(others.softmax(1)))
             evidence[i] = _log_ratios_of_rows(ratios[i], votes[:, i])

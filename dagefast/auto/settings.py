@@ -174,8 +174,9 @@ class Recipe:
     # are at most a multiple of that part.
     min_guess_worth: float = 0.1
     max_odds_per_worth: float = 5
-    # Of independent errors, regressions explained up to this part of what the true classes would.
-    explained_by_classes: float = 0.82
+    # Of a poor and of a perfect source with independent errors, regressions explain up to this
+    # part of what the true classes would.
+    explained_by_classes: tuple[float, float] = (0.82, 0.99)
     # How fast systematic errors lower the prior weights of those regressions and of own guesses.
     systematic_slopes: tuple[float, float] = (1.3, 2)
     least_guess_weight: float = 0.04

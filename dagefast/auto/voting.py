@@ -39,8 +39,9 @@ _FIXED = 1000  # the strength of a weight's prior that no labels overturn
 class Voting:
     """The sources of one fit, on the host."""
 
-    votes: np.ndarray  # (rows, sources) with UNLABELED for a source that repeats an earlier one
-    model: LabelModel
+    votes: np.ndarray  # (rows, sources)
+    distinct: np.ndarray  # (sources,) the number of each among those that differ
+    model: LabelModel  # of those
     prior_weight: float  # of a row's own evidence
     # These have a row for each label and stand-in, and hold 0 for one outside the sample.
     fit_of_label: Tensor  # the label model's fit that has not seen it
@@ -49,11 +50,17 @@ class Voting:
     @property
     def is_skilled(self) -> np.ndarray:
         """Whether some guess of each source speaks clearly for its own class."""
-        return (self.model.tables[:, :-1, 0].diagonal(0, 1, 2).amax(1) > _MIN_EVIDENCE).numpy()
+        return (self.model.tables[:, :-1, 0].diagonal(0, 1, 2).amax(1) > _MIN_EVIDENCE).numpy()[
+            self.distinct
+        ]
 
     def held_out(self, labeled: LabeledSet, which: Tensor) -> Tensor:
-        """Return each source's evidence on some of the labels, (sources, those, c)."""
-        votes = torch.from_numpy(self.votes)[labeled.indices[which].cpu()].long().T
+        """Return each distinct source's evidence on some of the labels, (sources, those, c)."""
+        rows, firsts = (
+            labeled.indices[which].cpu().numpy(),
+            np.unique(self.distinct, return_index=True)[1],
+        )
+        votes = torch.from_numpy(self.votes[rows][:, firsts]).long().T
         sources = torch.arange(len(votes))[:, None]
         return self.model.tables[sources, votes, self.fit_of_label[which.cpu()]]
 
@@ -93,9 +100,10 @@ class Voting:
                 parts[:, has_vote], tested.take(has_vote), weights, torch.tensor(strengths)
             )
             oof_proba = oof_proba.index_put((has_vote,), logits.softmax(1).to(oof_proba))
+        copies = np.bincount(self.distinct).astype(np.float32)[:, None, None]
         return Sources(
             problem.inputs.guesses.sources,
-            (tables * weights[2:, None, None]).numpy(),
+            ((tables * weights[2:, None, None]).numpy() / copies)[self.distinct],
             float(weights[1]),
             ((weights[0] - weights[1]) * log_priors).numpy(),
         ), oof_proba
@@ -106,8 +114,13 @@ def learn_from_votes(
 ) -> tuple[Scores, Voting]:
     """Take steps 1 and 2, from the stack on the nodes. `labeled` has the labels on the rows."""
     assert problem.weak.votes is not None
-    votes, recipe = _without_repeats(problem.weak.votes), problem.recipe
+    number_of, recipe = dict[bytes, int](), problem.recipe
+    distinct = np.array(
+        [number_of.setdefault(v.tobytes(), len(number_of)) for v in problem.weak.votes.T]
+    )
+    votes = problem.weak.votes[:, np.unique(distinct, return_index=True)[1]]
     is_used = is_given[is_sampled] | problem.weak.are_held_out
+    is_used &= len(problem.validation.labeled.classes[is_used].unique()) > 1  # or they tell nothing
     n_labels = int(is_used.sum())
     fit = partial(_fit_on_sample, problem, votes, labeled.indices[is_sampled], is_used)
     # Without a label, that stack knows only the rows that stand in for them.
@@ -130,13 +143,9 @@ def learn_from_votes(
     oof_logits = torch.zeros(2, len(labeled), labeled.n_classes)
     fit_of_label[is_sampled] = problem.validation.fit_of_label.cpu()
     oof_logits[:, is_sampled] = torch.stack([unaided.oof_logits, aided.oof_logits]).cpu()
-    return aided, Voting(votes, model, prior_weight, fit_of_label, oof_logits)
-
-
-def _without_repeats(votes: np.ndarray) -> np.ndarray:
-    first_of = dict[bytes, int]()
-    is_first = [first_of.setdefault(own.tobytes(), i) == i for i, own in enumerate(votes.T)]
-    return np.where(is_first, votes, UNLABELED).astype(votes.dtype)
+    return aided, Voting(
+        problem.weak.votes, distinct, model, prior_weight, fit_of_label, oof_logits
+    )
 
 
 def _fit_on_sample(
@@ -187,7 +196,8 @@ def _prior_weights(
 
     # Agreement overrates the reliability, the more so the fewer labels have a guess.
     n_checked = int(torch.isin(problem.validation.labeled.indices[is_used], targets.nodes).sum())
-    allowed = targets.reliability * (recipe.explained_by_classes - 3 / (10 + n_checked))
+    (poor, perfect), reliability = recipe.explained_by_classes, targets.reliability
+    allowed = reliability * (poor + (perfect - poor) * reliability**3 - 3 / (10 + n_checked))
     systematic = max(predictable - allowed, 0) / (1 - allowed)
     # With few labels a class, nothing better than the guesses is known.
     of_odds, of_own = (

@@ -33,6 +33,7 @@ _NEGATIVES_STREAM, _GUESSES_STREAM = 3, 8  # with the fit's seed, they seed the 
 _MIN_NEGATIVES, _MAX_NEGATIVES, _NEGATIVES_PER_LABEL = 150, 1000, 4  # and half the rows at most
 _SPY_QUANTILE = 0.2  # of the held-out positives' scores, above which a negative is dropped
 _MAX_POSITIVE_SHARE = 0.7
+_VOTE_PRECISION = 0.75  # which no label can check there
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,9 @@ def from_guesses(
     if len(candidates) < np.sum((counts == 0) & (needed > 0)):
         raise InputError("there are more classes without a label than rows with a guess")
     places, taken = _take_in_turn(scores, needed)
-    priors = None if counts.any() else (n_votes + 1) / (n_votes.sum() + len(classes))
+    priors = (
+        None if np.count_nonzero(counts) > 1 else (n_votes + 1) / (n_votes.sum() + len(classes))
+    )
     return WeakLabels(candidates[places], taken, priors=priors)
 
 
@@ -111,18 +114,23 @@ def as_negatives(
     n_rows: int,
     given: LabeledSet,
     inputs: FitInputs,
+    votes: np.ndarray | None,
     held_out_logits: Callable[[WeakLabels], Tensor],
 ) -> WeakLabels:
     """Guess rows of the second class, where all labels are of the first.
 
     This is the two-step method of Liu, Lee, Yu and Li (2002): random rows serve as negatives, and
     those that look positive when they are held out are dropped. `held_out_logits` makes that first
-    fit, and returns them for the labels and the guesses, in the order of their rows.
+    fit, and returns them for the labels and the guesses, in the order of their rows. A row with a
+    vote, which can only be for the positive class, is no negative, unless most rows have one.
     """
     positives, positive = given.indices.cpu().numpy(), int(given.classes[0])
     unlabeled = np.setdiff1d(np.arange(n_rows), [*positives, *inputs.unreadable_rows])
     if len(unlabeled) < 2:
         raise InputError("with labels of one class alone, most rows must be left without a label")
+    voted = 0.0
+    if votes is not None and (has_vote := (votes[unlabeled] == positive).any(axis=1)).mean() < 0.5:
+        unlabeled, voted = unlabeled[~has_vote], has_vote.mean()
     count = np.clip(_NEGATIVES_PER_LABEL * len(given), _MIN_NEGATIVES, _MAX_NEGATIVES)
     count = min(count, len(unlabeled) // 2)
     rows = np.random.default_rng([inputs.seed, _NEGATIVES_STREAM]).permutation(unlabeled)[:count]
@@ -139,6 +147,7 @@ def as_negatives(
         share = 1 / (count + 2) ** 0.5
     n_dropped = min(np.sum(others > np.quantile(own, _SPY_QUANTILE)), round(1.3 * share * count))
     kept = np.argsort(others, kind="stable")[: max(count - n_dropped, 1)]
+    share = min(share + _VOTE_PRECISION * voted * (1 - share), _MAX_POSITIVE_SHARE)
     priors = np.where(np.arange(2) == positive, share, 1 - share)
     return WeakLabels(rows[kept], classes[kept], priors=priors, are_held_out=True)
 

@@ -28,6 +28,8 @@ from dagefast.utils.validation import listed
 _MAX_SOURCES = 1000
 _DECORATION = " .!\"'`*“”"  # that a language model puts around its answer
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
+_FRACTION = re.compile(r"-?\d*\.\d*[1-9]\d*(e-?\d+)?")
+_MAX_FRACTIONS = 12  # which may be classes, as half stars are
 _REFUSAL = re.compile(
     r"\b(sorry|cannot|can.?t|unable|unsure|not sure|as an ai|do(n.?t| not) know|refus\w*)\b"
     r"|^(-1|\?*|n/?a|#n/a|nan|null|unknown|unclear|uncertain|abstain|error|invalid|skip|timeout)$"
@@ -182,7 +184,7 @@ class Guesses:
         usual = sum(count**2 for count in totals.values()) / max(totals.total(), 1)
         known_keys, found = set(map(_key, known.tolist())), []
         for key, count in totals.most_common(_MAX_CANDIDATES):
-            if key in known_keys or count < min(max(_MIN_COUNT, _MIN_SHARE * usual), usual):
+            if key in known_keys or count < max(min(_MIN_COUNT, usual), _MIN_SHARE * usual, 1):
                 continue
             commoner = [other for other, n in totals.items() if n >= _RARER * count]
             is_misspelled = get_close_matches(key, commoner, 1, _LIKENESS) and key[-1].isalpha()
@@ -234,8 +236,8 @@ def _factorized(name: str, column: Any, unlabeled: Any) -> tuple[np.ndarray, lis
     except TypeError as error:
         raise InputError(f"each guess in {name!r} must be a number or a text: {error}") from None
     values = [v.item() if isinstance(v, np.generic) else v for v in distinct.tolist()]
-    fractions = [v for v in values if isinstance(v, float) and not v.is_integer()]
-    if 2 * len(fractions) > len(values):
+    fractions = [value for value in values if _FRACTION.fullmatch(str(value))]
+    if len(fractions) > max(len(values) / 2, _MAX_FRACTIONS):
         raise InputError(
             f"the guesses {name!r} look like probabilities, such as {fractions[0]}: pass each "
             "row's likeliest class, and none where the source is unsure"

@@ -58,6 +58,20 @@ def write_samples(folder: Path) -> None:
     links = pd.DataFrame(np.array(people["name"])[pairs], columns=["source", "target"])
     links.to_csv(folder / "links.csv", index=False)
     write_weeks(folder)
+    write_imperfect(folder)
+
+
+def write_imperfect(folder: Path) -> None:
+    """Write the wines with simulated guesses, and with all labels, of which eight are wrong."""
+    rng, codes = np.random.default_rng(0), load_wine().target
+    wine, names = pd.read_csv(folder / "wine.csv"), np.array(list("ABC"))
+    others = (codes + rng.integers(1, 3, len(codes))) % 3
+    llm = names[np.where(rng.random(len(codes)) < 0.8, codes, others)].astype(object)
+    llm[rng.random(len(codes)) < 0.05] = "Sorry, I cannot tell."
+    rule = np.where(wine.proline > 1000, "A", "")
+    wine.assign(llm=llm, rule=rule).to_csv(folder / "guessed.csv", index=False)
+    given = names[np.where(rng.permutation(len(codes)) < 8, others, codes)]
+    wine.assign(cultivar=given).to_csv(folder / "mislabeled.csv", index=False)
 
 
 def write_weeks(folder: Path) -> None:

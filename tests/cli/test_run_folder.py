@@ -66,7 +66,7 @@ def test_a_second_run_is_refused_while_the_first_holds_the_folder():
 def test_edited_predictions_are_kept_and_a_labels_file_is_never_overwritten():
     dagefast(*TRAIN)
     dagefast(*TRAIN)
-    assert len(contents()) == 4
+    assert len(contents()) == 5
     (RUN / "predictions.csv").write_text("an hour's work")
     assert "has been edited" in dagefast("suggest", RUN).stderr
     assert (

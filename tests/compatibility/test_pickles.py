@@ -37,7 +37,7 @@ def test_the_pickles_of_each_format_version_open_whole(tmp_path, version):
 def test_a_pickle_opens_in_a_process_that_has_imported_nothing(python):
     paths = [str(KEPT / f"v{version}.pickle") for version in VERSIONS]
     script = "import pickle, sys; print(len(pickle.load(open(sys.argv[1], 'rb'))[0]))"
-    assert [python("-c", script, path).stdout for path in paths] == ["5\n"] * 7 + ["7\n"]
+    assert [python("-c", script, path).stdout for path in paths] == ["5\n"] * 7 + ["8\n"]
 
 
 def test_every_module_path_of_the_first_release_leads_to_its_class():

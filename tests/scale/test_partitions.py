@@ -205,3 +205,22 @@ def test_a_kill_among_the_last_moves_is_finished_by_the_next_command(no_report):
     dagefast("suggest", "run")
     pd.testing.assert_frame_equal(labeled(), want)
     assert run_folder.is_as_written(Path("run/predictions"))
+
+
+def test_guesses_reach_all_rows_of_parts_and_of_a_dask_frame():
+    rng = np.random.default_rng(1)
+    guessed = np.where(rng.random(N) < 0.85, TRUTH, rng.permutation(TRUTH))
+    frame = FRAME.assign(llm=np.where(np.arange(N) % 100, guessed, "Sorry"))
+    write_parts(FRAME, Path("parts"))
+    dagefast(*TRAIN)
+    alone = np.mean(labeled().predicted_label == TRUTH)
+    write_parts(frame, Path("parts"))
+    assert "90 of the 9,000 guesses" in dagefast(*TRAIN, "--weak-label", "llm").stderr
+    assert np.mean(labeled().predicted_label == TRUTH) > alone + 0.02
+    assert len(pd.read_csv("run/label_issues.csv")) == record(Path("run"))["trust"]["label_issues"]
+
+    lazy = dd.from_pandas(frame, 7)
+    x = lazy.drop(columns=["kind", "llm"])
+    for y in (lazy.kind, None):
+        model = AutoLabeler(random_state=0).fit(x, y, weak_labels=lazy.llm)
+        assert np.mean(model.transduction_ == TRUTH) > alone + 0.02

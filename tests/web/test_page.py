@@ -296,3 +296,17 @@ def test_a_screenful_fits_a_small_window_and_a_failed_write_is_shown_until_one_w
     press(page, "Enter")
     expect(page.locator("#problem")).to_be_hidden()
     assert len(saved()) == 12
+
+
+def test_doubtful_labels_are_changed_or_kept_by_keyboard(browser, start, truth):
+    given = [{"low": "top"}.get(name, "low") if row < 2 else name for row, name in enumerate(truth)]
+    table = pd.read_csv("rows.csv").assign(label=given, llm=[HOSTILE] * 2 + truth[2:])
+    table.to_csv("rows.csv", index=False)
+    page = opened(browser, start("--label", "label", "--id", "key", "--weak-label", "llm")[1])
+    first = row_of(page)
+    expect(page.locator("#row-caption")).to_contain_text(f"“{given[first]}” may be wrong")
+    expect(page.locator("#sources")).to_have_text(f"llm guesses “{HOSTILE}”")
+    press(page, "Enter")
+    press(page, "k")
+    assert saved() == {first: truth[first], 1 - first: given[1 - first]}
+    assert page.title() == "rows.csv"

@@ -90,11 +90,18 @@ MODELS = {
     "plain": _plain,
     "large": _large,
     "sparse": lambda: AutoLabeler(random_state=0).fit(new_rows("sparse", ROWS), Y),
+    "guessed-sparse": lambda: AutoLabeler(random_state=0).fit(
+        new_rows("sparse", ROWS), Y, weak_labels=Y[(ROWS + (ROWS % 7 == 0)) % 2]
+    ),
     "student": lambda: AutoLabeler(random_state=0).fit(new_rows("student", ROWS), Y).distill(),
     "pglearn": lambda: PGLearn(rounds=1, random_state=0).fit(new_rows("pglearn", ROWS), Y),
     "dage": lambda: _tiny_dage(random_state=0).fit(new_rows("dage", ROWS), Y),
 }
-SINCE = {"large": 8, "student": 8}  # the first format version of each, where that is not 1
+SINCE = {
+    "large": 8,
+    "student": 8,
+    "guessed-sparse": 8,
+}  # the first format version of each, where that is not 1
 
 
 def outputs(model, name):
