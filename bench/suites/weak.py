@@ -116,13 +116,15 @@ def sources_table(run: Run) -> Table:
         name: runs.filter(like=f"{name}: ").rename(columns=lambda title: title.partition(": ")[2])
         for name in SOURCES
     }
+    for own in by_source.values():
+        own["gain"] = own.dagefast - own[["labels", "source"]].max(axis=1)
     by_source = {name: by_source[name] for name in USEFUL} | {
         "all of these": pd.concat(by_source[name] for name in USEFUL).groupby("name").mean(),
         **{name: own for name, own in by_source.items() if name not in USEFUL},
     }
     rows = []
     for name, own in by_source.items():
-        means, gains = own.mean(), own.dagefast - own[["labels", "source"]].max(axis=1)
+        means, gains = own.mean(), own.gain
         accuracies = (cell(means[key]) for key in ("labels", "source", "product", "dagefast"))
         others = f"{means.others:+.1f}" if name in ("rules", "hard rows, on a fifth") else ""
         rows.append(

@@ -729,7 +729,10 @@ class AutoLabeler(SemiSupervisedClassifier):
         if self.classes is not None and text_features(encoder):
             descriptions = check_class_list(self.classes, self.unlabeled)
         else:
-            labels = with_classes_to_fit(labels, self.positive, inputs.guesses)
+            is_guessed = (
+                inputs.guesses.guessed_classes(rows.own(labels)) if inputs.guesses else None
+            )
+            labels = with_classes_to_fit(labels, self.positive, is_guessed)
         if rows.learned and labels.classes.tolist() != self.classes_.tolist():
             rows = replace(rows, learned=None)
         settings = Settings(
@@ -743,8 +746,7 @@ class AutoLabeler(SemiSupervisedClassifier):
             n_jobs=self.n_jobs,
             recipe=self._RECIPE,
         )
-        own = replace(labels, codes=labels.codes[rows.others.held]) if rows.others else labels
-        codes = torch.from_numpy(own.without_rows(inputs.unreadable_rows).codes)
+        codes = torch.from_numpy(rows.own(labels).without_rows(inputs.unreadable_rows).codes)
         given = moved_to(device, LabeledSet.from_codes(codes, len(labels.classes), inputs.groups))
 
         self._model, prediction, kept, caveats = fit(

@@ -186,6 +186,9 @@ def solve(
     for each in rounds[Round.LAST]:
         last += each.fit(replace(problem, stack=stacked, context=next(steps)))
         raw = raw._replace(reached=raw.reached | each.reaches_all)
+    if voting and not weak.are_held_out:  # these have spread the stand-ins, and seen no other guess
+        trust = max(len(given) / len(labeled), recipe.least_guess_weight)
+        last[1:] = [replace(each, prior=each.prior * trust) for each in last[1:]]
     if len(last) > 1:
         stacked = stack(last, labeled, recipe.last_prior_weight_sum, recipe.last_prior_strength)
 

@@ -315,6 +315,10 @@ class TrainingRows:
             nodes = Nodes(views.standardizer, views.nodes, rows, node_of_row)
         return cls(n, model.inputs, nodes=nodes)
 
+    def own(self, labels: Labels) -> Labels:
+        """Return the labels of these rows, from those of all."""
+        return replace(labels, codes=labels.codes[self.others.held]) if self.others else labels
+
     def if_unchanged(self) -> "TrainingRows":
         """Return the same without `data`, as a stored model has them, if that was overwritten."""
         is_changed = self.data is not None and _checksum(self.data) != self.checksum

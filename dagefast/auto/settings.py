@@ -298,7 +298,7 @@ def encode_targets(
         elif guesses is not None:
             labels = guesses.with_own_classes(labels)
         if classes is None or embed is None:  # before the rows are encoded, which may take long
-            _require_enough(labels, positive, guesses)
+            _require_enough(labels, positive, guesses.guessed_classes(labels) if guesses else None)
     positive_code(positive, labels.classes)
     return labels
 
@@ -314,9 +314,9 @@ def positive_code(positive: Any, classes: np.ndarray) -> int | None:
     return None if positive is None else int(names.index(positive))
 
 
-def with_classes_to_fit(labels: Labels, positive: Any, guesses: Guesses | None) -> Labels:
+def with_classes_to_fit(labels: Labels, positive: Any, is_guessed: np.ndarray | None) -> Labels:
     """Drop the classes without a label or a guess. Give a lone positive one a second class."""
-    is_kept = _require_enough(labels, positive, guesses)
+    is_kept = _require_enough(labels, positive, is_guessed)
     kept = labels.with_classes(is_kept)
     if len(kept.classes) == 1:
         return labels if len(labels.classes) == 2 else _with_other_class(kept)
@@ -326,19 +326,12 @@ def with_classes_to_fit(labels: Labels, positive: Any, guesses: Guesses | None) 
     return kept
 
 
-def _require_enough(labels: Labels, positive: Any, guesses: Guesses | None) -> np.ndarray:
-    """Return which classes have a label, or a guess on a row without one."""
-    is_found = labels.counts > 0
-    if guesses is not None and not is_found.all():
-        votes = (
-            guesses.trusted(labels.classes, labels.codes)
-            .take(labels.codes == UNLABELED)
-            .votes(labels.classes)
-        )
-        is_found[votes[votes != UNLABELED]] = True
+def _require_enough(labels: Labels, positive: Any, is_guessed: np.ndarray | None) -> np.ndarray:
+    """Return which classes have a label or a guess."""
+    is_found = labels.counts > 0 if is_guessed is None else (labels.counts > 0) | is_guessed
     found = labels.classes[is_found].tolist()
     if len(found) < 2 and (positive is None or found != [positive] or not labels.counts.any()):
-        given = "a label" if guesses is None else "a label or guesses"
+        given = "a label" if is_guessed is None else "a label or guesses"
         problem = f"only the class {found[0]!r} has {given}" if found else f"no row has {given}"
         raise InputError(
             f"{problem}: label some rows of at least two classes or, for texts, embed them with a "

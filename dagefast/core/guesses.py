@@ -112,6 +112,11 @@ class Guesses:
         is_kept = n_right + 1 >= _MIN_ACCURACY * n_guessed
         return Guesses(list(compress(self.sources, is_kept)), self.values, self.codes[:, is_kept])
 
+    def guessed_classes(self, labels: Labels) -> np.ndarray:
+        """Return which classes the `trusted` sources guess for a row without a label."""
+        free = self.trusted(labels.classes, labels.codes).take(labels.codes == UNLABELED)
+        return np.isin(np.arange(len(labels.classes)), free.votes(labels.classes))
+
     def renamed(self, names: Mapping[Any, Any]) -> "Guesses":
         """Return the same guesses, where these classes have new names."""
         new = {_key(old): name for old, name in names.items()}

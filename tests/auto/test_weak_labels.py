@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from sklearn.metrics import roc_auc_score
 
 from dagefast import AutoLabeler, DagefastWarning, InputError, load
 from dagefast.core.guesses import Guesses
@@ -218,9 +219,10 @@ def test_an_empty_row_takes_its_guess():
 
 def test_labels_of_the_positive_class_alone_go_with_guesses():
     y = np.where(np.isin(np.arange(N), np.flatnonzero(TRUTH == 0)[:20]), 1, -1)
+    alone = roc_auc_score(TRUTH == 0, fit(None, y, positive=1).label_distributions_[:, 1])
     for source in ((guesses(0.85) == 0).astype(int), np.where(guesses(0.85) == 0, 1, -1)):
         model = fit(source, y, positive=1)
-        assert np.mean(model.transduction_ == (TRUTH == 0)) > 0.85
+        assert roc_auc_score(TRUTH == 0, model.label_distributions_[:, 1]) > alone + 0.04
         assert np.isnan(model.accuracy_)
 
 
