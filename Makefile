@@ -1,6 +1,7 @@
 # Each target first creates the environment, and rebuilds the kernels if their source changed.
 PYTHON ?= python3
 VENV ?= .venv
+DIST ?= dist
 OWN_PATH := $(PATH)
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
@@ -12,7 +13,7 @@ CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu
 PYTEST := OMP_WAIT_POLICY=passive $(VENV)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 TIERS := native sanitizer cluster browser network
 
-.PHONY: run test $(TIERS:%=test-%) lint format docs check bench bench-save bench-compare bench-tiny gpu gpu-cifar10
+.PHONY: run test $(TIERS:%=test-%) lint format docs wheel check bench bench-save bench-compare bench-tiny gpu gpu-cifar10
 
 run: $(VENV)/.runnable  ## Label scikit-learn's digits from 5 labels a class.
 	$(VENV)/bin/python docs/examples/digits.py
@@ -36,6 +37,13 @@ format: $(VENV)/.tools
 
 docs: $(VENV)/.tools
 	$(VENV)/bin/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
+
+# libgomp stays outside: the module must share torch's, or two pools of threads would compete.
+wheel: | $(VENV)/bin/python  ## One that installs without a compiler, in $(DIST).
+	$(INSTALL) auditwheel patchelf
+	rm -rf build/wheel
+	$(VENV)/bin/python -m pip wheel --quiet --no-deps --wheel-dir build/wheel .
+	$(VENV)/bin/auditwheel repair --exclude libgomp.so.1 --wheel-dir $(DIST) build/wheel/*.whl
 
 check: $(VENV)/.built  ## The tests that are too slow for CI.
 	$(PYTEST) -m slow

@@ -6,6 +6,7 @@ A description's part is None where a method has no such thing, so callers need n
 import numbers
 import warnings
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -35,7 +36,7 @@ from dagefast.encode.encoder import Encoded, Encoder
 from dagefast.encode.inputs import check_input, is_mapped
 from dagefast.exceptions import DagefastWarning
 from dagefast.matrix import Matrix
-from dagefast.ops.devices import CPU
+from dagefast.ops.devices import CPU, moved_to
 from dagefast.utils.system import require_memory
 from dagefast.utils.validation import listed, require_integer
 
@@ -191,7 +192,19 @@ class SemiSupervisedClassifier(Classifier):
             settings["priors"] = settings["priors"].to_dict()
         return fields
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds a fit on the CPU, as a model file does, so that it opens without a GPU."""
+        state = dict(super().__getstate__())
+        if self.__sklearn_is_fitted__() and self._fitted_device() != CPU:
+            networks = [name for name, value in state.items() if isinstance(value, torch.nn.Module)]
+            state |= {name: deepcopy(state[name]).cpu() for name in networks}
+            state |= moved_to(CPU, {name: state[name] for name in self._STORED}) | {"device": "cpu"}
+        return state
+
     # For subclasses.
+
+    def _fitted_device(self) -> torch.device:
+        raise NotImplementedError
 
     def _latent_rows(self, data: Encoded) -> Matrix:
         raise NotImplementedError

@@ -298,7 +298,7 @@ class AutoLabeler(SemiSupervisedClassifier):
         has_network = bool(model.ensemble.predictors(NetworkPredictor))
         with fit_context(self._workers(), deadline, progress, None) as context, self._computing():
             rows = rows.encoded_anew(labels, self._RECIPE.learn_again_at, self.encode_training_data)
-            fitted, device = self._snapshot(), model.ensemble.views.device
+            fitted, device = self._snapshot(), self._fitted_device()
             fitted._fit_labels(labels, rows, device, has_network, context, model)
         self.__dict__ = fitted.__dict__
         return self
@@ -779,6 +779,9 @@ class AutoLabeler(SemiSupervisedClassifier):
 
     def _add_guesses(self, prediction: Prediction, guesses: Guesses) -> None:
         self._model.add_guesses(prediction, guesses, self.classes_)
+
+    def _fitted_device(self) -> torch.device:
+        return self._model.ensemble.views.device
 
     def _fitted_rows(self, X: Any) -> Encoded:
         if X is None:

@@ -71,7 +71,9 @@ def _nearness(rows: Matrix, n_first: int) -> Tensor:
     squares = rows.squared().row_sums()
     distances = (squares[:, None] - 2 * (rows.tensor() @ first.T))[n_first:].T
     distances = distances - distances.amin(1, keepdim=True)
-    return (-2 * distances / distances.median(1, keepdim=True).values.clamp(min=1e-12)).exp()
+    # On a GPU in deterministic mode, `median` along a dimension is an error.
+    medians = distances.sort(1).values[:, (distances.shape[1] - 1) // 2, None]
+    return (-2 * distances / medians.clamp(min=1e-12)).exp()
 
 
 def supporting_rows(

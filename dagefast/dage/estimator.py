@@ -35,7 +35,6 @@ from dagefast.dage.runtime import (
     join_ranks,
     local_device,
     seeded,
-    without_tf32,
 )
 from dagefast.dage.trainer import Trainer, TrainOptions
 from dagefast.diagnostics.calibration import Prediction
@@ -46,6 +45,7 @@ from dagefast.exceptions import DagefastWarning, InputError
 from dagefast.graph.adjacency import check_graph, normalized
 from dagefast.graph.propagation import smooth
 from dagefast.matrix import Matrix
+from dagefast.ops.devices import without_tf32
 from dagefast.store.schema import stored
 from dagefast.utils.validation import require_choice
 
@@ -504,6 +504,9 @@ class DAGE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SemiSupervisedClas
         return read_checkpoint(path) if path.exists() else None
 
     # Devices, threads and precision.
+
+    def _fitted_device(self) -> torch.device:
+        return next(self.teacher_.parameters()).device
 
     def _device(self) -> torch.device:
         is_rank = require_choice(self.distributed, "distributed", (True, False))

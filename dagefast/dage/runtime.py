@@ -46,18 +46,6 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return bool(torch.cpu.get_capabilities().get("amx_bf16"))
 
 
-@contextmanager
-def without_tf32() -> Iterator[None]:
-    """By default, cuDNN rounds the factors of a float32 convolution to TF32's 11 bits."""
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    previous = convolutions.fp32_precision
-    convolutions.fp32_precision = "ieee"
-    try:
-        yield
-    finally:
-        convolutions.fp32_precision = previous
-
-
 class CaptureWarning(DagefastWarning, RuntimeWarning):
     """A step runs without a CUDA graph. Like every fallback of `ops`, it is a RuntimeWarning."""
 

@@ -3,6 +3,8 @@
 import base64
 import io
 import tempfile
+import threading
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -23,6 +25,7 @@ Levels = tuple[float, float]  # the offset and weight that take deep pixels to t
 _FORMATS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP", "PPM")  # not EPS, which runs a program
 MAX_SIDE = 64  # for a network that is trained from scratch
 _MAX_BYTES_IN_MEMORY = 2**28  # a larger stack is mapped from a temporary file
+_OPENING = threading.Lock()
 _BLANK = 128  # the grey of an image that cannot be read
 _IMAGES_PER_REPORT = 256  # of progress
 
@@ -139,7 +142,12 @@ def find_file(path: str) -> Path | io.BytesIO:
 
 def _open(path: str) -> Image.Image:
     try:
-        image = Image.open(find_file(path), formats=_FORMATS)
+        # Pillow warns of an attack from half our limit on. Only one thread may change the filters.
+        with (
+            _OPENING,
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+        ):
+            image = Image.open(find_file(path), formats=_FORMATS)
     except Image.DecompressionBombError:
         image = None
     if image is None or image.width * image.height > MAX_PIXELS:

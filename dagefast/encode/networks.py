@@ -134,6 +134,8 @@ class ImageNetwork:
 
     def __init__(self, files: Revision, device: torch.device) -> None:
         network, loaded = files.load("AutoModel", output_loading_info=True, **WEIGHTS)
+        if hasattr(network.config, "mask_ratio"):  # ViT-MAE would hide random patches
+            network.config.mask_ratio = 0.0
         self._network = getattr(network, "vision_model", network).to(device).eval()
         # A classifier's checkpoint may lack the pooler, whose weights are then random.
         self._has_pooler = not any("pooler" in name for name in loaded["missing_keys"])

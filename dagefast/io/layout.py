@@ -21,6 +21,7 @@ Row = tuple[int, list[str]]  # the line's number, and the cells
 
 _HEAD_ROWS = 60
 _MAX_FOOTNOTES = 10
+_MAX_GAP = 64  # columns between a sheet's table and one of its names
 _MAX_UNNAMED = 8  # more empty columns after the last named one are a spreadsheet's padding
 _MAX_SUBHEADERS = 3
 _is_number = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*").fullmatch
@@ -56,7 +57,13 @@ class Layout:
             raise InputError(f"{path} is empty" + f" from line {first_line} on" * (first_line > 1))
         header = self._take_header(options, wanted)
         self.length = width = len(header)  # of a line, with any padding
-        named = next((i + 1 for i in reversed(range(width)) if header[i].strip()), 1)
+        places = [i for i, name in enumerate(header) if name.strip()] or [0]
+        longest = max((len(cells) for _, cells in self.head), default=0)
+        while is_sheet and len(places) > 1 and places[-1] > max(places[-2], longest) + _MAX_GAP:
+            notes.append(
+                f"the name {header[places.pop()][:60]!r} is far from the table, and skipped"
+            )
+        named = places[-1] + 1
         if is_sheet or width - named > _MAX_UNNAMED:
             width = named
             while any(len(cells) > width and cells[width] for _, cells in self.head):

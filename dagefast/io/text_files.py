@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from xopen import xopen
-
 from dagefast.exceptions import InputError
 from dagefast.io import limits
 
@@ -23,6 +21,8 @@ _ENCODINGS = (
 _MIN_CONFIDENCE, _MIN_CONFIDENCE_OF_1250 = 0.01, 0.04
 # The numbers and plain words of a table would outweigh the few cells that show its encoding.
 _CELL = re.compile(rb"[^\r\n,;\t\"]+")
+# xopen takes these three letters for bzip2, even without a block or an end of stream after them.
+_LOOKS_LIKE_BZIP2 = re.compile(rb"BZh(?!\d(1AY&SY|\x17rE8P\x90))")
 
 
 class TextFile:
@@ -84,9 +84,15 @@ class TextFile:
 @contextmanager
 def unpacked(path: Path) -> Iterator[IO[bytes]]:
     """Open a file for reading bytes, whether it is plain or packed by gzip, bzip2, xz or zstd."""
-    # Given no name, xopen goes by the content: browsers unpack a download and keep its .gz.
-    with os.fdopen(os.open(path, os.O_RDONLY), "rb") as raw, xopen(raw, "rb", threads=0) as file:
-        yield file
+    with os.fdopen(os.open(path, os.O_RDONLY), "rb") as raw:
+        if _LOOKS_LIKE_BZIP2.match(raw.peek(10)):
+            yield raw
+            return
+        from xopen import xopen  # which other formats do without
+
+        # Given no name, it goes by the content: browsers unpack a download and keep its .gz.
+        with xopen(raw, "rb", threads=0) as file:
+            yield file
 
 
 def scan(path: Path) -> tuple[bytes, bool]:

@@ -114,3 +114,15 @@ def explaining_lack_of_memory(remedy: str) -> Iterator[None]:
         sizes = str(error).split(". ")[1:3]  # in torch's text: what was asked for, and what is free
         message = ". ".join([f"the GPU ran out of memory: {remedy}", *sizes])
         raise torch.OutOfMemoryError(message) from error
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """By default, cuDNN rounds the factors of a float32 convolution to TF32's 11 bits."""
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    previous = convolutions.fp32_precision
+    convolutions.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = previous

@@ -198,12 +198,15 @@ class PGLearn(SemiSupervisedClassifier):
         proba, reached = self._classifier.predict(self._standardized(data))
         return Prediction.from_proba(proba.cpu().numpy(), ~reached.cpu().numpy())
 
+    def _fitted_device(self) -> torch.device:
+        return self._classifier.reached.device
+
     def _latent_rows(self, data: Encoded) -> Matrix:
         rows = self._classifier.transform(self._standardized(data))
         return rows.scale_columns(self._classifier.index.weights.sqrt())
 
     def _standardized(self, data: Encoded) -> Matrix:
-        return self._standardizer.transform(as_matrix(data.x)).to(self._classifier.reached.device)
+        return self._standardizer.transform(as_matrix(data.x)).to(self._fitted_device())
 
     def _recipe(self) -> Recipe:
         recipe = RECIPES[require_choice(self.recipe, "recipe", tuple(RECIPES))]

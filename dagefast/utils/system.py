@@ -14,6 +14,7 @@ _CGROUPS = (
     ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon"),
     ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "/sys/fs/cgroup/memory/memory.stat", "rss"),
 )
+_RLIMITS = {"RLIMIT_AS": "vms", "RLIMIT_DATA": "data"}  # with what counts towards each
 _MIN_CHECKED_BYTES = 2**24  # less is not worth the system calls
 
 
@@ -25,8 +26,9 @@ def available_bytes() -> int:
         with suppress(OSError, ValueError, KeyError):
             figures = dict(line.split() for line in Path(statistics).read_text().splitlines())
             limits.append(int(Path(limit).read_text()) - int(figures[used]))
-    if hasattr(psutil, "RLIMIT_AS") and (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
-        limits.append(address_space - process.memory_info().vms)
+    for name, used in _RLIMITS.items() if psutil.LINUX else ():
+        if (most := process.rlimit(getattr(psutil, name))[0]) > 0:
+            limits.append(most - getattr(process.memory_info(), used))
     return max(min(limits), 0)
 
 

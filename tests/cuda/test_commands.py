@@ -1,12 +1,14 @@
-"""The two commands for a GPU machine, on the CPU."""
+"""The commands for a GPU machine."""
 
 import io
 import json
+import os
 import signal
 import sys
 import tarfile
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from click.testing import CliRunner
@@ -16,6 +18,8 @@ from safetensors.torch import load_file
 from bench.gpu import __main__ as driver
 from bench.gpu import cifar10
 from dagefast.dage.trainer import Trainer
+from tests.command import record
+from tests.samples import digits
 
 
 def test_a_part_that_fails_or_hangs_hides_no_other(tmp_path, monkeypatch):
@@ -80,3 +84,42 @@ def test_a_damaged_archive_is_named(archive, tmp_path):
     archive.write_bytes(archive.read_bytes()[:3000])
     done = piece(archive, tmp_path / "out")
     assert (done.exit_code, f"cannot read {archive}" in done.output) == (1, True)
+
+
+# A GPU machine may have only the packages of numerical work.
+WITHOUT_READERS = """
+import sys
+
+class Refusing:
+    def find_spec(name, path, target=None):
+        if name in ("arff", "chardet", "openpyxl", "platformdirs", "pooch", "xopen"):
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, Refusing)
+from dagefast.cli import main
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+@pytest.mark.parametrize("device", ["cpu", *["gpu"] * torch.cuda.is_available()])
+def test_a_whole_command_needs_no_package_for_other_formats(python, tmp_path, device):
+    x, truth, y = digits(600)
+    guesses = np.where(np.arange(600) % 5, truth, truth[::-1])
+    table = pd.DataFrame(x).add_prefix("x").assign(label=y, guess=guesses)
+    table.to_parquet(data := tmp_path / "digits.parquet")
+    name, run, out = device.replace("gpu", "cuda"), tmp_path / "run", tmp_path / "new.parquet"
+    train = "train", data, "--label=label", "--weak-label=guess", f"--device={name}", "--out", run
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    for command in (train, ("predict", run, data, "--out", out)):
+        done = python("-c", WITHOUT_READERS, *command, CUDA_VISIBLE_DEVICES=visible)
+        assert done.returncode == 0, done.stderr
+    assert record(run)["backend"]["device"].startswith(name)
+    assert np.mean(pd.read_parquet(out).predicted_label.astype(int) == truth) > 0.9
+
+
+def test_the_tests_that_make_gpu_runs_can_be_collected_without_those_packages(python):
+    script = WITHOUT_READERS.replace("dagefast.cli", "pytest")
+    done = python(
+        "-c", script, "--collect-only", "-p", "no:cacheprovider", "tests/ops", "tests/cuda"
+    )
+    assert done.returncode == 0, done.stdout

@@ -1,8 +1,11 @@
 """Whole fits away from the CPU: on a GPU if there is one, and on two imitations of one."""
 
+import io
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -46,6 +49,20 @@ def fit(method, recipe, kind, **settings):
     if method is PGLearn:
         model = PGLearn(recipe, population=4, rounds=2, random_state=0, **settings).fit(x, y)
         assert model.predict(x[:5]).shape == (5,)
+    elif recipe in ("guesses", "no labels"):
+        guesses = np.where(np.arange(len(y)) % 5, truth, truth[::-1])
+        model = AutoLabeler(random_state=0, **settings)
+        model.fit(x, y if recipe == "guesses" else None, weak_labels=guesses)
+        assert model.predict(x[:5], weak_labels=guesses[:5]).shape == (5,)
+        assert len(model.describe().diagnostics.sources.names) == len(model.suggest(1))
+    elif recipe == "large":
+        with (
+            patch.object(AutoLabeler, "_RECIPE", replace(AutoLabeler._RECIPE, sample_rows=100)),
+            patch("dagefast.auto.stand_in._AFFORDED_VALUES", 0),
+            patch("dagefast.auto.stand_in._MAX_STEPS", 500),
+        ):
+            model = AutoLabeler(random_state=0, **settings).fit(x, y)
+        assert model.predict(x[:5]).shape == model.explain(range(5)).row.shape
     elif method is AutoLabeler:
         model = AutoLabeler(random_state=0, **settings).fit(
             x, y, np.arange(len(y)) // 2, graph=graph
@@ -57,6 +74,17 @@ def fit(method, recipe, kind, **settings):
     return model, accuracy(model, truth, y)
 
 
+def devices_in_pickle(model):
+    found = set()
+
+    class Looking(pickle.Pickler):
+        def persistent_id(self, value):
+            return found.add(value.device) or "tensor" if torch.is_tensor(value) else None
+
+    Looking(io.BytesIO()).dump(model)
+    return found
+
+
 FITS = [
     (PGLearn, "default", "table"),
     (PGLearn, "default", "text"),
@@ -65,12 +93,18 @@ FITS = [
     (PGLearn, "minent", "text"),
     (AutoLabeler, None, "table"),
     (AutoLabeler, None, "text"),
+    (AutoLabeler, "large", "table"),
+    (AutoLabeler, "guesses", "table"),
+    (AutoLabeler, "guesses", "text"),
+    (AutoLabeler, "no labels", "table"),
     (DAGE, "default", "table"),
     (DAGE, "default", "images"),
     (DAGE, "default", "text"),
     (DAGE, "paper", "text"),
 ]
-pytestmark = pytest.mark.filterwarnings("ignore:.*(are unreached|no better than labels alone)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(are unreached|no better than labels alone|no label|no row has a label)"
+)
 
 
 @pytest.mark.parametrize("case", FITS, ids=str)
@@ -89,6 +123,7 @@ def test_no_fit_mixes_two_devices(monkeypatch, tmp_path, case):
             got, _ = fit(*case, **settings)
         with pytest.raises(RuntimeError, match="two devices"):
             torch.ones(2, device=DEVICE) + torch.ones(2)
+        assert devices_in_pickle(got) == {torch.device("cpu")}
     np.testing.assert_array_equal(got.transduction_, want.transduction_)
 
 
@@ -175,7 +210,8 @@ def test_a_dage_step_could_be_a_cuda_graph(monkeypatch, recipe, kind, settings):
 def test_a_fit_on_the_gpu_is_as_good_as_on_the_cpu(case):
     settings = {"steps": 200} if case[0] is DAGE else {}
     with torch.cuda.stream(torch.cuda.Stream()):
-        _, on_gpu = fit(*case, device="cuda", **settings)
+        model, on_gpu = fit(*case, device="cuda", **settings)
+    assert devices_in_pickle(model) == {torch.device("cpu")}
     assert on_gpu > fit(*case, device="cpu", **settings)[1] - 0.15
 
 

@@ -104,6 +104,15 @@ def image_model(transformers, name):
     return t.ViTForImageClassification(t.ViTConfig(**VISION)), t.ViTImageProcessorPil(**square)
 
 
+def test_a_masked_autoencoder_sees_all_patches(transformers, tmp_path, monkeypatch):
+    model = transformers.ViTMAEModel(transformers.ViTMAEConfig(**VISION, initializer_range=1.0))
+    model.save_pretrained(folder := tmp_path / "mae")
+    transformers.ViTImageProcessorPil(size={"height": 16, "width": 16}).save_pretrained(folder)
+    first = embed(folder, PIXELS)
+    monkeypatch.setenv("DAGEFAST_CACHE", str(tmp_path / "another cache"))
+    np.testing.assert_allclose(embed(folder, PIXELS), first, atol=1e-5)
+
+
 @pytest.mark.parametrize("name", ["swin", "siglip", "clip", "a classifier without a pooler"])
 def test_images_get_the_processor_and_pooling_of_their_model(transformers, tmp_path, name):
     model, processor = image_model(transformers, name)

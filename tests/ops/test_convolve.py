@@ -50,7 +50,8 @@ def test_images_that_need_no_gradient_leave_that_of_the_weights_as_it_is(backend
     x, weights = sample(3, 6, 5, 3, 8)
     _, _, want = with_gradients(convolve(x, weights, True)[0], [x, weights])
     _, got = with_gradients(convolve(x.detach(), weights, True)[0], [weights])
-    assert torch.equal(got, want)
+    # cuDNN adds in an order that changes from call to call.
+    torch.testing.assert_close(got, want, rtol=0, atol=1e-12 if backend == "gpu" else 0)
 
 
 @pytest.mark.parametrize("threads", [2, 3, 7])

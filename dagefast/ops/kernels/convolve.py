@@ -10,9 +10,11 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.grad import conv2d_input, conv2d_weight
 
+from dagefast.ops.devices import without_tf32
 from dagefast.ops.dispatch import register
 
 
+@without_tf32()
 def convolve_twin(x: Tensor, weights: Tensor, pool: bool) -> tuple[Tensor, Tensor]:
     """Return the maps, (n, height, width, k), of x, (n, height, width, c), under (3, 3, c, k).
 
@@ -28,6 +30,7 @@ def convolve_twin(x: Tensor, weights: Tensor, pool: bool) -> tuple[Tensor, Tenso
     return _channels_last(maps), _channels_last(choices).to(x.dtype)
 
 
+@without_tf32()
 def convolve_gradient_twin(
     grad: Tensor, x: Tensor, weights: Tensor, choices: Tensor, for_x: bool
 ) -> tuple[Tensor, Tensor]:
