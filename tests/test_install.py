@@ -19,6 +19,14 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("samples")]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 TESTED = ROOT / "constraints.txt"
 FOR_THE_CPU = {"SKBUILD_CMAKE_DEFINE": "DAGEFAST_CUDA=OFF"}  # the other module takes minutes
+EVERY_KIND_OF_MODEL = """
+from dagefast import load
+from tests.compatibility.models.make import MODELS
+
+for name, fit in MODELS.items():
+    fit().save(name)
+    load(name)
+"""
 
 
 def run(*command, **environment):
@@ -65,13 +73,14 @@ def test_the_lowest_versions_that_are_allowed():
     ]
     lowest = [each.replace(">=", "==") for each in listed if not each.startswith("torch")]
     torch = re.search(r"^torch==.*", TESTED.read_text(), re.M)[0]
-    install(*lowest, torch, f"dagefast[{extras}] @ git+{ROOT.as_uri()}", **FOR_THE_CPU)
+    install(*lowest, torch, f"git+{ROOT.as_uri()}", **FOR_THE_CPU)
     check_the_main_job()
     check_the_main_job("wine.xlsx", ())
     pd.read_csv("wine.csv").to_csv("commas.csv.gz", sep=";", decimal=",", index=False)
     check_the_main_job("commas.csv.gz", ())
     run("env/bin/dagefast", "export", "run", "--out=m.onnx")
     run("env/bin/dagefast", "train", "questions.csv", "--label=topic", "--out=texts")
+    run("env/bin/python", "-c", EVERY_KIND_OF_MODEL, PYTHONPATH=str(ROOT))
     run("env/bin/dagefast", "train", "pictures", "--out=images")
     run("env/bin/python", ROOT / "docs/examples/make_samples.py", "more")
     run("env/bin/dagefast", "train", "more/cells.h5ad", "--label=cell_type", "--out=cells")

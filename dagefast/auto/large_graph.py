@@ -102,7 +102,7 @@ def fit_student(
     inputs = nodes.take(rows)
     inputs.values.mul_(gain)
     layers = initial_layers(inputs, (*_WIDTHS, targets.shape[1]), rng)
-    layers = trained(layers, inputs, targets[rows], batches)
+    layers = trained(layers, inputs, targets[rows], batches.reshape(steps, BATCH_ROWS))
     layers[0][:-1] *= gain
     return GraphStudent(linked.projection, layers, linked.graph.index.recall)
 
