@@ -57,15 +57,13 @@ def test_the_citation_baselines_gain_from_the_edges(method):
     assert real > shuffled + 0.03
 
 
-def test_planetoids_positive_contexts_are_near_on_the_graph_or_share_a_label():
+def test_planetoids_contexts_are_near_on_the_graph_or_share_a_label():
     _, _, y, graph = citations()
     rng, graph = np.random.default_rng(0), sp.csr_array(graph)
-    nodes, contexts, signs = citation.sample_planetoid_contexts(graph, y, 6000, rng)
+    nodes, contexts = citation.sample_planetoid_contexts(graph, y, 6000, rng)
     is_near = (graph + graph @ graph).toarray()[nodes, contexts] > 0
-    is_related = is_near | ((y[nodes] >= 0) & (y[nodes] == y[contexts]))
-    assert is_related[signs > 0].all()
-    assert is_related[signs < 0].mean() < 0.3
-    assert np.mean(signs < 0) == pytest.approx(5 / 6, abs=0.02)
+    assert (is_near | ((y[nodes] >= 0) & (y[nodes] == y[contexts]))).all()
+    assert 0.9 <= is_near.mean() < 1
 
 
 def fit(estimator, **settings):

@@ -32,15 +32,14 @@ _SSEMB_RATE = 0.1
 _SSEMB_WEIGHT = 1.0
 _SSEMB_MARGIN = 1.0
 
-# Planetoid's q, d and r1 are its paper's.
+# Planetoid's q and d are its paper's.
 _WALK_LENGTH = 10
 _WINDOW = 3
-_NEGATIVE_FRACTION = 5 / 6
 _PLANETOID_LABEL_FRACTION = 0.1
 _PLANETOID_PRETRAINING = 1500
 _PLANETOID_STEPS = 500
 _PLANETOID_RATE = 0.1
-_PLANETOID_CONTEXT_RATE = 0.02
+_PLANETOID_CONTEXT_RATE = 0.001
 
 
 def feat(x: sp.csr_array, y: np.ndarray, graph: sp.csr_array, seed: int) -> Predict:
@@ -95,59 +94,60 @@ def semi_supervised_embedding(
 def planetoid(x: sp.csr_array, y: np.ndarray, graph: sp.csr_array, seed: int) -> Predict:
     """Planetoid-I (Yang, Cohen and Salakhutdinov, ICML 2016).
 
-    An embedding of the words learns to predict each node's contexts, first alone and then in turns
-    with the labels. The classifier takes a layer on the words and a layer on the embedding.
+    An embedding of the words learns to predict each node's context, by a softmax over all nodes,
+    first alone and then in turns with the labels. A branch on the words and one on the embedding
+    each end in a softmax with a loss of its own, and the classifier takes both.
     """
     rng = _seed(seed)
     x, c = _scaled(x), int(y.max()) + 1
     labeled, classes = x[y >= 0], torch.from_numpy(y[y >= 0])
     on_words, embedding = SparseLinear(x.shape[1], c), SparseLinear(x.shape[1], _EMBEDDING_SIZE)
     on_embedding, output = nn.Linear(_EMBEDDING_SIZE, c), nn.Linear(2 * c, c)
-    contexts = nn.Embedding(len(y), _EMBEDDING_SIZE, sparse=True)
-    nn.init.normal_(contexts.weight, std=_EMBEDDING_SIZE**-0.5)
+    node_scores = nn.Linear(_EMBEDDING_SIZE, len(y))
     classifier = nn.ModuleList([on_words, embedding, on_embedding, output])
     for_labels = torch.optim.SGD(classifier.parameters(), _PLANETOID_RATE)
     for_contexts = torch.optim.SGD(
-        [*embedding.parameters(), contexts.weight], _PLANETOID_CONTEXT_RATE
+        [*embedding.parameters(), *node_scores.parameters()], _PLANETOID_CONTEXT_RATE
     )
 
-    def logits(rows: sp.csr_array) -> Tensor:
-        return output(torch.cat([on_words(rows), on_embedding(embedding(rows).relu())], dim=1))
+    def logits(rows: sp.csr_array) -> list[Tensor]:
+        """Return those of the classifier, and of both branches."""
+        branches = [on_words(rows), on_embedding(embedding(rows).relu())]
+        return [output(torch.cat([branch.softmax(1) for branch in branches], dim=1)), *branches]
 
     n_steps = _PLANETOID_PRETRAINING + _PLANETOID_STEPS
-    triples = sample_planetoid_contexts(graph, y, n_steps * _BATCH_SIZE, rng)
-    for step, (nodes, context, signs) in enumerate(np.split(triples, n_steps, axis=1)):
-        scores = (embedding(x[nodes]).relu() * contexts(torch.from_numpy(context))).sum(1)
-        _descend(for_contexts, -F.logsigmoid(torch.from_numpy(signs) * scores).sum())
+    pairs = sample_planetoid_contexts(graph, y, n_steps * _BATCH_SIZE, rng)
+    for step, (nodes, contexts) in enumerate(np.split(pairs, n_steps, axis=1)):
+        scores = node_scores(embedding(x[nodes]).relu())
+        _descend(for_contexts, F.cross_entropy(scores, torch.from_numpy(contexts), reduction="sum"))
         if step >= _PLANETOID_PRETRAINING:
-            _descend(for_labels, F.cross_entropy(logits(labeled), classes))
-    return lambda new: logits(_scaled(new)).argmax(1).numpy()
+            losses = [F.cross_entropy(head, classes) for head in logits(labeled)]
+            _descend(for_labels, torch.stack(losses).sum())
+    return lambda new: logits(_scaled(new))[0].argmax(1).numpy()
 
 
 def sample_planetoid_contexts(
     graph: sp.csr_array, y: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return nodes, contexts and signs, (3, count), by Algorithm 1 of Planetoid's paper."""
-    signs = np.where(rng.random(count) < _NEGATIVE_FRACTION, -1, 1)
+    """Return nodes and their contexts, (2, count), by Algorithm 1 of Planetoid's paper.
 
-    # From the graph: two nodes less than a window apart on a random walk, or a random context.
+    All are positive: the softmax takes the place of the negative ones.
+    """
+    # From the graph: two nodes less than a window apart on a random walk.
     degrees = np.diff(graph.indptr)
     walks = [rng.choice(np.flatnonzero(degrees), count)]
     for _ in range(_WALK_LENGTH - 1):
         walks.append(graph.indices[graph.indptr[walks[-1]] + rng.integers(degrees[walks[-1]])])
     apart = np.abs(np.subtract.outer(*[np.arange(_WALK_LENGTH)] * 2))
     places = rng.choice(np.argwhere((apart > 0) & (apart < _WINDOW)), count).T
-    nodes, contexts = np.stack(walks)[places, np.arange(count)]
-    contexts = np.where(signs > 0, contexts, rng.integers(len(y), size=count))
+    pairs = np.stack(walks)[places, np.arange(count)]
 
-    # From the labels: two nodes of one class, or of two.
+    # From the labels: two nodes of one class.
     labeled = np.flatnonzero(y >= 0)
-    agrees = np.equal.outer(y[labeled], y[labeled])
+    of_one_class = labeled[np.argwhere(np.equal.outer(y[labeled], y[labeled]))]
     is_from_labels = rng.random(count) < _PLANETOID_LABEL_FRACTION
-    for sign, pairs in ((1, np.argwhere(agrees)), (-1, np.argwhere(~agrees))):
-        chosen = is_from_labels & (signs == sign)
-        nodes[chosen], contexts[chosen] = labeled[rng.choice(pairs, chosen.sum()).T]
-    return np.stack([nodes, contexts, signs])
+    pairs[:, is_from_labels] = rng.choice(of_one_class, is_from_labels.sum()).T
+    return pairs
 
 
 class SparseLinear(nn.Module):

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dagefast import DAGE
+from dagefast.dage.architectures import Outputs
 from dagefast.dage.trainer import Trainer
 
 _ENSEMBLE_MOMENTUM = 0.6  # their alpha
@@ -21,12 +22,12 @@ class _PiTrainer(Trainer):
         super().__init__(*arguments)
         self._teacher_sees_batch = False
 
-    def _consistency_loss(self, logits: Tensor, teacher_logits: Tensor) -> Tensor:
+    def _consistency_loss(self, student: Outputs, teacher: Outputs) -> Tensor:
         """Pass the batch through the student again, perturbed anew. Both passes get a gradient."""
-        batch = self.data.inputs.batch(self.batch_ids, self.recipe.teacher_augmentation, ~self._key)
+        batch = self.data.inputs.batch(self.batch_ids, self._augmentation, ~self._key)
         with self._autocast():
             again = self.student(batch).logits
-        return F.mse_loss(logits.softmax(1), again.float().softmax(1))
+        return F.mse_loss(student.logits.float().softmax(1), again.float().softmax(1))
 
 
 class _TemporalEnsemblingTrainer(Trainer):
@@ -36,9 +37,9 @@ class _TemporalEnsemblingTrainer(Trainer):
         # Their Z. Each row sums to 1 - alpha^visits, which is the correction of its start at zero.
         self.ensemble = self.loss_sums.new_zeros(len(self.codes), self.data.n_classes)
 
-    def _consistency_loss(self, logits: Tensor, teacher_logits: Tensor) -> Tensor:
+    def _consistency_loss(self, student: Outputs, teacher: Outputs) -> Tensor:
         """Compare with the row's earlier predictions, and add this one to them."""
-        proba, earlier = logits.softmax(1), self.ensemble[self.batch_ids]
+        proba, earlier = student.logits.float().softmax(1), self.ensemble[self.batch_ids]
         totals = earlier.sum(1, keepdim=True)
         targets = torch.where(totals > 0, earlier / totals, proba.detach())
         self.ensemble[self.batch_ids] = proba.detach().lerp(earlier, _ENSEMBLE_MOMENTUM)

@@ -57,13 +57,19 @@ ABLATIONS: dict[str, Settings] = {
 LABELS_ALONE = {"embedding_weight": 0, "pseudo_label_weight": 0, "compare": False}
 # The weight is the best of 3, 10 and 30 for Mean Teacher, on another seed and on training rows.
 _CONSISTENCY = LABELS_ALONE | {"consistency_weight": 3}
+# Table 2's weights for SVHN.
+_PAPER_LOSSES = LABELS_ALONE | {
+    "embedding_weight": 0.2,
+    "consistency_weight": 1.5,
+    "consistency_on": "features",
+}
 # The estimator, its changes to the default recipe, and its accuracy in Table 4 with 500 labels.
 IMAGE_METHODS: dict[str, tuple[type[DAGE], Settings, str]] = {
     "labels alone": (DAGE, LABELS_ALONE, ""),
     "Π model": (PiModel, _CONSISTENCY, "93.35"),
     "temporal ensembling": (TemporalEnsembling, _CONSISTENCY, "94.88"),
     "Mean Teacher": (DAGE, _CONSISTENCY, "95.82"),
-    "DAGE, the paper's losses": (DAGE, _CONSISTENCY | {"embedding_weight": 0.2}, "96.32"),
+    "DAGE, the paper's losses": (DAGE, _PAPER_LOSSES, "96.32"),
     "DAGE, default": (DAGE, {}, ""),
     "default, without the embedding loss": (DAGE, {"embedding_weight": 0}, ""),
 }

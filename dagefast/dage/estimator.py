@@ -111,6 +111,9 @@ class DAGE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SemiSupervisedClas
         The weight of the graph embedding loss: lambda 1 of equation 8.
     consistency_weight : float, optional
         The weight of the consistency loss: lambda 2 of equation 8.
+    consistency_on : {"features", "probabilities"}, optional
+        What that loss compares between student and teacher: the branch f, as in equation 5, or
+        the classes' probabilities, as in Mean Teacher.
     pseudo_label_weight : float, optional
         The weight of our added loss, on pseudo-labels from label propagation.
     learn_graph : bool, optional
@@ -210,6 +213,7 @@ class DAGE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SemiSupervisedClas
         hops: int | None = None,
         embedding_weight: float | None = None,
         consistency_weight: float | None = None,
+        consistency_on: str | None = None,
         pseudo_label_weight: float | None = None,
         learn_graph: bool | None = None,
         priors: Any = None,
@@ -248,6 +252,7 @@ class DAGE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SemiSupervisedClas
         self.hops = hops
         self.embedding_weight = embedding_weight
         self.consistency_weight = consistency_weight
+        self.consistency_on = consistency_on
         self.pseudo_label_weight = pseudo_label_weight
         self.learn_graph = learn_graph
         self.priors = priors

@@ -65,9 +65,10 @@ def softmax_embedding_loss(scores: Tensor, contexts: Tensor, signs: Tensor) -> T
 
 
 def consistency_loss(student_logits: Tensor, teacher_logits: Tensor) -> Tensor:
-    """Return the consistency loss of equation 5, the mean squared difference of the probabilities.
+    """Return the consistency loss of Mean Teacher: the mean squared difference of probabilities.
 
-    This is Mean Teacher's loss (Tarvainen and Valpola, 2017). Only the student gets a gradient.
+    It is equation 2 on the classifier's output (Tarvainen and Valpola, 2017), where equation 5
+    takes the features f. Only the student gets a gradient.
 
     Parameters
     ----------

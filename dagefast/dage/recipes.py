@@ -17,6 +17,7 @@ from dagefast.utils.validation import require_choice, require_integer, require_r
 Scale = Literal["auto", "contrast", "image", "uniform", "none"]
 InputKind = Literal["images", "text", "table"]
 NetworkName = Literal["pooled_cnn", "cnn13", "small_cnn", "mlp", "linear", "text", "anchor_scores"]
+Compared = Literal["features", "probabilities"]
 
 # With `learn_graph`. The first round has no latent space to learn on, so this leaves two that do.
 _MIN_ROUNDS_TO_LEARN_GRAPH = 3
@@ -87,6 +88,9 @@ class Recipe:
     # Equation 8, and our fourth term.
     embedding_weight: Annotated[float, _weight]  # lambda 1
     consistency_weight: Annotated[float, _weight]  # lambda 2
+    consistency_on: Annotated[Compared, partial(require_choice, choices=get_args(Compared))] = (
+        "probabilities"  # as in Mean Teacher. Equation 5 takes the features f.
+    )
     pseudo_label_weight: Annotated[float, _weight]
     pseudo_labeling: PseudoLabeling | None
     learn_graph: Annotated[bool, _flag]  # whether PG-Learn weights the latent features
@@ -139,6 +143,7 @@ PAPER_IMAGES = Recipe(  # Table 2
     hops=1,
     embedding_weight=0.2,
     consistency_weight=8.0,
+    consistency_on="features",
     pseudo_label_weight=0.0,
     pseudo_labeling=None,
     learn_graph=False,
@@ -179,11 +184,14 @@ PAPER_TEXT = replace(  # Table 3
 )
 
 # The authors' released scripts. That for Citeseer is another method than their paper describes.
-AUTHORS_IMAGES = replace(PAPER_IMAGES, graph_on_logits=True, weight_decay=5e-5)
+AUTHORS_IMAGES = replace(
+    PAPER_IMAGES, graph_on_logits=True, consistency_on="probabilities", weight_decay=5e-5
+)
 
 AUTHORS_TEXT = replace(
     PAPER_TEXT,
     network="anchor_scores",
+    consistency_on="probabilities",
     r1=1.0,  # one anchor that has the row's pseudo-label
     r2=0.0,
     pretrain=0.0,
@@ -205,6 +213,7 @@ IMAGES_ON_OTHER_NETWORKS = replace(
     refresh=50,
     hops=3,  # within one hop, three in four of Cora's rows meet no anchor
     consistency_weight=2.0,
+    consistency_on="probabilities",
     pseudo_label_weight=1.0,
     pseudo_labeling=PseudoLabeling(
         rounds=12,

@@ -8,6 +8,7 @@ from itertools import chain
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from dagefast.dage.anchors import AnchorBank
 from dagefast.dage.architectures import Outputs, TextNetwork, build_network, infer
@@ -178,16 +179,18 @@ class Trainer:
             embeddings = student.embeddings.float()
             embedding = self._embedding_loss(embeddings, teacher, labels, pretraining=pretraining)
         if recipe.consistency_weight:
-            consistency = self._consistency_loss(logits, teacher.logits.float())
+            consistency = self._consistency_loss(student, teacher)
         if self.pseudo_labeler:
             targets = self.pseudo_labeler.targets.index_select(0, ids)
             targets = mix(targets, shares) if mixes else targets
             pseudo_label = n_heads * pseudo_label_loss(head_logits, torch.cat([targets] * n_heads))
         return LossTerms(supervised, embedding, consistency, pseudo_label)
 
-    def _consistency_loss(self, logits: Tensor, teacher_logits: Tensor) -> Tensor:
+    def _consistency_loss(self, student: Outputs, teacher: Outputs) -> Tensor:
         """Return equation 5. The baselines in bench/ have other targets than the teacher's."""
-        return consistency_loss(logits, teacher_logits)
+        if self.recipe.consistency_on == "features":
+            return F.mse_loss(student.features.float(), teacher.features.float())
+        return consistency_loss(student.logits.float(), teacher.logits.float())
 
     def _embedding_loss(
         self, embeddings: Tensor, teacher: Outputs, labels: Tensor, *, pretraining: bool

@@ -136,6 +136,8 @@ def migrate(name: str, fields: Fields, version: int, build: Build) -> Fields:
         raise InputError(f"the model has format version {version}: it needs a newer dagefast")
     if version < 7:
         fields = _to_version_7(name, fields, build)
+    if version < 8 and name == "DAGE" and "settings" not in fields:  # a pickle
+        fields |= {"consistency_on": None}
     if version == 7 and name == "PackedMatrix":
         fields = _with_mask(fields, build)
     if version == 7 and name == "LabelingNeeds":

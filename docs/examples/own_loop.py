@@ -52,7 +52,7 @@ def train(x: Tensor, y: Tensor, backbone: nn.Module, seed: int) -> nn.Module:
         )
         queue = queue[BATCH - LABELED :]
 
-        _, embeddings, logits = student(x[ids])
+        student_features, embeddings, logits = student(x[ids])
         with torch.no_grad():
             features, _, teacher_logits = teacher(x[ids])
             anchor_features, _, anchor_logits = teacher.eval()(x[anchors])
@@ -65,10 +65,10 @@ def train(x: Tensor, y: Tensor, backbone: nn.Module, seed: int) -> nn.Module:
             seed=seed,
             step=step,
         )
-        # Equation 8.
+        # Equation 8, with the losses of equations 4 and 5.
         loss = dage.supervised_loss(logits, y[ids]) + dage.ramp_up(step, ramp_steps) * (
             0.5 * dage.embedding_loss(embeddings, student.contexts, contexts, signs)
-            + 8 * dage.consistency_loss(logits, teacher_logits)
+            + 8 * nn.functional.mse_loss(student_features, features)
         )
         optimizer.zero_grad()
         loss.backward()

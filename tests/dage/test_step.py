@@ -34,6 +34,7 @@ BASE = {
     "hops": 1,
     "embedding_weight": 2.0,
     "consistency_weight": 20.0,
+    "consistency_on": "probabilities",
     "pseudo_label_weight": 0.7,
 }
 CHANGES = {
@@ -52,6 +53,7 @@ CHANGES = {
     "hops": 3,
     "embedding_weight": 0,
     "consistency_weight": 0,
+    "consistency_on": "features",
     "pseudo_label_weight": 0,
 }
 TOLERANCE = 2e-5
@@ -124,9 +126,13 @@ def reference(student, anchors, draws, seed, settings):
         labeled = y[ids] >= 0
         scores = (student.contexts[contexts] * outputs.embeddings).sum(1)
         supervised = -proba[labeled, y[ids][labeled]].log().sum() / len(ids)
+        gaps = {
+            "features": outputs.features - taught.features,
+            "probabilities": proba - taught.logits.softmax(1),
+        }
         terms = {
             "embedding": -(signs * scores).sigmoid().log()[signs != 0].sum() / len(ids),
-            "consistency": (proba - taught.logits.softmax(1)).square().mean(),
+            "consistency": gaps[settings["consistency_on"]].square().mean(),
             "pseudo_label": 0 if targets is None else -(targets * proba.log()).sum() / len(ids),
         }
         unsupervised = sum(settings[f"{name}_weight"] * term for name, term in terms.items())
