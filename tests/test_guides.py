@@ -25,6 +25,8 @@ MIN_ACCURACY = {
     "graphs": 0.9,
     "images": 0.85,
     "labeling": 0.85,
+    "rare-classes": 0.8,
+    "scale": 0.85,
     "single-cells": 0.95,
     "tables": 0.85,
     "texts": 0.95,
@@ -35,6 +37,18 @@ def commands(guide):
     page = (ROOT / f"docs/guides/{guide}.md").read_text()
     blocks = re.findall(r"```sh\n(.*?)```", page, re.S)
     return [shlex.split(line, comments=True) for block in blocks for line in block.splitlines()]
+
+
+def example(guide):
+    """Run the guide's Python code, and return its variables."""
+    page = (ROOT / f"docs/guides/{guide}.md").read_text()
+    (code,) = re.findall(r"```python\n(.*?)```", page, re.S)
+    exec(code, names := {})
+    return names
+
+
+def topics(table):
+    return table.text.str.extract("(card|transfer|app)")[0].tolist()
 
 
 def true_labels(table):
@@ -85,20 +99,36 @@ def test_the_commands_label_the_samples_well(guide):
     for words in offline:
         check(guide, words)
     if guide == "single-cells":
-        (code,) = re.findall(
-            r"```python\n(.*?)```", (ROOT / f"docs/guides/{guide}.md").read_text(), re.S
-        )
-        exec(code, names := {})
-        obs = names["cells"].obs
+        obs = example(guide)["cells"].obs
         assert np.mean(obs.predicted_label == true_labels(obs)) >= MIN_ACCURACY[guide]
+
+
+@pytest.mark.parametrize("guide", ["labeling", "trust"])
+def test_the_estimate_in_the_python_example_holds(guide):
+    names = example(guide)
+    model = names["model"]
+    accuracy = np.mean((model.transduction_ == names["truth"])[names["y"] < 0])
+    low, high = model.accuracy_interval_
+    assert accuracy > 0.85
+    assert low <= accuracy <= high
+
+
+def test_the_audit_certifies_rows_that_are_right():
+    train, draw, certify = (words[1:] for words in commands("audit"))
+    dagefast(*train)
+    *draw, _, path = draw
+    Path(path).write_text(dagefast(*draw).stdout)
+    drawn = pd.read_csv(path)
+    drawn.assign(topic=topics(drawn)).to_csv(path, index=False)
+    dagefast(*certify)
+    certified = pd.read_csv("run/predictions.csv").query("label_certified")
+    assert len(certified) > 300
+    assert np.mean(certified.predicted_label == topics(certified)) >= 0.95
 
 
 def test_one_project_over_three_weeks(monkeypatch):
     """The page is driven through its routes, as the guide's user answers."""
     weeks, answers = iter([(40, 60), (20, 0), (10, 0)]), []
-
-    def topics(table):
-        return table.text.str.extract("(card|transfer|app)")[0].tolist()
 
     def sit(own):
         page, (n_labeled, n_audited), table = Tab(own), next(weeks), pd.read_csv(arguments[1])

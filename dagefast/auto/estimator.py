@@ -488,7 +488,7 @@ class AutoLabeler(SemiSupervisedClassifier):
 
     @property
     def accuracy_table_(self) -> pd.DataFrame:
-        """The same by class, beside that of the labeled rows alone."""
+        """The estimated accuracy of each class, beside that of the labeled rows alone."""
         return self._model.comparison.table(self.classes_)
 
     @property

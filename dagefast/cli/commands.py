@@ -82,11 +82,14 @@ def _combine(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
 
 
 file_options = _combine(
-    click.option("--sheet", metavar="NAME", help="Of a workbook with several."),
+    click.option("--sheet", metavar="NAME", help="The sheet to read, of a workbook with several."),
     click.option(
-        "--delimiter", metavar="CHARACTER", callback=_parse_delimiter, help="Between cells."
+        "--delimiter",
+        metavar="CHARACTER",
+        callback=_parse_delimiter,
+        help="What stands between cells: one character, or tab.",
     ),
-    click.option("--encoding", metavar="NAME", help="Of a text file, such as cp1251."),
+    click.option("--encoding", metavar="NAME", help="A text file's encoding, such as cp1251."),
     click.option(
         "--header-line",
         type=click.IntRange(1),
@@ -132,14 +135,14 @@ output_options = _combine(
         type=click.FloatRange(0, 1),
         default=0.0,
         metavar="PROBABILITY",
-        help="Rows below it get the status review.",
+        help="Rows below it get the status review. It needs the method auto.",
     ),
     click.option(
         "--runners-up",
         type=click.IntRange(0),
         default=0,
         metavar="N",
-        help="Add the N next likeliest classes.",
+        help="Add the N next likeliest classes, with their confidences.",
     ),
 )
 
@@ -171,7 +174,7 @@ label_options = _combine(
         "--min-recall",
         type=click.FloatRange(0, 1, min_open=True),
         metavar="FRACTION",
-        help="How much of that class to find. By default, the best F1 decides.",
+        help="How much of the class of --positive to find. By default, the best F1 decides.",
     ),
     click.option(
         "--group", metavar="COLUMN", help="For auto: names subjects, whose rows belong together."
@@ -190,14 +193,14 @@ guarantee_options = _combine(
         type=_FRACTION,
         default=USUAL.target,
         metavar="FRACTION",
-        help="At least so many of the certified labels are to be right.",
+        help="The least fraction of the certified labels that is to be right.",
     ),
     click.option(
         "--confidence",
         type=_FRACTION,
         default=USUAL.confidence,
         metavar="PROBABILITY",
-        help="With which the certificate is to hold.",
+        help="The probability with which the certificate is to hold.",
     ),
 )
 
@@ -346,7 +349,7 @@ def suggest(path: Path, n: int, **flags: Any) -> None:
 @click.argument("run", metavar="DIR", type=_PATH)
 @click.option("-n", type=click.IntRange(1), default=USUAL.n, help="How many rows to check.")
 @click.option(
-    "--answers", metavar="FILE", type=_PATH, help="Those rows, with their true labels filled in."
+    "--answers", metavar="FILE", type=_PATH, help="The audit's rows, with their true labels."
 )
 @guarantee_options
 def audit(run: Path, n: int, answers: Path | None, **guarantee: float) -> None:
@@ -380,7 +383,7 @@ def audit(run: Path, n: int, answers: Path | None, **guarantee: float) -> None:
     type=_PATH,
     help="The folder for the answers, and then for the results of train.",
 )
-@click.option("--port", type=click.IntRange(0, 65535), default=0, help="0 takes any free one.")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="0 takes any free port.")
 @label_options
 @click.option(
     "--audit-rows", type=click.IntRange(1), default=USUAL.n, help="How many rows to check."

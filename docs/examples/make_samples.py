@@ -30,6 +30,9 @@ def write_samples(folder: Path) -> None:
     wine.to_excel(folder / "wine.xlsx", sheet_name="2024", index=False)
     wine.drop(columns="cultivar").to_csv(folder / "unlabeled.csv", index=False)
     wine[["bottle", "cultivar"]].dropna()[::-1].to_csv(folder / "answers.csv", index=False)
+    (folder / "wines").mkdir(exist_ok=True)
+    for number, part in wine.groupby(wine.index // 60):
+        part.to_parquet(folder / "wines" / f"part-{number}.parquet", index=False)
 
     x, digit = (array[:150] for array in load_digits(n_class=3, return_X_y=True))
     y = np.where(np.arange(150) < 12, digit, -1)
@@ -84,6 +87,8 @@ def write_weeks(folder: Path) -> None:
     ]
     tickets = pd.DataFrame({"text": rng.choice(texts, 700), "channel": rng.choice(CHANNELS, 700)})
     tickets[:400].to_csv(folder / "week1.csv", index=False)
+    topics = tickets.text[:20].str.extract(f"(?P<topic>{'|'.join(TOPICS)})")
+    topics.to_csv(folder / "topics.csv", index_label="row")
     tickets[:600].sort_values("text", kind="stable").to_csv(folder / "week2.csv", index=False)
     kept = tickets[tickets.channel != "fax"]
     kept.assign(minutes=rng.integers(1, 60, len(kept))).to_csv(folder / "week3.csv", index=False)

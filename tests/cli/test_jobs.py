@@ -1,6 +1,7 @@
 """The jobs from Python, and what the command line adds to them: help and exit statuses."""
 
 import re
+import runpy
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -72,6 +73,11 @@ def test_the_manuals_example_runs(samples):
     names = {}
     exec(example, names)
     assert (names["counts"].total(), len(names["rows"])) == (178, 20)
+
+
+def test_the_page_of_flags_is_current():
+    script = runpy.run_path(ROOT / "docs/make_flags.py")
+    assert script["PAGE"].read_text() == script["page"](), "run python docs/make_flags.py"
 
 
 @pytest.mark.filterwarnings("ignore::dagefast.DagefastWarning")

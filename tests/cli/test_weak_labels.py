@@ -10,19 +10,10 @@ import pytest
 from sklearn.datasets import load_wine
 
 from tests.command import dagefast, record
-from tests.test_guides import commands
-from tests.tools import ROOT
+from tests.test_guides import commands, example
 
 pytestmark = pytest.mark.usefixtures("samples")
 TRUTH, RUN = np.array(list("ABC"))[load_wine().target], Path("run")
-
-
-def example(guide):
-    (code,) = re.findall(
-        r"```python\n(.*?)```", (ROOT / f"docs/guides/{guide}.md").read_text(), re.S
-    )
-    exec(code, names := {})
-    return names["model"]
 
 
 def accuracy(path):
@@ -50,7 +41,7 @@ def test_the_guide_to_guesses():
     )
     assert not np.allclose(without, with_own)
     with pytest.warns(UserWarning, match="are no class"):
-        assert np.mean(example("guesses").transduction_ == TRUTH) > 0.95
+        assert np.mean(example("guesses")["model"].transduction_ == TRUTH) > 0.95
 
 
 def test_an_audit_hides_the_guesses_and_needs_no_label_before_it():
@@ -91,7 +82,7 @@ def test_the_guide_to_cleaning():
     assert set(wrong) <= set(issues.row[: len(wrong) + 2])
     report = (RUN / "report.html").read_text()
     assert report.index('id="suspects"') < report.index("What to check")
-    assert set(wrong) <= set(example("cleaning").label_issues_.row)
+    assert set(wrong) <= set(example("cleaning")["model"].label_issues_.row)
 
     issues.assign(cultivar=TRUTH[issues.row]).to_csv("corrected.csv", index=False)
     dagefast(*train, "--labels", "corrected.csv")
