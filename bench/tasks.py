@@ -44,6 +44,7 @@ _LABEL_COLUMNS = {"letter": "Letter", "adult": "gtlt", "penguins": "species"}
 _EMBEDDINGS = {"cifar10": "cifar10_dinov2", "banking77": "banking77_minilm"}
 _MATLAB_FILES = {"isolet": "tables/isolet.mat", "basehock": "text/basehock.mat"}
 _SYNTHETIC = {
+    "manifolds": synthetic.manifolds,
     "word counts": synthetic.documents,
     "300 classes": partial(synthetic.many_classes, size=20),
     "1,000 classes": synthetic.many_classes,

@@ -90,7 +90,7 @@ void balance(const Scores& scores, const Balancing<T>& problem, int threads) {
   bool has_changed = true;
   for (int64_t step = 0; step < problem.iterations && has_changed; ++step) {
     parallel_chunks(n, kChunk, threads, Schedule::kStatic, [&](int64_t begin, int64_t end) {
-      [[maybe_unused]] const FlushSubnormals flush;
+      const FlushSubnormals flush;
       scores.column_sums(begin, end, factors.data(), &sums[begin / kChunk * stride]);
     });
     has_changed = false;

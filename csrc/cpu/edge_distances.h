@@ -101,7 +101,7 @@ void bandwidth_gradient(Rows x, Rows y, Edges edges, const T* grad, T* out, int 
   const int64_t stride = ceil_div(d, 16) * 16;  // no cache line is shared
   const Buffer<T> sums(chunks * stride, 0);
   parallel_for(chunks, threads_for(work, threads), Schedule::kStatic, [&](int64_t chunk) {
-    [[maybe_unused]] const FlushSubnormals flush;
+    const FlushSubnormals flush;
     T* own = sums.data() + chunk * stride;
     const int64_t end = edges.count * (chunk + 1) / chunks;
     int64_t e = edges.count * chunk / chunks;

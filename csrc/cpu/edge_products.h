@@ -28,7 +28,7 @@ void edge_products(Pattern pattern, Matrix<const T> left, Matrix<const T> right,
                    int threads) {
   threads = threads_for(pattern.entries * left.cols, threads);
   parallel_chunks(pattern.rows, 128, threads, Schedule::kStatic, [&](int64_t begin, int64_t end) {
-    [[maybe_unused]] const FlushSubnormals flush;
+    const FlushSubnormals flush;
     for (int64_t i = begin; i < end; ++i) {
       const int64_t stop = pattern.indptr[i + 1];
       int64_t e = pattern.indptr[i];

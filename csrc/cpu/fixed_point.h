@@ -109,7 +109,7 @@ class StripSolver {
   // The arguments are copies, which no store can alias, so that they stay in registers.
   template <int kStep, class Body>
   DAGEFAST_INLINE static Sums sweep_block(const Block block, const Body body) {
-    [[maybe_unused]] const FlushSubnormals flush;
+    const FlushSubnormals flush;
     Sums total;
     int64_t i = kStep > 0 ? block.begin : block.end - 1;
     for (int64_t left = block.end - block.begin; left > 0; left -= kChunkRows) {

@@ -16,7 +16,7 @@ void gradient_for_edges(Edges edges, Matrix<const T> adjoint, Matrix<const T> sp
                         int threads) {
   threads = threads_for(edges.count * spread.cols, threads);
   parallel_chunks(edges.count, 1024, threads, Schedule::kStatic, [=](int64_t begin, int64_t end) {
-    [[maybe_unused]] const FlushSubnormals flush;
+    const FlushSubnormals flush;
     for (int64_t e = begin; e < end; ++e) {
       const int32_t i = edges.heads[e], j = edges.tails[e];
       Vec<T> forth{}, back{};

@@ -60,7 +60,7 @@ class MixtureFit {
 
   // `start` and `out` are (c, n).
   void run(const float* start, float* out) {
-    [[maybe_unused]] const FlushSubnormals flush;
+    const FlushSubnormals flush;
     for (int64_t k = 0; k < c_ && start; ++k) {
       for (int64_t i = 0; i < rows_.length; ++i)
         of_class(k)[i] = i < n_ ? start[k * n_ + i] + kFloor : 0;

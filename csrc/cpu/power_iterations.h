@@ -46,7 +46,7 @@ void iterate_strip(const OrderedGraph<T>& graph, const PowerSeries<T>& series, S
     const Row* previous = (t % 2 ? even : odd).data();
     Row* current = (t % 2 ? odd : even).data();
     parallel_chunks(n, kChunkRows, threads, Schedule::kStatic, [&](int64_t begin, int64_t end) {
-      [[maybe_unused]] const FlushSubnormals flush;
+      const FlushSubnormals flush;
       if (t == 0) {
         for (int64_t i = begin, slot = begin; i < end; ++i) {
           const int64_t ahead = graph.original(std::min(i + 2 * kRowsAhead, n - 1));

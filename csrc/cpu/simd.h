@@ -225,7 +225,7 @@ DAGEFAST_INLINE void for_each_bit(uint64_t bits, const Visit& visit) {
 
 // Treats subnormal numbers as zero on this thread, while in scope. Scores far from any label
 // decay into that range, where x86 arithmetic can be a hundred times slower.
-class FlushSubnormals {
+class [[maybe_unused]] FlushSubnormals {
 #if defined(__x86_64__)
  public:
   FlushSubnormals() { _mm_setcsr(saved_ | kFlushOutputs | kFlushInputs); }

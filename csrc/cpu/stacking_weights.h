@@ -75,7 +75,7 @@ inline void stacking_weights(StackingWeights problem, int threads) {
   const int64_t work = count * count * problem.classes * problem.label_weights.cols;
   parallel_for(
       problem.label_weights.rows, threads_for(work, threads), Schedule::kDynamic, [&](int64_t fit) {
-        [[maybe_unused]] const FlushSubnormals flush;
+        const FlushSubnormals flush;
         float* weights = problem.weights + fit * count;
         std::memcpy(weights, problem.prior, count * sizeof(float));
         for (int step = 0; step < kSteps; ++step) {

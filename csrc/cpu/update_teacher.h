@@ -14,7 +14,7 @@ void update_teacher(MovingAverage<T> average, int threads) {
   const T kept = T(1 - average.decay), step = T(1 - *average.alpha);
   threads = threads_for(size / 2, threads);
   parallel_chunks(size, 1 << 14, threads, Schedule::kStatic, [=](int64_t begin, int64_t end) {
-    [[maybe_unused]] const FlushSubnormals flush;  // where weights without a gradient end up
+    const FlushSubnormals flush;  // where weights without a gradient end up
     for (int64_t i = begin; i < end; ++i) {
       const T value = student[i] * kept;
       student[i] = value;
