@@ -340,16 +340,23 @@ def _given_labels(unlabeled: Any, batch: Any) -> tuple[Any, ...]:
     return np.flatnonzero(is_labeled), given, _index_sums(batch)
 
 
+def _scan_beside(
+    X: Partitions, collection: Any, name: str, look: Callable[[Any], Any]
+) -> tuple[Partitions, list[Any]]:
+    """Scan a Dask collection that must have a row for each row of X."""
+    partitions, found = Partitions.scan(_parts_of(collection, name), X.tasks, look, no_progress)
+    if partitions.n_rows != X.n_rows:
+        raise InputError(f"X has {X.n_rows} rows, but {name} has {partitions.n_rows}")
+    return partitions, found
+
+
 def _gather_labels(
     model: AutoLabeler, y: Any, X: Partitions, seen: list[Any], guesses: Guesses | None
 ) -> Labels:
     """Only the labels come to the driver. `seen` has the lengths and `_index_sums` of X."""
     if not is_dask(y):
         return model.encode_labels(y, X.n_rows, guesses)
-    look = partial(_given_labels, model.unlabeled)
-    partitions, found = Partitions.scan(_parts_of(y, "y"), X.tasks, look, no_progress)
-    if partitions.n_rows != X.n_rows:
-        raise InputError(f"X has {X.n_rows} rows, but y has {partitions.n_rows}")
+    _, found = _scan_beside(X, y, "y", partial(_given_labels, model.unlabeled))
     _require_one_order(seen, [sums for _, (*_, sums) in found], "y")
     starts = np.cumsum([0, *(length for length, _ in found)])
     rows = np.concatenate([start + own[0] for start, (_, own) in zip(starts, found, strict=False)])
@@ -385,10 +392,7 @@ def _gather_guesses(
     """Only their codes come to the driver."""
     if not is_dask(weak_labels):
         return Guesses.read(weak_labels, X.n_rows, model.unlabeled, None)
-    parts, look = _parts_of(weak_labels, "weak_labels"), partial(_read_guesses, model.unlabeled)
-    partitions, found = Partitions.scan(parts, X.tasks, look, no_progress)
-    if partitions.n_rows != X.n_rows:
-        raise InputError(f"X has {X.n_rows} rows, but weak_labels has {partitions.n_rows}")
+    _, found = _scan_beside(X, weak_labels, "weak_labels", partial(_read_guesses, model.unlabeled))
     _require_one_order(seen, [sums for _, (_, sums) in found], "weak_labels")
     return Guesses.joined([guesses for _, (guesses, _) in found])
 
@@ -421,11 +425,7 @@ def fit(
         held = rows_to_gather(model, labels, guesses)
         x = partitions.take(held, context.portion(0.1, 0.2).progress)
         if is_dask(groups):
-            of_groups = Partitions.scan(_parts_of(groups, "groups"), tasks, len, no_progress)[0]
-            if of_groups.n_rows != partitions.n_rows:
-                raise InputError(
-                    f"X has {partitions.n_rows} rows, but groups has {of_groups.n_rows}"
-                )
+            of_groups, _ = _scan_beside(partitions, groups, "groups", len)
             groups = of_groups.take(held)
         elif groups is not None:
             groups = encode_groups(groups, partitions.n_rows)[held]

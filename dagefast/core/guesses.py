@@ -126,11 +126,10 @@ class Guesses:
         """Name the classes that have guesses but no label, and count the guesses that are none."""
         codes = self._class_codes(labels.classes)[:-1]
         is_new = (labels.counts == 0) & np.isin(np.arange(len(labels.classes)), codes)
-        names = listed(labels.classes[is_new].tolist(), 10)
-        notes = [f"{is_new.sum():,} classes have guesses but no label: {names}"] * bool(
-            is_new.any()
-        )
-        return notes + self.notes_on_strays(labels.classes)
+        notes = self.notes_on_strays(labels.classes)
+        if new := labels.classes[is_new].tolist():
+            notes.insert(0, f"{len(new):,} classes have guesses but no label: {listed(new, 10)}")
+        return notes
 
     def count_strays(self, classes: np.ndarray) -> int:
         """Return the number of guesses that are no class."""
