@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -219,6 +220,10 @@ def join_ranks(device: torch.device) -> Processes:
             )
         if device.type == "cuda":
             torch.cuda.set_device(device)
+        # Imported later, this module would keep the group in its default arguments. The group's
+        # threads would then outlive `_close_group`, and one that still holds a tensor when Python
+        # ends aborts the process.
+        import_module("torch.distributed.nn")
         with as_input_error():  # another of torchrun's environment variables may be missing
             dist.init_process_group(backend_for(device))
         atexit.register(_close_group)

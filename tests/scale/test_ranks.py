@@ -108,19 +108,28 @@ def test_without_torchrun_it_says_so(monkeypatch):
 
 
 REPEATED_FITS = """
+import atexit, pathlib
 import numpy as np, torch.distributed as dist
 from dagefast import DAGE
 
+def count_threads():
+    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    return sum("gloo_runloop" in name for name in names)
+
+atexit.register(lambda: print(f"[{count_threads()} threads left]"))  # after dagefast's handler
 x, groups = np.random.default_rng(0).normal(size=(40, 3)), []
 for _ in range(3):
     DAGE(distributed=True, steps=2, anchors=8, compare=False).fit(x, np.arange(40) % 3 - 1)
     groups.append(dist.group.WORLD)
 assert groups[0] is groups[2] is not None
+assert count_threads() > 0
+groups.clear()
 """
 
 
 @pytest.mark.cluster
-def test_the_fits_of_one_script_share_one_process_group(tmp_path, python):
+def test_the_fits_of_one_script_share_one_group_whose_threads_end_before_python(tmp_path, python):
     (script := tmp_path / "script.py").write_text(REPEATED_FITS)
     result = python("-c", TORCHRUN, script, GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
     assert result.returncode == 0, result.stderr
+    assert result.stdout.count("[0 threads left]") == 2
