@@ -77,3 +77,13 @@ def test_the_consistency_baselines_have_a_target_and_it_is_not_the_teachers(monk
     monkeypatch.delattr(Trainer, "_teacher_outputs")
     model = fit(estimator, embedding_weight=0, pseudo_label_weight=0, consistency_weight=3)
     assert model.history_[-1]["consistency"] > 0
+
+
+def test_itml_is_not_swayed_by_many_rows_of_one_tight_class():
+    rng, y = np.random.default_rng(0), np.r_[np.arange(60) % 3, np.zeros(2000, int)]
+    x = rng.normal(size=(len(y), 4))
+    x[:, 0] = 0.1 * x[:, 0] + y
+    x[60:] *= 0.01
+    factor = graph_learning.itml(x, y, rng)
+    weights = (factor @ factor.T).diagonal()
+    assert weights[0] > 100 * weights[1:].max()

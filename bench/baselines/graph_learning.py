@@ -103,7 +103,11 @@ def itml(x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     the identity. A pair of one class should be nearer than the 5th percentile of the distances, and
     any other pair farther than the 95th.
     """
-    first, second = rng.integers(len(x), size=(2, min(20 * len(set(y)) ** 2, _ITML_MAX_PAIRS)))
+    # Each class is drawn equally often. Self-training adds mostly rows of the tightest class, whose
+    # pairs would otherwise set both percentiles.
+    chances = 1 / np.bincount(y)[y]
+    n_pairs = min(20 * len(set(y)) ** 2, _ITML_MAX_PAIRS)
+    first, second = rng.choice(len(x), size=(2, n_pairs), p=chances / chances.sum())
     is_pair = (x[first] != x[second]).any(axis=1)
     gaps = np.float64(x[first] - x[second])[is_pair]
     signs = np.where(y[first] == y[second], 1.0, -1.0)[is_pair]

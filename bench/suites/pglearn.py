@@ -19,11 +19,13 @@ from bench.tables import Table, cell
 from bench.tasks import SLIDES, SLIDES_SETS, Task
 from dagefast import PGLearn
 
-RECIPES = ("default", "paper", "minent", "grid", "rand_d")
+RECIPES = ("default", "paper", "authors", "minent", "grid", "rand_d")
 BASELINES = {"AEW": aew, "IDML": idml}
 METHODS = (*RECIPES, *BASELINES)
 PERCENTS = (10, 20, 30, 40, 50)
-ROUNDS = (3, 4, 5)  # of the paper recipe's search. Each about doubles its steps.
+ROUNDS = (3, 5, 7)  # of the search. Each round about doubles its steps.
+# Under normal noise all recipes but the default are near chance, which a few splits show.
+SPLITS = {"none": 10, "uniform": 10, "normal": 2}
 
 # From the slides "Single-thread Results" and, for "noisy", "Parallel results with Noisy Features".
 # The figures are in the order of SLIDES_SETS or of PERCENTS.
@@ -91,9 +93,9 @@ def fit_splits(
 
 
 def accuracy_cell(runs: pd.DataFrame, method: str) -> str:
-    """Format the mean, marked by the paired Wilcoxon signed-rank test against the paper recipe."""
+    """Format the mean, marked by the paired Wilcoxon signed-rank test against `authors`."""
     paired = runs.pivot(index=["name", "seed"], columns="method", values="accuracy")
-    gaps = paired[method] - paired.get("paper", paired[method])
+    gaps = paired[method] - paired.get("authors", paired[method])
     p = wilcoxon(gaps).pvalue if gaps.any() else 1
     return f"{paired[method].mean():.3f}" + ("▲" if p < 0.005 else "△" if p < 0.01 else "")
 
@@ -111,7 +113,7 @@ def _with_mean(figures: tuple[float, ...]) -> list[str]:
 def data_table(run: Run, noise: str) -> Table:
     """Tabulate the accuracy with 10% labels by method and data set, above the published figures."""
     is_noisy = noise != "none"
-    runs = fit_splits(run, RECIPES if is_noisy else METHODS, 10, noise)
+    runs = fit_splits(run, RECIPES if is_noisy else METHODS, SPLITS[noise], noise)
     header = ["method", *runs.name.str.upper().unique(), "mean", "rank"]
     if is_noisy:
         header.append("noise fraction (worst)")
@@ -130,7 +132,7 @@ def data_table(run: Run, noise: str) -> Table:
 
 def percents_table(run: Run) -> Table:
     """Tabulate the mean accuracy and rank by method and percentage of labels."""
-    groups = [fit_splits(run, METHODS, 3, "none", percent) for percent in run.some(PERCENTS)]
+    groups = [fit_splits(run, METHODS, 2, "none", percent) for percent in run.some(PERCENTS)]
     rows = [
         [method, *(f"{accuracy_cell(g, method)} ({mean_ranks(g)[method]:.1f})" for g in groups)]
         for method in METHODS
@@ -142,16 +144,15 @@ def percents_table(run: Run) -> Table:
 
 
 def budget_table(run: Run) -> Table:
-    """Tabulate the paper recipe's accuracy and cost with more rounds of search."""
+    """Tabulate the authors' recipe's accuracy and cost under uniform noise, with more rounds."""
     rows = []
-    for noise, published in (("none", PUBLISHED["none"]), ("uniform", PUBLISHED["noisy"])):
-        for rounds in run.some(ROUNDS):
-            runs = fit_splits(run, ["paper"], 2, noise, rounds=rounds)
-            means = runs.groupby("name", sort=False).accuracy.mean()
-            cost = f"{runs.steps.mean():,.0f}", cell(runs.seconds.median())
-            rows.append([noise, rounds, *cost, *_with_mean(tuple(means))])
-        rows.append([noise, "*published*", "", "", *_with_mean(published["PG-Learn"])])
-    return Table(["noise", "rounds", "steps", "CPU s", *map(str.upper, SLIDES_SETS), "mean"], rows)
+    for rounds in run.some(ROUNDS):
+        runs = fit_splits(run, ["authors"], 2, "uniform", rounds=rounds)
+        means = runs.groupby("name", sort=False).accuracy.mean()
+        cost = f"{runs.steps.mean():,.0f}", cell(runs.seconds.median())
+        rows.append([rounds, *cost, *_with_mean(tuple(means))])
+    rows.append(["*published*", "", "", *_with_mean(PUBLISHED["noisy"]["PG-Learn"])])
+    return Table(["rounds", "steps", "CPU s", *map(str.upper, SLIDES_SETS), "mean"], rows)
 
 
 TABLES = {

@@ -33,8 +33,9 @@ class PGLearn(SemiSupervisedClassifier):
 
     Parameters
     ----------
-    recipe : {"default", "paper", "grid", "rand_d", "minent"}
-        Our best settings, the published ones, or one of the three baselines published with them.
+    recipe : {"default", "paper", "authors", "grid", "rand_d", "minent"}
+        Our best settings; the published method; that of its authors' scripts, whose loss is on
+        normalised scores; or one of the three baselines that were published with it.
     k : int, optional
         Neighbours per row. By default it is searched.
     mu : float in (0, 1), optional

@@ -169,7 +169,8 @@ def held_out_loss(
         spread, _ = fixed_point(p, source, None, objective.mu, objective.tolerance)
     else:
         spread = power_iterations(p, source, source, objective.mu, recipe.iterations)
-    scores = normalize_scores(split.scores(spread))
+    scores = split.scores(spread)
+    scores = normalize_scores(scores) if recipe.normalize else (1 - objective.mu) * scores
     if recipe.loss == "entropy":
         by_class = spread[objective.unlabeled].unflatten(1, split.column_weights.shape[1:]).sum(1)
         return entropy_loss(normalize_scores(by_class)), scores
@@ -197,7 +198,7 @@ class LossOnNeighbours:
         """Evaluate it, with one wait for the device."""
         recipe = self.objective.recipe
         arguments = self, weights, with_gradient
-        if recipe.loss == "ranking" and recipe.iterations is None:
+        if recipe.loss == "ranking" and recipe.normalize and recipe.iterations is None:
             results = run_on(weights.device, HELD_OUT_LOSS, arguments).cpu()
         else:
             results = _by_autograd(*arguments).cpu()

@@ -25,6 +25,7 @@ class Recipe:
 
     # The descent.
     loss: Literal["ranking", "entropy"]
+    normalize: bool  # the ranking loss is on F's rows divided by their sums, and not on F itself
     temperature: float  # multiplies the score gaps in the ranking loss
     optimizer: Literal["adam", "projected"]
     learning_rate: float
@@ -48,6 +49,7 @@ DEFAULT = Recipe(
     sample_rows=4000,
     k=None,
     loss="ranking",
+    normalize=True,
     temperature=8.0,
     optimizer="adam",
     learning_rate=0.18,
@@ -68,6 +70,7 @@ PAPER = Recipe(
     sample_rows=None,
     k=None,
     loss="ranking",
+    normalize=False,
     temperature=1.0,
     optimizer="projected",
     learning_rate=0.25,
@@ -78,9 +81,19 @@ PAPER = Recipe(
     balance=False,
 )
 
+# The authors' scripts, from which the published figures come, depart from the slides in this.
+AUTHORS = replace(PAPER, normalize=True)
+
 # The slides' baselines. MinEnt and Rand_d take about as long as PAPER.
-MINENT = replace(PAPER, loss="entropy")
-RAND_D = replace(PAPER, population=400, rounds=1, first_steps=0, max_steps=0)
+MINENT = replace(AUTHORS, loss="entropy")
+RAND_D = replace(AUTHORS, population=400, rounds=1, first_steps=0, max_steps=0)
 GRID = replace(RAND_D, sampler="grid", population=200)
 
-RECIPES = {"default": DEFAULT, "paper": PAPER, "grid": GRID, "rand_d": RAND_D, "minent": MINENT}
+RECIPES = {
+    "default": DEFAULT,
+    "paper": PAPER,
+    "authors": AUTHORS,
+    "grid": GRID,
+    "rand_d": RAND_D,
+    "minent": MINENT,
+}

@@ -35,11 +35,27 @@ def loss_of_weights(name, sparse=False):
 
 
 @pytest.mark.parametrize("sparse", [False, True])
-@pytest.mark.parametrize("recipe", ["default", "paper", "minent"])
+@pytest.mark.parametrize("recipe", ["default", "paper", "authors", "minent"])
 def test_equals_finite_differences(backend, recipe, sparse):
     loss, weights = loss_of_weights(recipe, sparse)
     assert torch.autograd.grad(loss(weights), weights)[0].abs().max() > 1e-3
     assert torch.autograd.gradcheck(loss, (weights,), atol=1e-7, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["paper", "authors"])
+def test_the_paper_ranks_f_itself_and_the_authors_its_normalised_rows(name):
+    rng, mu, classes = np.random.default_rng(0), 0.5, torch.arange(18) % 3
+    rows, weights = as_rows(rng.normal(size=(60, 5)), "x"), torch.full((5,), 0.3).double()
+    split = ValidationSplit.draw(LabeledSet(torch.arange(18), classes, 3), None, rng)
+    task = objective.Objective(split, 60, torch.arange(18, 60), torch.ones(5), mu, RECIPES[name])
+    graph = KNNGraph.build(rows, weights, 6, RBFAffinity(), "exact")
+    indptr, columns, values = (part.numpy() for part in graph.weigh(rows, weights)[0])
+    p = sp.csr_array((values, columns, indptr)).toarray()
+    f = (1 - mu) * np.linalg.solve(np.eye(60) - mu * p, task.source_counts)[split.nodes]
+    want = f if name == "paper" else f / f.sum(1, keepdims=True)
+    loss, scores = objective.held_out_loss(task, rows, graph, weights)
+    np.testing.assert_allclose(scores, want, atol=1e-6)
+    assert loss == ranking_loss(scores, split.classes, split.negatives, 1)
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])

@@ -26,7 +26,7 @@ def test_follows_a_manifold_that_the_labels_alone_cannot_show():
     assert model.score(*make_moons(100, noise=0.05, random_state=1)) > 0.98
 
 
-@pytest.mark.parametrize("recipe", ["default", "paper", "minent", "grid", "rand_d"])
+@pytest.mark.parametrize("recipe", ["default", "paper", "authors", "minent", "grid", "rand_d"])
 def test_every_recipe_labels_digits(recipe):
     x, truth, y = digits()
     budget = {"population": 60} if recipe in ("grid", "rand_d") else {"population": 6, "rounds": 2}
