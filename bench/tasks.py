@@ -202,7 +202,7 @@ def data_path(name: str) -> Path:
     if not folder or not (Path(folder) / name).exists():
         raise SystemExit(
             f"This benchmark needs {name} in the folder that DAGEFAST_DATA names. "
-            "docs/contributing/development.md lists the data."
+            "docs/contributing/benchmarks.md lists the data."
         )
     return Path(folder) / name
 

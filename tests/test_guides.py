@@ -25,6 +25,7 @@ MIN_ACCURACY = {
     "graphs": 0.9,
     "images": 0.85,
     "labeling": 0.85,
+    "papers": 0.85,
     "rare-classes": 0.8,
     "scale": 0.85,
     "single-cells": 0.95,
@@ -36,7 +37,8 @@ MIN_ACCURACY = {
 def commands(guide):
     page = (ROOT / f"docs/guides/{guide}.md").read_text()
     blocks = re.findall(r"```sh\n(.*?)```", page, re.S)
-    return [shlex.split(line, comments=True) for block in blocks for line in block.splitlines()]
+    lines = "".join(blocks).replace("\\\n", "").splitlines()
+    return [shlex.split(line, comments=True) for line in lines]
 
 
 def example(guide):
@@ -94,13 +96,17 @@ def check(guide, words):
 def test_the_commands_label_the_samples_well(guide):
     if guide == "single-cells":
         runpy.run_path(ROOT / "docs/examples/make_samples.py")["write_cells"](Path())
-    offline = [words for words in commands(guide) if "--embed" not in words]
+    offline = [words for words in commands(guide) if not {"--embed", "label"} & {*words}]
     assert offline
     for words in offline:
         check(guide, words)
     if guide == "single-cells":
         obs = example(guide)["cells"].obs
         assert np.mean(obs.predicted_label == true_labels(obs)) >= MIN_ACCURACY[guide]
+    if guide == "tables":
+        names = example(guide)
+        truth = true_labels(names["table"].reset_index())
+        assert np.mean(names["model"].transduction_ == truth) >= MIN_ACCURACY[guide]
 
 
 @pytest.mark.parametrize("guide", ["labeling", "trust"])
@@ -114,7 +120,7 @@ def test_the_estimate_in_the_python_example_holds(guide):
 
 
 def test_the_audit_certifies_rows_that_are_right():
-    train, draw, certify = (words[1:] for words in commands("audit"))
+    train, draw, certify = (words[1:] for words in commands("trust"))
     dagefast(*train)
     *draw, _, path = draw
     Path(path).write_text(dagefast(*draw).stdout)
@@ -126,8 +132,31 @@ def test_the_audit_certifies_rows_that_are_right():
     assert np.mean(certified.predicted_label == topics(certified)) >= 0.95
 
 
+def sit_at_the_page(monkeypatch, sit):
+    """Let `dagefast label` call `sit`, which drives the page's routes, in place of a server."""
+
+    def create_server(own, listener):
+        return SimpleNamespace(serve_forever=lambda: sit(own)), ""
+
+    monkeypatch.setattr("dagefast.web.server.create_server", create_server)
+    monkeypatch.setattr("sys.setswitchinterval", lambda _: None)
+
+
+def test_the_page_labels_a_table(monkeypatch):
+    truth = true_labels(pd.read_csv("questions.csv"))
+
+    def sit(own):
+        page = Tab(own)
+        page.label_truly(truth, 10)
+        page.call("/audit")
+
+    sit_at_the_page(monkeypatch, sit)
+    dagefast(*commands("labeling")[0][1:])
+    assert len(pd.read_csv("run/answers.csv")) == 10
+    assert np.mean(pd.read_csv("run/predictions.csv").predicted_label == truth) >= 0.95
+
+
 def test_one_project_over_three_weeks(monkeypatch):
-    """The page is driven through its routes, as the guide's user answers."""
     weeks, answers = iter([(40, 60), (20, 0), (10, 0)]), []
 
     def sit(own):
@@ -142,11 +171,7 @@ def test_one_project_over_three_weeks(monkeypatch):
             assert "With 90% confidence" in page.call("/finish")["audit"]["summary"]
         answers.append((before, pd.read_csv("run/answers.csv")))
 
-    def create_server(own, listener):
-        return SimpleNamespace(serve_forever=lambda: sit(own)), ""
-
-    monkeypatch.setattr("dagefast.web.server.create_server", create_server)
-    monkeypatch.setattr("sys.setswitchinterval", lambda _: None)
+    sit_at_the_page(monkeypatch, sit)
     said = ""
     for _, *arguments in commands("three-weeks"):
         said += dagefast(*arguments).stderr

@@ -1,7 +1,7 @@
 """The suites, one module each.
 
 A suite's `TABLES` maps the name of each of its tables to a function that takes a `Run` and returns
-the `Table`. docs/contributing/development.md has an example.
+the `Table`. `accuracy` is a short example.
 """
 
 from collections.abc import Callable

@@ -44,6 +44,11 @@ def by_task(run: Run) -> pd.DataFrame:
     ).eval("lead = accuracy - peer")
 
 
+def _worst(tasks: pd.DataFrame) -> str:
+    (_, name), task = next(tasks.nsmallest(1, "lead").iterrows())
+    return f"{task.lead:+.1f}: {Path(name).name}, {task.peer_name}"
+
+
 def kinds_table(run: Run) -> Table:
     """Give each kind's means, and its worst task."""
     rows = [
@@ -52,7 +57,7 @@ def kinds_table(run: Run) -> Table:
             len(own),
             *(cell(own[name].mean()) for name in ("accuracy", "peer")),
             f"{own.lead.mean():+.1f}",
-            f"{own.lead.min():+.1f}",
+            _worst(own),
             f"{(own.accuracy - own.commonest).min():+.1f}",
             *(cell(own[name].mean()) for name in ("f1", "peer_f1")),
         ]
@@ -62,29 +67,4 @@ def kinds_table(run: Run) -> Table:
     return Table([*header, "least over commonest", "macro-F1", "best peer's"], rows)
 
 
-def _cells(task: pd.Series) -> list[str]:
-    return [cell(task.accuracy), f"{task.peer:.1f}, {task.peer_name}"]
-
-
-def tables_table(run: Run) -> Table:
-    """List each table, with 50 and with 300 labels on one line."""
-    few, more = (by_task(run).xs(f"tables, {n} labels") for n in (50, 300))
-    rows = [
-        [Path(name).name, cell(task.commonest), *_cells(task), *_cells(more.loc[name])]
-        for name, task in few.iterrows()
-    ]
-    header = ["table", "commonest class", "50 labels", "best peer", "300 labels", "best peer"]
-    return Table(header, rows)
-
-
-def other_tasks_table(run: Run) -> Table:
-    """List each task that is no table of the corpus."""
-    rows = [
-        [kind, Path(name).name, *_cells(task)]
-        for (kind, name), task in by_task(run).iterrows()
-        if not kind.startswith("tables")
-    ]
-    return Table(["kind", "task", "AutoLabeler", "best peer"], rows)
-
-
-TABLES = {"kinds": kinds_table, "tables": tables_table, "other-tasks": other_tasks_table}
+TABLES = {"kinds": kinds_table}

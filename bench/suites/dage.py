@@ -75,9 +75,9 @@ IMAGE_METHODS: dict[str, tuple[type[DAGE], Settings, str]] = {
 }
 QUOTED = {"WCP": "96.25", "LPDSSL": "90.51", "Π + SNTG": "95.48", "TempEns + SNTG": "95.54"}
 LONG_RUNS = {  # the title, the minutes and the seeds
-    "cifar10-jpeg": ("CIFAR-10, 50,000 lossy JPEG copies", 20, 1),
-    "svhn": ("SVHN, 8,000 images", 5, 1),
-    "mnist": ("MNIST, 60,000 images", 4, 3),
+    "cifar10-jpeg": ("CIFAR-10, 50,000 lossy JPEG copies", 10, 1),
+    "svhn": ("SVHN, 8,000 images", 3, 1),
+    "mnist": ("MNIST, 60,000 images", 2, 3),
 }
 PICTURES = ROOT / "build" / "pictures"
 TINY: Settings = {"steps": 4, "compare": False}

@@ -23,7 +23,7 @@ RECIPES = ("default", "paper", "authors", "minent", "grid", "rand_d")
 BASELINES = {"AEW": aew, "IDML": idml}
 METHODS = (*RECIPES, *BASELINES)
 PERCENTS = (10, 20, 30, 40, 50)
-ROUNDS = (3, 5, 7)  # of the search. Each round about doubles its steps.
+ROUNDS = (3, 5, 7, 10)  # of the search
 # Under normal noise all recipes but the default are near chance, which a few splits show.
 SPLITS = {"none": 10, "uniform": 10, "normal": 2}
 

@@ -13,10 +13,17 @@ from bench.runner import Measures, Run, grid
 from bench.synthetic import mixed_table
 from bench.tables import Table, cell
 
-# A usual table, then ten times its rows and ten times its columns. A workbook is a tenth as long.
-SHAPES = ((20_000, 30), (200_000, 30), (20_000, 300))
-WIDE_SHAPES = ((60, 5_000), (60, 50_000))
-LONG_SHAPES = ((2_000_000, 30), (200_000, 300))  # ten times the second of SHAPES
+# Ten times the rows, or the columns, show whether the time grows in proportion.
+FILES = (
+    ("csv", 20_000, 30),
+    ("csv", 200_000, 30),
+    ("csv", 20_000, 300),
+    ("csv", 60, 50_000),
+    ("jsonl", 20_000, 30),
+    ("parquet", 200_000, 30),
+    ("parquet", 2_000_000, 30),
+    ("xlsx", 2_000, 30),
+)
 
 Writer = Callable[[pd.DataFrame, Path], Any]
 FORMATS: dict[str, tuple[Writer, Callable[[Path], Any]]] = {
@@ -71,14 +78,7 @@ def reading_row(run: Run, suffix: str, rows: int, columns: int) -> list[str]:
 
 def reading_table(run: Run) -> Table:
     """Tabulate how reading grows with the rows and the columns, in each format."""
-    cases = [
-        (suffix, rows // 10 if suffix == "xlsx" else rows, columns)
-        for suffix in FORMATS
-        for rows, columns in SHAPES
-    ]
-    cases += [(suffix, *shape) for suffix in ("csv", "parquet") for shape in LONG_SHAPES]
-    cases += [("csv", *shape) for shape in WIDE_SHAPES]
-    cases = run.size(sorted(cases, key=lambda case: case[0]), [(each, 100, 6) for each in FORMATS])
+    cases = run.size(FILES, [(each, 100, 6) for each in FORMATS])
     header = ["format", "rows × columns", "file, MB", "added peak MB"]
     header += ["first time", "pandas", "again", "pandas", "times as long"]
     return Table(header, [reading_row(run, *case) for case in cases])

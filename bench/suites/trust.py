@@ -268,10 +268,17 @@ def named_table(
     return means_table(runs, runs.name)
 
 
+def drift_table(run: Run) -> Table:
+    """Tabulate the real drift of the gas sensors, and the made-up one of the other tables."""
+    runs = run.cases(drift, grid(seed=run.seeds(5), name=run.some(DRIFTS)))
+    is_gas = runs.name.str.startswith("gas")
+    return means_table(runs, is_gas.map({True: "gas sensors", False: "shifted columns"}))
+
+
 TABLES = {
     "calibration": calibration_table,
     "grouped": partial(named_table, grouped, GROUPED, seeds=20),
-    "drift": partial(named_table, drift, DRIFTS),
+    "drift": drift_table,
     "novelty": partial(named_table, novelty, NOVEL_CLASSES),
     "rare-classes": partial(named_table, rare_class, UNBALANCED),
 }

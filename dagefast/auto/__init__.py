@@ -13,5 +13,5 @@
     stacking      what a base learner returns, and the stacker
     settings      a user's settings, and the tuned numbers
 
-What a fit leaves is in `dagefast.model`. docs/methods/auto.md gives the formulas.
+What a fit leaves is in `dagefast.model`. docs/methods/auto.md describes the method.
 """

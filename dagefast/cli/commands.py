@@ -233,7 +233,7 @@ def main() -> None:
     "--recipe",
     default="default",
     metavar="NAME",
-    help="default, or paper. For dage also authors, and for pglearn grid, rand_d, minent.",
+    help="default, paper or authors. For pglearn also grid, rand_d and minent.",
 )
 @click.option(
     "--set",

@@ -23,6 +23,7 @@ from dagefast.exceptions import InputError
 from dagefast.io.predictions import CERTIFIED, print_csv
 from dagefast.io.run_folder import REPORT, predictions_in
 from dagefast.jobs.callbacks import Callbacks, ShowProgress
+from dagefast.jobs.record import Record
 from dagefast.utils import launched_ranks
 
 _SECONDS_BETWEEN_LINES = 60
@@ -72,7 +73,7 @@ def print_table(table: pd.DataFrame) -> None:
     print_csv(sys.stdout, [table])
 
 
-def print_summary(model: SemiSupervisedClassifier, record: dict[str, Any]) -> None:
+def print_summary(model: SemiSupervisedClassifier, record: Record) -> None:
     """Print the result of a training run."""
     _print_verdict(model)
     if (positive := record["settings"]["positive"]) is not None:

@@ -5,7 +5,7 @@ Latent Space" (Neural Networks 146, 2022). The numbers of equations and tables a
 names that this package exports are the parts for a training loop of your own; with
 `ops.anchor_graph` they are all of the method. To follow a step, start in `trainer`.
 
-docs/methods/dage.md gives the mathematics, each equation's module, and the defaults' reasons.
+docs/methods/dage.md gives the mathematics and the defaults' reasons.
 """
 
 from dagefast.dage.anchors import sample_contexts

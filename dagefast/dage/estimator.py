@@ -57,7 +57,7 @@ class DAGE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, SemiSupervisedClas
     This is Dynamic Anchor Graph Embedding (Tu, Wang, Yang and Kasabov, 2022), which adds a graph
     embedding loss to Mean Teacher (Tarvainen and Valpola, 2017). The numbers of equations and
     tables are the first paper's. A setting that is None takes the recipe's value, which
-    docs/methods/dage.md lists.
+    `dagefast.dage.recipes` holds.
 
     Parameters
     ----------

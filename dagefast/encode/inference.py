@@ -1,6 +1,6 @@
 """Infers what each column of a data frame holds, and how its numbers and dates are spelled.
 
-docs/guides/tables.md gives the rules.
+docs/reference/inputs.md gives the rules.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""Refuses damaged files, and those past the bounds that docs/reference/limits.md states."""
+"""Refuses damaged files, and those past the bounds that docs/reference/inputs.md states."""
 
 import zipfile
 from collections.abc import Iterator

@@ -22,6 +22,7 @@ from dagefast.io.table import guess_columns
 from dagefast.jobs import outputs
 from dagefast.jobs.callbacks import SILENT, Callbacks
 from dagefast.jobs.parts import rewrite_parts
+from dagefast.jobs.record import record_of_audit
 from dagefast.loading import load_with_rows
 from dagefast.report import page
 
@@ -86,7 +87,7 @@ def certify(
         rows, names = _in_audit_order(model, answers)
         certificate = model.certify(rows, names, target, confidence)
         record = run_folder.read_record(run)
-        record["certificate"] = outputs.record_of_audit(certificate)
+        record["certificate"] = record_of_audit(certificate)
         settings, is_certified = record["settings"], np.zeros(len(model.transduction_), bool)
         is_certified[certificate.rows] = True
         labels = replace(

@@ -29,6 +29,7 @@ from dagefast.io.table import InputData, Source
 from dagefast.jobs import parts
 from dagefast.jobs.callbacks import Callbacks
 from dagefast.jobs.config import TrainConfig
+from dagefast.jobs.record import Record
 from dagefast.utils.validation import adding_notes, listed
 
 _WHY_LEFT_OUT = {"identifier": "is an identifier (if not, pass --kind)", "empty": "is empty"}
@@ -41,7 +42,7 @@ class TrainingInput:
     """All that a run has read. Exactly one of `source` and `public` is set."""
 
     data: InputData  # of a public data set, the cells have the test rows too, at the end
-    origin: dict[str, Any]  # the keys of run.json that identify the data as it was read
+    origin: Record  # the keys that identify the data as it was read
     source: Source | None = None
     public: datasets.Dataset | None = None
     graph: Any = None
@@ -86,7 +87,7 @@ def _of_own_data(config: TrainConfig, source: Source, data: InputData, graph: An
     path, groups = Path(config.data), None
     if config.read.group:
         groups = as_text(data.table.iloc[:, find_column(data.table, config.read.group)]).str.strip()
-    origin = {
+    origin: Record = {
         "data_sha256": run_folder.checksum(path) if path.is_file() else None,
         "image_folders": [str(folder.resolve()) for folder in image_folders(path)],
     }
@@ -162,5 +163,5 @@ def _read_public(config: TrainConfig) -> TrainingInput:
     cells = pd.DataFrame({ROW: rows, "split": split, "true_label": dataset.truth})
     x = dataset.x[: dataset.n_train]
     data = InputData(cells, x, RowKeys(cells.iloc[: dataset.n_train, :0]), notes=[], labels=labels)
-    origin = {"data_set": dataset.title, "complete": dataset.shortfall is None}
+    origin: Record = {"data_set": dataset.title, "complete": dataset.shortfall is None}
     return TrainingInput(data, origin, public=dataset, graph=dataset.train_graph)

@@ -1,22 +1,16 @@
-"""What the jobs write and read back: the predictions' columns, and the results in run.json.
+"""The predictions' columns, as the jobs write them and read them back."""
 
-docs/reference/run-json.md explains each key, and a test holds that page to what runs write.
-"""
-
-import json
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dagefast.base import DiagnosticsDescription, SemiSupervisedClassifier
+from dagefast.base import SemiSupervisedClassifier
 from dagefast.diagnostics.calibration import Prediction
-from dagefast.diagnostics.certificate import Certificate
 from dagefast.encode.cells import with_text
 from dagefast.exceptions import InputError
 from dagefast.io import run_folder
@@ -37,8 +31,6 @@ from dagefast.io.predictions import (
 from dagefast.io.table import InputData
 
 _DECIMALS = 6
-_MAX_LISTED_ROWS = 1000
-_MAX_LISTED_CLUSTERS = 100
 
 
 def require_probabilities(is_calibrated: bool) -> None:
@@ -157,87 +149,6 @@ def issues_with_cells(issues: pd.DataFrame, data: InputData) -> pd.DataFrame:
     ours = issues.drop(columns=ROW).round({"score": _DECIMALS})
     cells = cells.drop(columns=ADDED_LABEL, errors="ignore")
     return with_unique_names(side_by_side(cells.iloc[:, :1], ours, cells.iloc[:, 1:]))
-
-
-def record_of_fit(model: SemiSupervisedClassifier) -> dict[str, Any]:
-    """Return those sections of run.json that the model's method has."""
-    fit = model.describe()
-    record: dict[str, Any] = {}
-    if fit.ensemble:
-        classes = map(str, model.classes_.tolist())
-        record["blend"] = {
-            "summary": fit.ensemble.summary,
-            "weights": fit.ensemble.weights,
-            "priors": dict(zip(classes, fit.ensemble.priors.tolist(), strict=True)),
-        }
-    if fit.diagnostics:
-        record["trust"] = _record_of_diagnostics(fit.diagnostics)
-    if (graph := fit.graph) and not fit.ensemble:
-        weights = graph.bandwidths.tolist()
-        record["graph"] = {
-            "k": graph.k,
-            "mu": graph.mu,
-            "configurations_tried": len(graph.search),
-            "chosen": graph.search[0] if graph.search else None,
-            "feature_weights": dict(zip(graph.feature_names, weights, strict=True)),
-        }
-    if graph:
-        record["neighbours"] = {
-            "search": "exact" if graph.neighbour_recall is None else "approximate",
-            "recall": 1.0 if graph.neighbour_recall is None else graph.neighbour_recall,
-        }
-    if fit.training:
-        record["training"] = {
-            "steps": fit.training.steps,
-            "losses": fit.training.history[-1],
-            "comparison": fit.training.comparison,
-        }
-    return record
-
-
-def record_of_audit(certificate: Certificate) -> dict[str, Any]:
-    """Return the section "certificate". The rows themselves are marked in the predictions."""
-    return {
-        "summary": str(certificate),
-        "rows": len(certificate.rows),
-        "lower_bound": certificate.lower_bound,
-        "target": certificate.target,
-        "confidence": certificate.confidence,
-        "answers": certificate.n_answers,
-        "accuracy": certificate.accuracy,
-        "accuracy_interval": certificate.accuracy_interval,
-        "class_shares": _as_records(certificate.class_shares),
-        "more_answers": certificate.more_answers,
-    }
-
-
-def _record_of_diagnostics(diagnostics: DiagnosticsDescription) -> dict[str, Any]:
-    overall, *classes = _as_records(diagnostics.accuracy_table)
-    clusters = diagnostics.unfamiliar_clusters[:_MAX_LISTED_CLUSTERS]
-    return {
-        "accuracy": None if math.isnan(diagnostics.accuracy) else diagnostics.accuracy,
-        "accuracy_interval": diagnostics.accuracy_interval,
-        "class_shares": _as_records(diagnostics.class_shares),
-        "baseline_accuracy": diagnostics.commonest[1],
-        "threshold": diagnostics.threshold,
-        "class_report": _as_records(diagnostics.class_report),
-        "labels_alone": overall["labels_alone"],
-        "labels_alone_interval": (overall["labels_alone_low"], overall["labels_alone_high"]),
-        "held_out_labels": overall["held_out"],
-        "unlabeled_helped": diagnostics.unlabeled_helped,
-        "classes": classes,
-        "coverage": diagnostics.coverage.to_dict("records"),
-        "suspect_labels": diagnostics.suspect_labels[:_MAX_LISTED_ROWS].tolist(),
-        "label_issues": len(diagnostics.label_issues),
-        "sources": _as_records(diagnostics.sources.table()) if diagnostics.sources else [],
-        "giveaways": diagnostics.leaking_columns,
-        "unfamiliar_clusters": [rows[:_MAX_LISTED_ROWS].tolist() for rows in clusters],
-    }
-
-
-def _as_records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """pandas' own JSON has null for NaN."""
-    return list(json.loads(table.reset_index().to_json(orient="records")))
 
 
 def _as_text(proba: np.ndarray) -> "pd.Index[str]":

@@ -35,8 +35,8 @@ from dagefast.jobs.outputs import (
     count_statuses,
     issues_with_cells,
     prediction_columns,
-    record_of_fit,
 )
+from dagefast.jobs.record import Record, record_of_fit
 from dagefast.report import page
 from dagefast.utils import launched_ranks
 from dagefast.utils.validation import adding_notes, listed, require_real
@@ -52,7 +52,7 @@ class TrainResult:
     """A finished run."""
 
     model: SemiSupervisedClassifier
-    record: dict[str, Any]  # as in run.json, but for the files' checksums
+    record: Record  # as in run.json, but for the files' checksums
 
 
 def train(
@@ -97,7 +97,7 @@ def train(
             for message in findings:
                 callbacks.note(message)
 
-            record = {
+            record: Record = {
                 **_record_of_setup(model, encoded, inputs, config),
                 "notes": [*data.notes, *findings],
                 "warnings": warned,
@@ -222,7 +222,7 @@ def _write_predictions(
     inputs: TrainingInput,
     config: TrainConfig,
     callbacks: Callbacks,
-) -> dict[str, Any]:
+) -> Record:
     """Write all rows with our columns, and return what run.json says of them."""
     labels = FittedLabels.of(model, config.min_confidence, config.runners_up)
     if gathered := inputs.gathered:
@@ -233,7 +233,7 @@ def _write_predictions(
             )
         tasks = {"parts": len(partitions.parts), "seconds": round(partitions.tasks.seconds, 3)}
         return {"rows": counts, "tasks": tasks}
-    columns, record = labels.columns(), {}
+    columns, record = labels.columns(), Record()
     if public := inputs.public:
         tested, record["test_error_percent"] = _label_test_rows(model, public, config)
         columns = pd.concat([columns, tested], ignore_index=True)
@@ -261,7 +261,7 @@ def _label_test_rows(
 
 def _record_of_setup(
     model: SemiSupervisedClassifier, encoded: Encoded, inputs: TrainingInput, config: TrainConfig
-) -> dict[str, Any]:
+) -> Record:
     """Return what run.json says on the flags, the data, the machine and the encoding."""
     params, embedder, backend = model.get_params(), model.encoder_.embedder, info()
     # --set overrules these flags.

@@ -75,9 +75,9 @@ def test_the_manuals_example_runs(samples):
     assert (names["counts"].total(), len(names["rows"])) == (178, 20)
 
 
-def test_the_page_of_flags_is_current():
-    script = runpy.run_path(ROOT / "docs/make_flags.py")
-    assert script["PAGE"].read_text() == script["page"](), "run python docs/make_flags.py"
+def test_the_generated_pages_are_current():
+    for path, page in runpy.run_path(ROOT / "docs/make_reference.py")["PAGES"].items():
+        assert path.read_text(encoding="utf-8") == page(), "run python docs/make_reference.py"
 
 
 @pytest.mark.filterwarnings("ignore::dagefast.DagefastWarning")
@@ -96,8 +96,11 @@ def test_the_manual_lists_exactly_the_keys_that_runs_write(samples, tiny_model, 
     dagefast("train", "t.csv", "--label", "kind", "--out", "parted", *QUICK)
     certify(Path("auto"), dict.fromkeys(load("auto").audit_rows(5).tolist(), "card"))
 
+    listed, prefix = [], ""
     page = (ROOT / "docs/reference/run-json.md").read_text()
-    listed = re.findall(r"`(.*?)`", " ".join(re.findall(r"^\| (`.*?) \|", page, re.M)))
+    for mark, key in re.findall(r"^(##|-) `(.*?)`", page, re.M):
+        listed.append(key if mark == "##" else prefix + key)
+        prefix = f"{key}." if mark == "##" else prefix
     sections = {key.rpartition(".")[0] for key in listed}
     written = {key for run in (*runs, "parted") for key in list_keys(record(Path(run)))}
     assert sorted(listed) == sorted(key for key in written if key.rpartition(".")[0] in sections)

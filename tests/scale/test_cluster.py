@@ -5,9 +5,14 @@ import os
 import pickle
 import signal
 import socket
+import subprocess
+import sys
+from contextlib import ExitStack
 
 import numpy as np
+import pandas as pd
 import pytest
+from distributed import Client
 from torch import is_tensor
 
 from bench.clusters import local_cluster
@@ -15,6 +20,7 @@ from dagefast import PGLearn
 from tests.command import dagefast, read
 from tests.cuda.second_device import DEVICE, SecondDevice, is_remote
 from tests.samples import digits
+from tests.test_guides import commands, true_labels
 
 pytestmark = [
     pytest.mark.cluster,
@@ -91,6 +97,27 @@ def test_the_command_takes_an_address(client, samples, no_report, monkeypatch):
     dagefast(*train, "there", "--scheduler", client.scheduler.address)
     assert client.cluster.scheduler.n_tasks > before
     assert read(samples / "here/predictions.csv") == read(samples / "there/predictions.csv")
+
+
+def test_the_guide_s_first_commands_start_a_cluster_and_use_it(samples, no_report):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    scheduler, worker, *jobs = (
+        [word.replace("8786", port) for word in words[1:] if word != "&"]
+        for words in commands("cluster")[:4]
+    )
+    with ExitStack() as stack:
+        for words in (scheduler, worker):
+            command = sys.executable, "-m", "dask", *words
+            process = stack.enter_context(subprocess.Popen(command, start_new_session=True))
+            stack.callback(os.killpg, process.pid, signal.SIGKILL)
+        with Client(f"tcp://127.0.0.1:{port}", timeout=60, set_as_default=False) as waiting:
+            waiting.wait_for_workers(1, 60)
+        for words in jobs:
+            dagefast(*words)
+    for folder in ("run/predictions", "labeled"):
+        table = pd.read_parquet(folder)
+        assert np.mean(table.predicted_label == true_labels(table)) > 0.85
 
 
 def test_an_unreachable_scheduler_is_named(samples):
