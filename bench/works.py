@@ -201,14 +201,15 @@ def _our_graph_step(k: int, mu: float, tol: float, **arrays: np.ndarray) -> Call
     from dagefast.matrix import Matrix
     from dagefast.ops.devices import only_kernels_threaded
     from dagefast.pglearn.objective import LossOnNeighbours, Objective, ValidationSplit
-    from dagefast.pglearn.recipes import PAPER
+    from dagefast.pglearn.recipes import DEFAULT
 
     x, a, seeds, nodes, classes = (
         torch.from_numpy(arrays[name]) for name in ("x", "a", "seeds", "nodes", "classes")
     )
     column_weights, everyone = torch.ones(len(nodes), 1, seeds.shape[1]), torch.arange(len(nodes))
     split = ValidationSplit(*seeds.nonzero().T, nodes, classes, column_weights, everyone)
-    objective = Objective(split, len(x), nodes, a, mu, replace(PAPER, iterations=None))
+    recipe = replace(DEFAULT, temperature=1.0, balance=False)  # the loss that the peer takes
+    objective = Objective(split, len(x), nodes, a, mu, recipe)
     rows = Matrix(x, x.shape[1])
 
     def run() -> torch.Tensor:
