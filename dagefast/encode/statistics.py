@@ -128,7 +128,8 @@ _SIGNAL_MARGIN = 2.5
 _SIGNAL_POWER = 3
 _MAX_RANGE_RATIO = 4.0  # in a common unit: the widest column's range over the median column's
 # So many columns whose spreads fall in turn, up to a sample's noise, are principal components.
-_MIN_COMPONENTS, _COMPONENT_SLACK = 10, 1.15
+# In all they must fall by the last factor: a table that has been standardised has equal spreads.
+_MIN_COMPONENTS, _COMPONENT_SLACK, _MIN_COMPONENT_FALL = 10, 1.15, 2
 _MIN_ETA_SQUARED = 0.02  # a few labels cannot rule a column out
 _CELLS_TO_INSPECT = 100_000
 _MIN_TIED_FRACTION = 0.2  # of sparse counts, which equal their median; weighted values do not
@@ -257,7 +258,12 @@ def has_common_unit(rows: Matrix, standardizer: Standardizer) -> bool:
         columns = rows.csr_index[1].long()
         return bool(is_graded[columns[~is_filled[columns]]].float().mean() > 0.5)
     scale = standardizer.scale
-    if len(scale) >= _MIN_COMPONENTS and (scale[1:] <= _COMPONENT_SLACK * scale[:-1]).all():
+    fall_in_turn = (scale[1:] <= _COMPONENT_SLACK * scale[:-1]).all()
+    if (
+        len(scale) >= _MIN_COMPONENTS
+        and fall_in_turn
+        and scale[0] > _MIN_COMPONENT_FALL * scale[-1]
+    ):
         return True
     ranges = np.sort((max_abs(rows).cpu().numpy() * standardizer.scale)[standardizer.scale > 0])
     return bool(ranges[-1] <= _MAX_RANGE_RATIO * ranges[(len(ranges) - 1) // 2])

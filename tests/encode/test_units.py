@@ -30,3 +30,12 @@ def test_principal_components_share_a_unit_however_steeply_they_fall():
     for x, shared in ((components, True), (rng.permutation(components, axis=1), False)):
         scaling = Standardizer.fit(x)
         assert has_common_unit(scaling.transform(x), scaling) == shared
+
+
+def test_falling_spreads_are_components_but_equal_ones_are_not():
+    x = np.random.default_rng(0).normal(size=(2000, 12))
+    x[0, 0] = 60  # a long tail, as a table has
+    x /= x.std(axis=0)
+    for rows, shared in ((x, False), (x * 0.7 ** np.arange(12), True)):
+        scaling = Standardizer.fit(rows)
+        assert has_common_unit(scaling.transform(rows), scaling) == shared
